@@ -3,7 +3,7 @@
 use super::line::{Kind, Line, is_diagnostic};
 
 /// Programs, subcommands and script names that test, build, lint or install.
-const RUNNERS: &str = "test tests build install check lint ci pytest unittest runtests tox nox jest vitest mocha \
+const RUNNERS: &str = "test tests build install check typecheck lint ci pytest unittest runtests tox nox jest vitest mocha \
     rspec rake phpunit ctest cmake make ninja meson bazel gcc g++ clang clang++ rustc clippy nextest javac mvn mvnw \
     gradle gradlew sbt ant msbuild xcodebuild tsc eslint mypy flake8 pylint rubocop vet prove latexmk configure";
 const READERS: &str = "cat sed head tail nl less awk bat jq";

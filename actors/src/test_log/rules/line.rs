@@ -84,6 +84,8 @@ fn strip_prefixes(mut text: &str) -> (&str, Option<Kind>) {
             (text, in_step) = (rest, true);
         } else if is_time(token) || text.starts_with("npm ") || in_step && is_numeric(token) {
             (text, in_step) = (rest, false);
+        } else if let Some(rest) = strip_task(text) {
+            text = rest;
         } else if let Some(rest) = rest.trim_ascii_start().strip_prefix("| ")
             && token.strip_suffix(|c: char| c.is_ascii_digit()).is_some_and(|name| name.ends_with(['-', '_']))
         {
@@ -93,6 +95,15 @@ fn strip_prefixes(mut text: &str) -> (&str, Option<Kind>) {
         }
     }
     (text, level)
+}
+
+/// Removes the `package:test: ` or `package test: ` that a monorepo's task runner adds.
+fn strip_task(text: &str) -> Option<&str> {
+    let colon = text.as_bytes().windows(2).take(64).position(|pair| pair == b": ")?;
+    let (package, task) = text[..colon].split_once([':', ' '])?;
+    let is_package =
+        package.starts_with(|c: char| c == '@' || c.is_ascii_lowercase()) && look_up(package) == Word::Unknown;
+    (is_package && matches!(task, "test" | "build" | "lint" | "typecheck")).then(|| &text[colon + 2..])
 }
 
 /// What a single pass over a line's words finds.
@@ -147,7 +158,7 @@ impl Facts {
                 (Word::Pass, None) => {
                     let is_led = previous.raw.ends_with("..") || previous.text.is_empty();
                     facts.led_to_pass |= previous.raw.ends_with("...");
-                    facts.ends_passing = shouts || is_led || token.text == "passed";
+                    facts.ends_passing = shouts || is_led || matches!(token.text, "passed" | "xfail");
                 }
                 (Word::Fail, None) => {
                     let ends_line =
@@ -280,7 +291,8 @@ fn is_frame(body: &str) -> bool {
         Some(("at", rest)) => rest.contains(['(', ':']),
         Some(("File", rest)) => rest.starts_with('"'),
         Some(("from" | "#", rest)) => rest.contains(":in "),
-        _ => false,
+        Some((place, rest)) => place.ends_with(":in") && rest.ends_with('\'') && !rest.contains("': "),
+        None => false,
     }
 }
 

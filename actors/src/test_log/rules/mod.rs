@@ -183,7 +183,7 @@ impl<'a> Log<'a> {
 
     /// Keeps the first frame of the project's own beneath a failure.
     fn keep_location(&mut self, anchor: usize) -> usize {
-        let mut below = self.lines[anchor + 1..].iter().take(40).take_while(|line| line.kind != Kind::Failure);
+        let mut below = self.lines[anchor + 1..].iter().take(40).take_while(|line| line.kind != Kind::Pass);
         let own = below.position(|line| line.kind == Kind::Frame && !words::is_library(line.body));
         own.map_or(0, |offset| self.keep(anchor + 1 + offset))
     }
@@ -219,9 +219,13 @@ impl<'a> Log<'a> {
             let line = &self.lines[at];
             let similar = copies.add(line);
             let equal = *seen.entry(line.body).and_modify(|count| *count += 1).or_insert(1);
-            if spent < FAILURE_BYTES && equal <= 50 {
+            // A copy with nothing of its own beneath it is a message that the program logs over and over.
+            let is_bare = self.is_routine(at + 1) || self.lines.get(at + 1).is_some_and(|next| next.body == line.body);
+            if equal > 3 && is_bare && self.roles[at] != Role::Keep {
+                self.roles[at] = Role::Repeat;
+            } else if spent < FAILURE_BYTES && equal <= 50 {
                 spent += self.keep_block(at, if survived[at] { BRIEF } else { FAILURE });
-            } else if spent < FAILURE_BYTES + BRIEF_BYTES && equal == 1 {
+            } else if spent < FAILURE_BYTES + BRIEF_BYTES && equal <= 50 {
                 spent += self.keep_block(at, BRIEF) + self.keep_location(at);
             } else if similar == 1 || equal == 1 && spent < 2 * (FAILURE_BYTES + BRIEF_BYTES) {
                 spent += self.keep(at);
@@ -238,9 +242,11 @@ impl<'a> Log<'a> {
         let last_failure = self.lines.iter().rposition(|line| line.kind == Kind::Failure).unwrap_or(usize::MAX);
         let earlier = mentions.partition_point(|&at| at < last_failure);
         mentions[..earlier].reverse();
+        let is_explained = self.is_explained();
         for at in mentions {
             if spent < MENTION_BYTES && copies.add(&self.lines[at]) <= 3 {
-                spent += self.keep_block(at, MENTION);
+                let is_far = is_explained && at.abs_diff(last_failure) > 150;
+                spent += if is_far { self.keep(at) } else { self.keep_block(at, MENTION) };
             }
         }
     }

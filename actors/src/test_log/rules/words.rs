@@ -32,7 +32,7 @@ pub(super) fn look_up(word: &str) -> Word {
     lower.make_ascii_lowercase();
     match &*lower {
         b"ok" | b"pass" | b"passed" | b"passing" | b"passes" | b"skip" | b"skipped" | b"ignored" | b"xfail"
-        | b"pending" | b"success" => Word::Pass,
+        | b"xpass" | b"pending" | b"success" => Word::Pass,
         b"fail" | b"fails" | b"failed" | b"failing" | b"failure" | b"failures" | b"error" | b"errors" | b"errored"
         | b"err" | b"fatal" | b"panic" | b"panicked" | b"traceback" | b"exception" | b"assertion" | b"abort"
         | b"aborted" | b"aborting" | b"crash" | b"crashed" | b"segmentation" | b"segfault" | b"sigsegv"
