@@ -1,0 +1,77 @@
+//! Output of no known structure: its ends and its errors stay, and its middle goes.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::output::{Fate, Gap, Kind, Line, start_of};
+
+/// The last lines hold totals and exit status, so no rule cuts them.
+pub const END_LINES: usize = 3;
+
+/// Whether output is source, a diff or a document, however it came to be printed. The agent may quote or obey it.
+pub fn is_written_text(lines: &[&str], kind: Kind) -> bool {
+    const OPENERS: [&str; 14] = [
+        "def ", "class ", "import ", "from ", "return ", "if ", "for ", "fn ", "pub ", "func ", "const ", "let ", "//",
+        "# ",
+    ];
+    let is_code = |line: &str| {
+        let line = line.trim_start_matches(|c: char| c.is_ascii_digit() || " \t:|".contains(c)).trim_end();
+        let is_data = line.starts_with('"') || line.len() < 4;
+        !is_data
+            && (line.ends_with([';', '{', '('])
+                || line.ends_with("):")
+                || OPENERS.iter().any(|word| line.starts_with(word)))
+    };
+    let count = |test: &dyn Fn(&str) -> bool| lines.iter().filter(|line| test(line)).count();
+    let is_diff = count(&|line| line.starts_with("@@ -")) > 0;
+    let is_source = 4 * count(&is_code) > count(&|line| line.trim().len() >= 4);
+    let is_document = kind == Kind::Run && lines[..lines.len().min(5)].iter().any(|line| line.starts_with("# "));
+    is_diff || is_source || is_document
+}
+
+/// Cuts to about `budget` bytes.
+pub fn trim(lines: &mut [Line], budget: usize) {
+    let open = |line: &Line| if line.fate == Fate::Keep { line.size() } else { 0 };
+    // A little over the budget is not worth the risk of a recall.
+    if lines.iter().map(open).sum::<usize>() <= budget + budget / 4 {
+        return;
+    }
+    let limit = (budget / lines.iter().filter(|line| !line.text.is_empty()).count().max(1)).max(400);
+    lines.iter_mut().for_each(|line| line.limit = limit);
+
+    let mut keep = vec![false; lines.len()];
+    let mut fill = |order: &mut dyn Iterator<Item = usize>, mut room: usize| {
+        for at in order {
+            if !std::mem::replace(&mut keep[at], true) {
+                room = room.saturating_sub(open(&lines[at]));
+            }
+            if room == 0 {
+                break;
+            }
+        }
+    };
+    fill(&mut (0..lines.len()).rev().take(END_LINES), usize::MAX);
+    fill(&mut (0..lines.len()), budget * 3 / 5);
+    fill(&mut (0..lines.len()).rev(), budget * 2 / 5);
+    let mut seen = foldhash::HashSet::default();
+    let errors = (0..lines.len()).filter(|at| is_error(&lines[*at].text) && seen.insert(shape(&lines[*at].text)));
+    fill(&mut errors.flat_map(|at| at.saturating_sub(1)..lines.len().min(at + 3)), budget);
+
+    for (line, _) in lines.iter_mut().zip(keep).filter(|(_, keep)| !keep) {
+        line.cut(Gap::Bulk);
+    }
+}
+
+fn is_error(line: &str) -> bool {
+    static ERROR: LazyLock<Regex> = LazyLock::new(|| {
+        let words = r"(?i-u:error|exception|fatal|panic(ked)?|failed|failure|denied)(?-u:\b)[:!\] ]|ERROR|FAIL|CONFLICT|Traceback";
+        Regex::new(words).expect("a valid pattern")
+    });
+    ERROR.is_match(start_of(line, 400))
+}
+
+/// Equal for lines that differ only in their numbers, so that one recurring error cannot crowd out the others.
+fn shape(line: &str) -> String {
+    start_of(line, 200).replace(|c: char| c.is_ascii_digit(), "")
+}

@@ -1,0 +1,124 @@
+//! Takes a request's history through the journal and the decisions, and returns the edits to send.
+
+mod memory;
+mod planner;
+mod report;
+mod timeline;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
+
+pub use self::memory::Memory;
+use self::planner::Planner;
+pub use self::report::{Removed, Report};
+use crate::admission::{self, Admission};
+use crate::decision::{Decision, Mode, Modes};
+use crate::history::{Edit, History, Key};
+use crate::ledger::Metrics;
+use crate::models::{Model, Models};
+use crate::output::Tools;
+use crate::recall::Recall;
+use crate::store::{Store, StoreActor};
+use crate::test_log::TestLog;
+use crate::time::Timestamp;
+
+/// The settings that govern new decisions. A request sees one version of them throughout.
+#[derive(Clone)]
+pub struct Policy {
+    pub modes: Modes,
+    /// Modes that hold for one conversation.
+    pub overrides: HashMap<(String, Decision), Mode>,
+    pub admission: admission::Settings,
+    pub tools: Arc<Tools>,
+    pub models: Arc<Models>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Generate,
+    /// The client asked for no new decisions. What is new goes whole, and stays whole.
+    Skip,
+    /// Counting, compaction, or a history that the provider holds: it gets the edits already made, and leaves no trace.
+    Inspect,
+}
+
+#[derive(Message)]
+#[rtype(result = "Result<Plan, JournalUnreadable>")]
+pub struct Request {
+    pub history: History,
+    pub purpose: Purpose,
+    pub policy: Arc<Policy>,
+    /// The upstream's host.
+    pub host: String,
+    /// The harness's own id for the session, if it sends one.
+    pub session: String,
+    /// Whether the request asks for the provider's long cache lifetime.
+    pub long_cache: bool,
+    pub now: Timestamp,
+}
+
+impl Request {
+    fn model(&self) -> &Model {
+        self.policy.models.find(&self.host, &self.history.model)
+    }
+
+    /// The conversation's name in the ledger. One session may hold several: subagents have their own first message.
+    fn conversation(&self) -> String {
+        let opening = self.history.asked().next().map(|(_, words)| words).unwrap_or_default();
+        String::from(Key::of([&self.session, &opening]))[..12].to_owned()
+    }
+}
+
+pub struct Plan {
+    /// In the order of the request's bytes.
+    pub edits: Vec<Edit>,
+    pub report: Report,
+}
+
+/// The journal cannot say how the history was sent, and the model would reject or lose reasoning over a guess.
+#[derive(Debug, thiserror::Error)]
+#[error("trommel cannot read its journal ({0}), and this model needs its history exactly as it was sent; try again")]
+pub struct JournalUnreadable(String);
+
+/// What all of a process's conversation actors share.
+#[derive(Clone)]
+pub struct Shared {
+    pub store: Store,
+    pub memory: Arc<Memory>,
+    pub metrics: Arc<Metrics>,
+}
+
+/// The actors that one thread's conversations turn to. They run on that thread too, so a message costs no wake-up.
+struct Crew {
+    shared: Shared,
+    store: Addr<StoreActor>,
+    recall: Addr<Recall>,
+    test_log: Addr<TestLog>,
+    admission: Addr<Admission>,
+}
+
+pub struct Conversation(Rc<Crew>);
+
+impl Conversation {
+    pub fn spawn(shared: Shared) -> Addr<Self> {
+        let store = StoreActor(shared.store.clone()).start();
+        let recall = Recall(store.clone()).start();
+        Self(Rc::new(Crew { shared, store, recall, test_log: TestLog.start(), admission: Admission.start() })).start()
+    }
+}
+
+impl Actor for Conversation {
+    type Context = Context<Self>;
+}
+
+impl Handler<Request> for Conversation {
+    type Result = ResponseFuture<Result<Plan, JournalUnreadable>>;
+
+    fn handle(&mut self, request: Request, _: &mut Context<Self>) -> Self::Result {
+        let crew = self.0.clone();
+        Box::pin(async move { Planner::new(&crew, &request).plan().await })
+    }
+}

@@ -1,0 +1,46 @@
+//! What the ledger is told about a request's decisions.
+
+use std::collections::BTreeMap;
+
+use crate::decision::Decision;
+use crate::history::Rewrite;
+use crate::models::Model;
+
+/// Sizes are bytes of the request's text.
+#[derive(Clone)]
+pub struct Report {
+    pub conversation: String,
+    pub session: String,
+    pub model: Model,
+    pub long_cache: bool,
+    pub has_results: bool,
+    /// The prompt as the client sent it.
+    pub size: usize,
+    /// The end of the prompt that the previous request did not have, as the client sent it.
+    pub new_size: usize,
+    pub removed: BTreeMap<Decision, Removed>,
+    /// The rewrites that this request was the first to carry.
+    pub applied: Vec<Rewrite>,
+    /// The rewrites that decisions in `observe` mode would have made.
+    pub observed: Vec<Rewrite>,
+    /// Whether the request exists only because the model had to recall something.
+    pub is_recall_trip: bool,
+}
+
+/// What a decision's forms take off the prompt.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Removed {
+    /// In the previous request.
+    pub before: i64,
+    pub now: i64,
+}
+
+impl Report {
+    pub fn removed_now(&self) -> i64 {
+        self.removed.values().map(|removed| removed.now).sum()
+    }
+
+    pub fn applied_count(&self, decision: Decision) -> usize {
+        self.applied.iter().filter(|rewrite| rewrite.form.decision == decision).count()
+    }
+}

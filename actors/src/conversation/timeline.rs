@@ -1,0 +1,92 @@
+//! A history as the journal sees it: a chain of points, and the form that each result has at the end of it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::memory::{Profile, Sent, Step};
+use crate::admission::Visible;
+use crate::history::{Edit, History, Key, ToolResult};
+use crate::output::Tools;
+
+pub struct Timeline<'a> {
+    pub slots: Vec<Slot<'a>>,
+    /// In order. The last one is where the request stands.
+    pub points: Vec<Point>,
+    by_subject: HashMap<Key, usize>,
+}
+
+pub struct Slot<'a> {
+    pub result: &'a ToolResult,
+    pub profile: Arc<Profile>,
+    /// The result's name apart from the chain, by which it is still found when a harness has pruned its history.
+    pub subject: Key,
+    pub sent: Option<Arc<Sent>>,
+}
+
+/// A place at which decisions are taken: after a result, or after a turn that brought none.
+pub struct Point {
+    pub key: Key,
+    pub slot: Option<usize>,
+    /// Whether the model has yet to answer it.
+    pub is_new: bool,
+    pub step: Option<Arc<Step>>,
+}
+
+impl<'a> Timeline<'a> {
+    pub fn new(history: &'a History, profiles: &[Arc<Profile>]) -> Self {
+        let mut timeline = Self { slots: Vec::new(), points: Vec::new(), by_subject: HashMap::default() };
+        let mut occurrences: HashMap<Key, usize> = HashMap::default();
+        let mut chain = Key::default();
+        for (index, (result, profile)) in history.results.iter().zip(profiles).enumerate() {
+            chain = chain.then(profile.identity);
+            // Providers reuse call ids, so one history can hold the same id and text twice, in different forms.
+            let occurrence = occurrences.entry(profile.identity).and_modify(|count| *count += 1).or_insert(0);
+            let subject = if *occurrence == 0 { profile.identity } else { profile.identity.nth(*occurrence) };
+            timeline.by_subject.insert(subject, index);
+            timeline.slots.push(Slot { result, profile: profile.clone(), subject, sent: None });
+            timeline.points.push(Point {
+                key: chain,
+                slot: Some(index),
+                is_new: history.is_new(result.turn),
+                step: None,
+            });
+
+            // These branch off the chain, so that a harness which drops or merges turns does not break it.
+            let next_turn = history.results.get(index + 1).map_or(history.turns + 1, |next| next.turn);
+            for turn in result.turn + 1..next_turn {
+                let key = chain.nth(turn - result.turn);
+                timeline.points.push(Point { key, slot: None, is_new: history.is_new(turn), step: None });
+            }
+        }
+        timeline
+    }
+
+    /// What a point's own journal entry is about. Two requests that race for the point collide on it.
+    pub fn subject_at(&self, point: usize) -> Key {
+        self.points[point].slot.map_or(self.points[point].key, |slot| self.slots[slot].subject)
+    }
+
+    pub fn apply(&mut self, forms: &[(Key, Option<Arc<Sent>>)]) {
+        for (subject, sent) in forms {
+            if let Some(slot) = self.by_subject.get(subject) {
+                self.slots[*slot].sent.clone_from(sent);
+            }
+        }
+    }
+
+    /// The results before slot `end`, as the model sees them.
+    pub fn visible(&self, end: usize, tools: &Tools) -> Vec<Visible> {
+        let visible = |slot: &Slot<'_>| {
+            let lines = slot.sent.as_ref().map_or(&slot.profile.lines, |sent| sent.lines(tools));
+            Visible { key: slot.subject, intent: slot.profile.intent.clone(), lines: lines.clone() }
+        };
+        self.slots[..end].iter().map(visible).collect()
+    }
+
+    pub fn edits(&self) -> impl Iterator<Item = Edit> {
+        let parts =
+            self.slots.iter().filter_map(|slot| Some(slot.result.parts.iter().zip(&slot.sent.as_ref()?.encoded)));
+        parts.flatten().filter_map(|(old, new)| Some(Edit { span: old.span(), replacement: new.clone()? }))
+    }
+}

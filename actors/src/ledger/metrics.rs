@@ -1,0 +1,151 @@
+//! Prometheus metrics. Every label takes its values from a fixed list or from `models.toml`, never from a request.
+
+use std::fmt::Display;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use dashmap::DashMap;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use super::money::{Account, Usage};
+use crate::decision::Decision;
+use crate::store;
+
+/// A fault that lasts hits every request, and is logged this often.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+type Amounts = Family<Labels, Counter<f64, AtomicU64>>;
+
+pub struct Metrics {
+    registry: Registry,
+    requests: Counters,
+    added_latency: Histogram,
+    rewrites: Counters,
+    rewrite_bytes: Counters,
+    rewrite_tokens: Counters,
+    prompt_tokens: Amounts,
+    provider_tokens: Counters,
+    billed: Amounts,
+    net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
+    recalls: Counter,
+    faults: Counters,
+    store_rows: Family<Labels, Gauge>,
+    archive_bytes: Gauge,
+    logged: DashMap<&'static str, Instant>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let mut registry = Registry::with_prefix("trommel");
+        macro_rules! metric {
+            ($name:literal, $help:literal) => {
+                metric!($name, $help, Default::default())
+            };
+            ($name:literal, $help:literal, $metric:expr) => {
+                add(&mut registry, $name, $help, $metric)
+            };
+        }
+        Self {
+            requests: metric!("requests", "Proxied requests, by API format and class of status"),
+            added_latency: metric!(
+                "added_latency_seconds",
+                "Time from a request's last byte until it is passed on",
+                Histogram::new(exponential_buckets(0.000_125, 2.0, 16))
+            ),
+            rewrites: metric!("rewrites", "Texts rewritten, by decision and mode"),
+            rewrite_bytes: metric!("rewrite_bytes", "Size of rewritten texts, before and after"),
+            rewrite_tokens: metric!("rewrite_tokens", "Tokens of rewritten texts, before and after"),
+            prompt_tokens: metric!("prompt_tokens", "Estimated tokens of whole prompts, before and after"),
+            provider_tokens: metric!("provider_tokens", "Tokens that providers reported, by kind"),
+            billed: metric!("billed_dollars", "Estimated cost of the requests as they were sent"),
+            net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
+            recalls: metric!("recalls", "Times that a model asked for hidden text"),
+            faults: metric!("faults", "Internal faults that a request went on without, by kind"),
+            store_rows: metric!("store_rows", "Rows in the journal and the archive"),
+            archive_bytes: metric!("archive_bytes", "Compressed size of the archived originals"),
+            logged: DashMap::new(),
+            registry,
+        }
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
+    pairs.into_iter().map(|(name, value)| (name, value.replace(['"', '\\', '\n'], "_"))).collect()
+}
+
+impl Metrics {
+    /// Prometheus's text format. It differs from OpenMetrics in that a counter is declared under its full name.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode_registry(&mut text, &self.registry).ok();
+        let counters: Vec<_> =
+            text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter")).collect();
+        let declare = |line: &str| match line.strip_prefix("# ").and_then(|comment| comment.split(' ').nth(1)) {
+            Some(name) if counters.contains(&name) => line.replacen(name, &format!("{name}_total"), 1),
+            _ => line.to_owned(),
+        };
+        text.split_inclusive('\n').map(declare).collect()
+    }
+
+    pub fn request(&self, format: &'static str, status: u16) {
+        self.requests.get_or_create(&labels([("format", format), ("status", &format!("{}xx", status / 100))])).inc();
+    }
+
+    pub fn added_latency(&self, latency: Duration) {
+        self.added_latency.observe(latency.as_secs_f64());
+    }
+
+    /// Counts and logs something that went wrong.
+    pub fn fault(&self, kind: &'static str, cause: &dyn Display) {
+        self.faults.get_or_create(&labels([("kind", kind)])).inc();
+        if self.logged.get(kind).is_none_or(|logged| logged.elapsed() > LOG_INTERVAL) {
+            self.logged.insert(kind, Instant::now());
+            tracing::warn!(fault = kind, "{cause}");
+        }
+    }
+
+    pub(super) fn rewrite(&self, decision: Decision, is_applied: bool, bytes: [usize; 2], tokens: [usize; 2]) {
+        let (decision, mode) = (("decision", decision.id()), ("mode", if is_applied { "active" } else { "observe" }));
+        self.rewrites.get_or_create(&labels([decision, mode])).inc();
+        for (index, stage) in ["before", "after"].into_iter().enumerate() {
+            let labels = labels([decision, mode, ("stage", stage)]);
+            self.rewrite_bytes.get_or_create(&labels).inc_by(bytes[index] as u64);
+            self.rewrite_tokens.get_or_create(&labels).inc_by(tokens[index] as u64);
+        }
+    }
+
+    pub(super) fn account(&self, model: &str, usage: Option<Usage>, account: &Account, recalls: usize) {
+        let model = ("model", model);
+        for (stage, tokens) in [("before", account.tokens_before), ("after", account.tokens_after)] {
+            self.prompt_tokens.get_or_create(&labels([model, ("stage", stage)])).inc_by(tokens.round());
+        }
+        if let Some(Usage { cached, written, new, output }) = usage {
+            for (kind, tokens) in
+                [("cached", cached.unwrap_or(0)), ("written", written), ("new", new), ("output", output)]
+            {
+                self.provider_tokens.get_or_create(&labels([model, ("kind", kind)])).inc_by(tokens);
+            }
+        }
+        self.billed.get_or_create(&labels([model])).inc_by(account.cost);
+        for (decision, (_, saved)) in &account.shares {
+            self.net_saved.get_or_create(&labels([("decision", decision.id())])).inc_by(*saved);
+        }
+        self.recalls.inc_by(recalls as u64);
+    }
+
+    pub(super) fn store(&self, usage: &store::Usage) {
+        self.store_rows.get_or_create(&labels([("table", "journal")])).set(usage.journal_entries);
+        self.store_rows.get_or_create(&labels([("table", "archive")])).set(usage.originals);
+        self.archive_bytes.set(usage.archive_bytes);
+    }
+}

@@ -1,0 +1,134 @@
+//! Accounts for every request, off the request's path.
+
+mod metrics;
+mod money;
+mod rows;
+mod tokens;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub use self::metrics::Metrics;
+pub use self::money::Usage;
+use self::rows::Rows;
+pub use self::tokens::count_tokens;
+use crate::conversation::Report;
+use crate::store::Store;
+use crate::time::Timestamp;
+
+/// Writing in batches keeps the ledger out of the way of the journal's commits. A killed process loses this much.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+const RETENTION_INTERVAL: Duration = Duration::from_secs(300);
+/// The bound on what waits in the mailbox. Past it, records are dropped and counted.
+const BACKLOG_KIB: usize = 32 * 1024;
+
+/// One proxied request, from arrival to the end of its response.
+pub struct Record {
+    pub at: Timestamp,
+    /// `None` for a request that was not understood.
+    pub report: Option<Report>,
+    pub status: u16,
+    pub usage: Option<Usage>,
+}
+
+/// The way to the ledger actor, which has a thread of its own.
+#[derive(Clone)]
+pub struct Ledger {
+    actor: Addr<Bookkeeper>,
+    backlog: Arc<Semaphore>,
+    metrics: Arc<Metrics>,
+}
+
+impl Ledger {
+    pub fn spawn(store: Store, metrics: Arc<Metrics>) -> Self {
+        let keeper = Bookkeeper { store, metrics: metrics.clone(), rows: Rows::default() };
+        let actor = Bookkeeper::start_in_arbiter(&Arbiter::new().handle(), |_| keeper);
+        Self { actor, backlog: Arc::new(Semaphore::new(BACKLOG_KIB)), metrics }
+    }
+
+    pub fn record(&self, record: Record) {
+        let rewrites = record.report.iter().flat_map(|report| report.applied.iter().chain(&report.observed));
+        let kib = 1 + rewrites.map(|rewrite| rewrite.original.len() / 512).sum::<usize>();
+        match self.backlog.clone().try_acquire_many_owned(kib.min(BACKLOG_KIB) as u32) {
+            Ok(room) => self.actor.do_send(Enter(record, room)),
+            Err(error) => self.metrics.fault("ledger_full", &error),
+        }
+    }
+
+    /// Returns once everything recorded so far is in the store.
+    pub async fn flush(&self) {
+        self.actor.send(Flush).await.ok();
+    }
+}
+
+struct Bookkeeper {
+    store: Store,
+    metrics: Arc<Metrics>,
+    rows: Rows,
+}
+
+impl Bookkeeper {
+    fn flush(&mut self) {
+        let rows = std::mem::take(&mut self.rows);
+        if !rows.is_empty() {
+            self.off_runtime("ledger_write", |store| rows.write(store).and_then(|()| store.tidy()));
+        }
+    }
+
+    fn expire(&mut self) {
+        if let Some(usage) = self.off_runtime("retention", |store| store.expire(Timestamp::now())) {
+            self.metrics.store(&usage);
+        }
+    }
+
+    /// A database driver may run a runtime of its own, which cannot be done on this actor's thread.
+    fn off_runtime<T: Send>(
+        &self,
+        task: &'static str,
+        job: impl FnOnce(&Store) -> crate::store::Result<T> + Send,
+    ) -> Option<T> {
+        let done = std::thread::scope(|scope| scope.spawn(|| job(&self.store)).join()).ok()?;
+        done.inspect_err(|error| self.metrics.fault(task, error)).ok()
+    }
+}
+
+impl Actor for Bookkeeper {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.expire();
+        context.run_interval(FLUSH_INTERVAL, |keeper, _| keeper.flush());
+        context.run_interval(RETENTION_INTERVAL, |keeper, _| keeper.expire());
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Enter(Record, OwnedSemaphorePermit);
+
+impl Handler<Enter> for Bookkeeper {
+    type Result = ();
+
+    fn handle(&mut self, Enter(record, _room): Enter, _: &mut Context<Self>) {
+        self.rows.enter(&record, &self.metrics);
+        // Under a steady stream of messages the timer gets no turn.
+        if self.rows.is_full() {
+            self.flush();
+        }
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Flush;
+
+impl Handler<Flush> for Bookkeeper {
+    type Result = ();
+
+    fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
+        self.flush();
+    }
+}

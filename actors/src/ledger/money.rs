@@ -1,0 +1,80 @@
+//! What a request cost, and what it would have cost without trommel. `docs/savings.md` gives the method.
+
+use std::collections::BTreeMap;
+
+use crate::conversation::Report;
+use crate::decision::Decision;
+
+/// For a provider that reports no usage. Agents' histories of code and JSON run at about this.
+const BYTES_PER_TOKEN: f64 = 3.8;
+/// The shell call with which a model recalls, and a sentence before it.
+const RECALL_CALL_TOKENS: f64 = 40.0;
+
+/// A provider's token counts. The three kinds of input do not overlap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// `None` if the provider did not say, which is not the same as none.
+    pub cached: Option<u64>,
+    pub written: u64,
+    pub new: u64,
+    pub output: u64,
+}
+
+impl Usage {
+    pub fn input(&self) -> u64 {
+        self.cached.unwrap_or(0).saturating_add(self.written).saturating_add(self.new)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Account {
+    pub tokens_before: f64,
+    pub tokens_after: f64,
+    /// Dollars, input and output.
+    pub cost: f64,
+    /// Each decision's tokens removed and dollars saved. Either can be negative.
+    pub shares: BTreeMap<Decision, (f64, f64)>,
+}
+
+impl Account {
+    pub fn saved(&self) -> f64 {
+        self.shares.values().map(|(_, dollars)| dollars).sum()
+    }
+
+    pub fn of(report: &Report, usage: Option<Usage>) -> Self {
+        let model = &report.model;
+        let usage = usage.filter(|usage| usage.input() > 0);
+        let sent_bytes = (report.size as i64 - report.removed_now()).max(1) as f64;
+        let tokens_after = usage.map_or(sent_bytes / BYTES_PER_TOKEN, |usage| usage.input() as f64);
+        let tokens = |bytes: i64| bytes as f64 * tokens_after / sent_bytes;
+
+        // The previous request, as it was sent: what the cache would hold if it had kept all of it.
+        let removed_before = report.removed.values().map(|removed| removed.before).sum::<i64>();
+        let known = tokens(report.size as i64 - report.new_size as i64 - removed_before).max(0.0);
+        let cached = usage.and_then(|usage| usage.cached).map_or(known, |cached| cached as f64).min(tokens_after);
+        let is_warm = cached > known / 2.0;
+        let write_price = model.write(report.long_cache);
+        let miss_price = match usage {
+            Some(usage) if usage.written + usage.new > 0 && usage.cached.is_some() => {
+                (usage.written as f64 * write_price + usage.new as f64 * model.input)
+                    / (usage.written + usage.new) as f64
+            }
+            _ => write_price,
+        };
+        let old_price = if is_warm { model.cached } else { miss_price };
+        let input_cost = cached * model.cached + (tokens_after - cached) * miss_price;
+
+        let mut shares: BTreeMap<Decision, (f64, f64)> = BTreeMap::new();
+        for (decision, removed) in &report.removed {
+            let saved = tokens(removed.before) * old_price + tokens(removed.now - removed.before) * miss_price;
+            shares.insert(*decision, (tokens(removed.now), saved / 1e6));
+        }
+        if report.is_recall_trip {
+            // Without trommel there would have been no such request, so it saved nothing and all of it is a cost.
+            shares.values_mut().for_each(|(_, saved)| *saved = 0.0);
+            shares.entry(Decision::Recall).or_default().1 = -(input_cost + RECALL_CALL_TOKENS * model.output) / 1e6;
+        }
+        let cost = (input_cost + usage.map_or(0.0, |usage| usage.output as f64) * model.output) / 1e6;
+        Self { tokens_before: tokens_after + tokens(report.removed_now()), tokens_after, cost, shares }
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns records into metrics, and into rows that wait to be written.
+
+use super::money::Account;
+use super::{Metrics, Record, count_tokens};
+use crate::conversation::Report;
+use crate::decision::Decision;
+use crate::history::{Key, Rewrite};
+use crate::store::{self, Store, Value, params};
+use crate::time::Timestamp;
+
+/// Few enough for a transaction that a request's commit hardly waits behind.
+const ROWS_AT_ONCE: usize = 100;
+
+#[derive(Default)]
+pub struct Rows(Vec<(&'static str, Vec<Value>)>);
+
+impl Rows {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= 10 * ROWS_AT_ONCE
+    }
+
+    pub fn enter(&mut self, record: &Record, metrics: &Metrics) {
+        let Record { at, status, usage, .. } = *record;
+        let report = record.report.as_ref();
+        // A refused request is not billed, so it saves nothing either.
+        let billed = report.filter(|_| (200..300).contains(&status));
+        let account = billed.map(|report| Account::of(report, usage)).unwrap_or_default();
+        let (conversation, session, model) =
+            report.map_or(("", "", ""), |report| (&report.conversation, &report.session, &report.model.name));
+        let outcome = match report {
+            None => "not_understood",
+            Some(report) if !report.removed.is_empty() => "shortened",
+            Some(report) if report.has_results => "nothing_to_cut",
+            Some(_) => "no_tool_output",
+        };
+        let count = |pick: fn(&super::Usage) -> Option<u64>| usage.as_ref().and_then(pick).map(|count| count as i64);
+        let applied = |decision| report.map_or(0, |report| report.applied_count(decision));
+        let recalls = applied(Decision::Recall).max(report.is_some_and(|report| report.is_recall_trip).into());
+        self.push(
+            "requests",
+            params![
+                at,
+                conversation,
+                session,
+                model,
+                i64::from(status),
+                outcome,
+                account.tokens_before as i64,
+                account.tokens_after as i64,
+                count(|usage| usage.cached),
+                count(|usage| Some(usage.written)),
+                count(|usage| Some(usage.new)),
+                count(|usage| Some(usage.output)),
+                account.cost,
+                account.saved(),
+                applied(Decision::Forgetting).min(1),
+                recalls,
+            ],
+        );
+        for (decision, (tokens, saved)) in &account.shares {
+            self.push("savings", params![at, conversation, model, decision.id(), *tokens as i64, *saved]);
+        }
+        if let Some(report) = report {
+            metrics.account(model, usage, &account, recalls);
+            let applied = report.applied.iter().map(|rewrite| (rewrite, true));
+            for (rewrite, is_applied) in applied.chain(report.observed.iter().map(|rewrite| (rewrite, false))) {
+                self.enter_rewrite(at, report, rewrite, is_applied, metrics);
+            }
+        }
+    }
+
+    fn enter_rewrite(
+        &mut self,
+        at: Timestamp,
+        report: &Report,
+        rewrite: &Rewrite,
+        is_applied: bool,
+        metrics: &Metrics,
+    ) {
+        let (decision, sent) = (rewrite.form.decision, &rewrite.sent);
+        let tokens = [count_tokens(&rewrite.original), count_tokens(sent)];
+        metrics.rewrite(decision, is_applied, [rewrite.original.len(), sent.len()], tokens);
+        let id = Key::of([
+            &at.0.to_le_bytes(),
+            report.conversation.as_bytes(),
+            sent.as_bytes(),
+            &self.0.len().to_le_bytes(),
+        ]);
+        // Recalled text is in the archive already, and is not kept a second time past the archive's limits.
+        let is_hidden = is_applied && decision != Decision::Recall;
+        let original = rewrite.form.recall.as_ref().filter(|_| is_hidden).map(|id| id.as_str());
+        let sent = store::compress(sent).ok().filter(|_| decision != Decision::Recall);
+        self.push(
+            "rewrites",
+            params![
+                &String::from(id),
+                at,
+                &report.conversation,
+                decision.id(),
+                i64::from(is_applied),
+                &rewrite.label,
+                &rewrite.reason,
+                tokens[0],
+                tokens[1],
+                original,
+                sent,
+            ],
+        );
+    }
+
+    /// `values` are in the order of the table's columns.
+    fn push(&mut self, table: &'static str, values: &[Value]) {
+        self.0.push((table, values.to_vec()));
+    }
+
+    pub fn write(self, store: &Store) -> store::Result<()> {
+        for rows in self.0.chunks(ROWS_AT_ONCE) {
+            store.write(|sql| {
+                for (table, values) in rows {
+                    let places: Vec<_> = (1..=values.len()).map(|number| format!("${number}")).collect();
+                    sql.execute(
+                        &format!("INSERT INTO {table} VALUES ({}) ON CONFLICT DO NOTHING", places.join(", ")),
+                        values,
+                    )?;
+                }
+                Ok(true)
+            })?;
+        }
+        Ok(())
+    }
+}

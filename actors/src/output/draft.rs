@@ -1,0 +1,275 @@
+//! A result's lines with a fate each, and the text that comes of them.
+//!
+//! Rules only assign fates. All text that reaches the model is put together here, from original lines and markers,
+//! which is what keeps every rewrite extractive.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use foldhash::HashSet;
+
+use super::{Output, Signpost, Tools, end_of, names, start_of, terminal};
+use crate::decision::Decision;
+use crate::history::{Form, Key, Rewrite};
+
+/// A marker has to save at least this much to be worth the interruption.
+const MIN_GAP_SAVING: usize = 40;
+/// A longer list of names is no easier to scan than the lines themselves.
+const MAX_NAMES_BYTES: usize = 1200;
+
+pub struct Draft {
+    output: Output,
+    pub lines: Vec<Line>,
+    /// How many lines each of the output's bodies has.
+    body_lines: Vec<usize>,
+    /// The earlier results that `Gap::Repeat` counts through.
+    pub sources: Vec<(Key, String)>,
+}
+
+pub struct Line {
+    pub text: String,
+    pub fate: Fate,
+    /// The length of a leading path, which is written once for all neighbours that share it.
+    pub heading: usize,
+    /// The length to which the line is clipped, if it is longer.
+    pub limit: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Keep,
+    /// The harness's own words, which no rule may cut.
+    Pinned,
+    Cut(Gap),
+}
+
+/// What a cut line was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gap {
+    /// Still visible in `Draft::sources[source]`. Lines that have numbers stand `shift` further down than there.
+    Repeat {
+        source: usize,
+        numbers: Option<(u32, u32)>,
+        shift: i64,
+    },
+    Hits,
+    Entries,
+    Bulk,
+    Passing,
+    Progress,
+    Duplicates,
+    Frames,
+}
+
+impl Gap {
+    fn description(self) -> &'static str {
+        match self {
+            Self::Repeat { .. } => "shown earlier",
+            Self::Hits => "more matches",
+            Self::Entries => "more entries",
+            Self::Bulk => "other output",
+            Self::Passing => "passing tests",
+            Self::Progress => "progress",
+            Self::Duplicates => "repeats",
+            Self::Frames => "stack frames",
+        }
+    }
+}
+
+impl Line {
+    pub fn cut(&mut self, gap: Gap) {
+        if self.fate == Fate::Keep {
+            self.fate = Fate::Cut(gap);
+        }
+    }
+
+    /// Bytes that the line takes if it is sent.
+    pub fn size(&self) -> usize {
+        self.text.len().min(self.limit) + 1
+    }
+
+    pub fn path(&self) -> &str {
+        &self.text[..self.heading]
+    }
+
+    pub fn gap(&self) -> Option<Gap> {
+        if let Fate::Cut(gap) = self.fate { Some(gap) } else { None }
+    }
+}
+
+impl Draft {
+    pub fn new(output: Output, tools: &Tools) -> Self {
+        let (mut lines, mut body_lines) = (Vec::new(), Vec::new());
+        for body in output.bodies() {
+            let mut notes = tools.output.notes.find_iter(body).peekable();
+            let (first, mut start) = (lines.len(), 0);
+            for text in body.split('\n') {
+                while notes.next_if(|note| note.end() <= start).is_some() {}
+                start += text.len() + 1;
+                let fate =
+                    if notes.peek().is_some_and(|note| note.start() < start) { Fate::Pinned } else { Fate::Keep };
+                lines.push(Line { text: text.to_owned(), fate, heading: 0, limit: usize::MAX });
+            }
+            body_lines.push(lines.len() - first);
+        }
+        Self { output, lines, body_lines, sources: Vec::new() }
+    }
+
+    pub fn strip_terminal_noise(&mut self) {
+        for line in &mut self.lines {
+            if let Cow::Owned(displayed) = terminal::as_displayed(&line.text) {
+                line.text = displayed;
+            }
+        }
+    }
+
+    pub fn texts(&self) -> Vec<&str> {
+        self.lines.iter().map(|line| line.text.trim_end_matches('\r')).collect()
+    }
+
+    /// The rewrite, if it saves enough.
+    pub fn finish(&self, decision: Decision, label: &str, signpost: &Signpost, style: Style) -> Option<Rewrite> {
+        let kept = self.lines.iter().filter(|line| line.gap().is_none() && style.names_percent > 0);
+        let shown =
+            kept.flat_map(|line| names::names(start_of(&line.text, line.limit))).map(|(name, _)| name).collect();
+        let mut page = Page { draft: self, style, shown, reasons: BTreeSet::new(), targets: Vec::new() };
+        let mut start = 0;
+        let mut texts: Vec<String> = Vec::new();
+        for count in &self.body_lines {
+            texts.push(page.body(start..start + count));
+            start += count;
+        }
+
+        let original = self.output.text();
+        let id = signpost.id(&original);
+        if let Some(footer) = signpost.footer(&id) {
+            let last = texts.last_mut()?;
+            last.push_str(if last.ends_with('\n') { "" } else { "\n" });
+            last.push_str(&footer);
+        }
+        if texts.iter().map(String::len).sum::<usize>() + style.min_saving > original.len() {
+            return None;
+        }
+        let reasons: Vec<_> = page.reasons.into_iter().collect();
+        let reason = if reasons.is_empty() { "terminal noise".to_owned() } else { reasons.join(", ") };
+        let sent = texts.join("\n");
+        let form = Form { decision, parts: self.output.rewrap(texts), recall: Some(id), targets: page.targets };
+        Some(Rewrite { form, original, sent, label: label.to_owned(), reason })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    /// A rewrite that saves fewer bytes is dropped.
+    pub min_saving: usize,
+    /// The share of a gap's size that its marker may spend on the names that it held.
+    pub names_percent: usize,
+}
+
+struct Page<'a> {
+    draft: &'a Draft,
+    style: Style,
+    shown: HashSet<&'a str>,
+    reasons: BTreeSet<&'static str>,
+    targets: Vec<Key>,
+}
+
+impl<'a> Page<'a> {
+    fn body(&mut self, range: Range<usize>) -> String {
+        let lines = &self.draft.lines;
+        let same_gap = |a: &Line, b: &Line| match (a.gap(), b.gap()) {
+            (Some(Gap::Repeat { .. }), _) | (_, Some(Gap::Repeat { .. })) => a.fate == b.fate,
+            (a, b) => a.is_some() == b.is_some(),
+        };
+        let mut written: Vec<Cow<'a, str>> = Vec::new();
+        let mut start = range.start;
+        for run in lines[range].chunk_by(same_gap) {
+            match run[0].gap().and_then(|gap| self.marker(gap, run, start)) {
+                Some(marker) => written.push(marker.into()),
+                None => self.keep(run, start, &mut written),
+            }
+            start += run.len();
+        }
+        written.join("\n")
+    }
+
+    fn keep(&mut self, mut run: &'a [Line], mut start: usize, written: &mut Vec<Cow<'a, str>>) {
+        while let Some(heading) = run.first().map(Line::path) {
+            let belongs = |line: &&Line| line.path() == heading || line.text == "--";
+            let group;
+            (group, run) = run.split_at(run.iter().take_while(belongs).count());
+            let is_directory = heading.ends_with(['/', '\\']);
+            let grouped = heading.len() * (group.len() - 1) > 2 * group.len() + 8;
+            if grouped {
+                self.reasons.insert("grouped by path");
+                written.push(if is_directory { heading.into() } else { format!("{heading}:").into() });
+            }
+            for line in group {
+                start += 1;
+                written.push(match grouped && line.heading > 0 {
+                    true if is_directory => format!("  {}", &line.text[line.heading..]).into(),
+                    // What follows a file's name is `:12:text` for a match and `-12-text` for its context.
+                    true => self.clipped(&line.text[line.heading + 1..], line, start),
+                    false => self.clipped(&line.text, line, start),
+                });
+            }
+        }
+    }
+
+    fn clipped(&mut self, text: &'a str, line: &Line, number: usize) -> Cow<'a, str> {
+        if line.fate == Fate::Pinned || text.len() <= line.limit.saturating_add(3 * MIN_GAP_SAVING) {
+            return text.into();
+        }
+        self.reasons.insert("long lines");
+        let (start, end) = (start_of(text, line.limit / 4 * 3), end_of(text, line.limit / 4));
+        let omitted = text[start.len()..text.len() - end.len()].chars().count();
+        format!("{start}[… {omitted} characters of output line {number} omitted …]{end}").into()
+    }
+
+    fn marker(&mut self, gap: Gap, run: &'a [Line], start: usize) -> Option<String> {
+        let size: usize = run.iter().map(Line::size).sum();
+        let (first, last) = (start + 1, start + run.len());
+        let mut held: Vec<_> = run.iter().filter_map(Line::gap).map(Gap::description).collect();
+        held.sort_unstable();
+        held.dedup();
+        let mut marker = match gap {
+            Gap::Repeat { source, numbers, shift } => {
+                let label = &self.draft.sources[source].1;
+                let there = |from: u32| format!(" from line {}", i64::from(from) - shift);
+                match numbers {
+                    None => format!("[lines {first}-{last} omitted: same as in {label} above"),
+                    Some((from, to)) => {
+                        let there = if shift == 0 { String::new() } else { there(from) };
+                        let here = if from as usize == first {
+                            String::new()
+                        } else {
+                            format!("; output lines {first}-{last}")
+                        };
+                        format!("[lines {from}-{to} omitted: same as in {label} above{there}{here}")
+                    }
+                }
+            }
+            // Matches carry the line numbers of their files, which are not the ones to recall by.
+            _ if held.contains(&Gap::Hits.description()) => {
+                format!("[output lines {first}-{last} omitted: {}", held.join(", "))
+            }
+            _ => format!("[lines {first}-{last} omitted: {}", held.join(", ")),
+        };
+        if size < marker.len() + MIN_GAP_SAVING {
+            return None;
+        }
+        if let Gap::Repeat { source, .. } = gap {
+            let target = self.draft.sources[source].0;
+            self.targets.extend((!self.targets.contains(&target)).then_some(target));
+        } else if self.style.names_percent > 0 {
+            let budget = (size * self.style.names_percent / 100).min(MAX_NAMES_BYTES);
+            let names = names::pick(run.iter().map(|line| line.text.as_str()), budget, &mut self.shown);
+            if !names.is_empty() {
+                marker = format!("{marker}, with {}", names.join(" "));
+            }
+        }
+        self.reasons.extend(held);
+        Some(marker + "]")
+    }
+}

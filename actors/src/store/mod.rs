@@ -1,0 +1,142 @@
+//! The journal, the archive and the ledger's tables, in one database.
+
+mod journal;
+mod retention;
+mod schema;
+mod sql;
+mod sqlite;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+pub(crate) use self::journal::compress;
+pub use self::journal::{Commit, Entry, Outcome};
+pub use self::retention::Usage;
+pub(crate) use self::sql::{Sql, Value, params};
+
+/// How long a request waits for a connection, and again for a lock, before it goes on without the store.
+const PATIENCE: Duration = Duration::from_secs(1);
+const CONNECTIONS: usize = 8;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub archive_days: u32,
+    pub archive_mib: u32,
+    pub journal_days: u32,
+    pub ledger_days: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Database(String),
+    #[error("the store is busy")]
+    Busy,
+    #[error("the store has format version {0}, which a newer trommel wrote; upgrade trommel")]
+    Newer(i64),
+}
+
+impl Error {
+    fn of(cause: impl std::fmt::Display) -> Self {
+        Self::Database(cause.to_string())
+    }
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A pool of connections. Its methods block; async code reaches them through a `StoreActor`.
+#[derive(Clone)]
+pub struct Store(Arc<Pool>);
+
+struct Pool {
+    file: PathBuf,
+    settings: Settings,
+    secret: [u8; 32],
+    idle: Mutex<Vec<Box<dyn Sql>>>,
+    turns: Arc<Semaphore>,
+    /// SQLite takes one writer, and makes the others poll. Queueing here is quicker.
+    writer: Mutex<()>,
+}
+
+impl Store {
+    pub fn open(directory: &Path, settings: &Settings) -> Result<Self> {
+        let file = directory.join("trommel.db");
+        let mut connection = sqlite::connect(&file)?;
+        let secret = schema::prepare(connection.as_mut())?;
+        Ok(Self(Arc::new(Pool {
+            file,
+            settings: settings.clone(),
+            secret,
+            idle: Mutex::new(vec![connection]),
+            turns: Arc::new(Semaphore::new(CONNECTIONS)),
+            writer: Mutex::new(()),
+        })))
+    }
+
+    /// The key under which recall ids are derived.
+    pub fn secret(&self) -> [u8; 32] {
+        self.0.secret
+    }
+
+    /// Runs `job` off the calling thread.
+    pub async fn ask<T: Send + 'static>(
+        actor: &Addr<StoreActor>,
+        job: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        actor.send(Job(Box::new(job))).await.map_err(Error::of)?
+    }
+
+    pub(crate) fn read<T>(&self, job: impl FnOnce(&mut dyn Sql) -> Result<T>) -> Result<T> {
+        let idle = self.0.idle.lock().pop();
+        let mut connection = idle.map_or_else(|| sqlite::connect(&self.0.file), Ok)?;
+        // A connection that failed is dropped, which also ends its transaction.
+        let value = job(connection.as_mut())?;
+        self.0.idle.lock().push(connection);
+        Ok(value)
+    }
+
+    /// Runs `job` in a transaction, which is kept if `job` returns true.
+    pub(crate) fn write(&self, job: impl FnOnce(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
+        let _turn = self.0.writer.try_lock_for(PATIENCE).ok_or(Error::Busy)?;
+        self.read(|sql| {
+            sql.begin()?;
+            let keep = job(sql)?;
+            sql.execute(if keep { "COMMIT" } else { "ROLLBACK" }, &[]).map(|_| keep)
+        })
+    }
+}
+
+pub struct StoreActor(pub Store);
+
+impl Actor for StoreActor {
+    type Context = Context<Self>;
+}
+
+type Work<T> = Box<dyn FnOnce(&Store) -> Result<T> + Send>;
+
+struct Job<T>(Work<T>);
+
+impl<T: 'static> Message for Job<T> {
+    type Result = Result<T>;
+}
+
+impl<T: Send + 'static> Handler<Job<T>> for StoreActor {
+    type Result = ResponseFuture<Result<T>>;
+
+    fn handle(&mut self, Job(job): Job<T>, _: &mut Context<Self>) -> Self::Result {
+        let store = self.0.clone();
+        Box::pin(async move {
+            let waiting = tokio::time::timeout(PATIENCE, store.0.turns.clone().acquire_owned());
+            let _turn = waiting.await.map_err(|_| Error::Busy)?;
+            // A job that has started is never abandoned: its caller has to know whether it was committed.
+            tokio::task::spawn_blocking(move || job(&store)).await.map_err(Error::of)?
+        })
+    }
+}

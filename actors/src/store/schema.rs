@@ -1,0 +1,37 @@
+//! The stored format, and the steps that bring an older one up to date.
+
+use super::{Error, Result, Sql, params};
+
+/// Step `n` turns format version `n` into `n + 1`. A released step is never edited.
+const MIGRATIONS: [&str; 1] = [include_str!("v1.sql")];
+
+/// Brings the schema up to date, and returns the store's secret.
+pub fn prepare(sql: &mut dyn Sql) -> Result<[u8; 32]> {
+    let found = version(sql)?;
+    sql.adopt()?;
+    if found < MIGRATIONS.len() {
+        sql.begin()?;
+        // Another process may have got there first.
+        let found = version(sql)?;
+        for statement in MIGRATIONS[found..].iter().flat_map(|step| step.split_terminator(";\n")) {
+            sql.execute(statement, &[])?;
+        }
+        if found == 0 {
+            let mut secret = vec![0; 32];
+            getrandom::fill(&mut secret).map_err(Error::of)?;
+            sql.execute("INSERT INTO format (version, secret) VALUES (0, $1)", params![secret])?;
+        }
+        sql.execute("UPDATE format SET version = $1", params![MIGRATIONS.len()])?;
+        sql.execute("COMMIT", &[])?;
+    }
+    let rows = sql.query("SELECT secret FROM format", &[])?;
+    rows.first().and_then(|row| row.blob(0)?.try_into().ok()).ok_or_else(|| Error::of("its secret is damaged"))
+}
+
+fn version(sql: &mut dyn Sql) -> Result<usize> {
+    if !sql.has_table("format")? {
+        return Ok(0);
+    }
+    let found = sql.query("SELECT version FROM format", &[])?.first().map_or(0, |row| row.integer(0));
+    usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len()).ok_or(Error::Newer(found))
+}

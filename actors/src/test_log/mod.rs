@@ -1,0 +1,68 @@
+//! `tool.admission.test-log`: folds the passing tests and the progress of a test or build log.
+
+mod rules;
+
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler, Message, ResponseFuture};
+
+use self::rules::Role;
+use crate::admission::Case;
+use crate::decision::Decision;
+use crate::history::Rewrite;
+use crate::output::{Draft, Gap, Style};
+use crate::work::{Panicked, isolated};
+
+/// Room for a long assertion message or compiler invocation, and not for a dumped payload.
+const LINE_BYTES: usize = 1000;
+
+pub struct TestLog;
+
+impl Actor for TestLog {
+    type Context = Context<Self>;
+}
+
+#[derive(Message)]
+#[rtype(result = "Result<Folding, Panicked>")]
+pub struct Fold(pub Arc<Case>);
+
+pub enum Folding {
+    NotALog,
+    Log(Option<Rewrite>),
+}
+
+impl Handler<Fold> for TestLog {
+    type Result = ResponseFuture<Result<Folding, Panicked>>;
+
+    fn handle(&mut self, Fold(case): Fold, _: &mut Context<Self>) -> Self::Result {
+        Box::pin(isolated(case.size(), move || {
+            plan(&case).map_or(Folding::NotALog, |draft| Folding::Log(finish(&draft, &case)))
+        }))
+    }
+}
+
+fn plan(case: &Case) -> Option<Draft> {
+    let mut draft = case.draft();
+    draft.strip_terminal_noise();
+    let texts = draft.texts();
+    if !rules::is_log(case.intent.command.as_deref().unwrap_or_default(), &texts) {
+        return None;
+    }
+    let roles = if case.signpost.can_recall() { rules::classify(&texts) } else { Vec::new() };
+    for (line, role) in draft.lines.iter_mut().zip(roles) {
+        line.limit = LINE_BYTES;
+        match role {
+            Role::Keep => {}
+            Role::Passing => line.cut(Gap::Passing),
+            Role::Progress => line.cut(Gap::Progress),
+            Role::Repeat => line.cut(Gap::Duplicates),
+            Role::Frames => line.cut(Gap::Frames),
+            Role::Other => line.cut(Gap::Bulk),
+        }
+    }
+    Some(draft)
+}
+
+fn finish(draft: &Draft, case: &Case) -> Option<Rewrite> {
+    draft.finish(Decision::TestLog, &case.intent.label, &case.signpost, Style { min_saving: 200, names_percent: 0 })
+}

@@ -1,0 +1,43 @@
+//! Runs pure work so that it neither holds up nor takes down other requests.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Below this many bytes a rule is done within about a millisecond, and a thread hop would be a good part of its cost.
+const INLINE_BYTES: usize = 64 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+#[error("a rule panicked")]
+pub struct Panicked;
+
+/// Runs `job`, which is about to read `bytes` of text: in place if that is little, otherwise on a thread of its own.
+pub async fn isolated<T: Send + 'static>(
+    bytes: usize,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Panicked> {
+    if bytes < INLINE_BYTES {
+        catch_unwind(AssertUnwindSafe(job)).map_err(|_| Panicked)
+    } else {
+        tokio::task::spawn_blocking(job).await.map_err(|_| Panicked)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[actix::test]
+    async fn a_panic_costs_only_its_own_job() {
+        for bytes in [0, INLINE_BYTES] {
+            assert!(isolated::<()>(bytes, || panic!("a broken rule")).await.is_err());
+            assert_eq!(isolated(bytes, || 7).await.unwrap(), 7);
+        }
+    }
+
+    #[actix::test]
+    async fn a_large_job_does_not_hold_up_a_small_one() {
+        let (release, released) = std::sync::mpsc::channel();
+        let large = isolated(INLINE_BYTES, move || released.recv());
+        let small = isolated(0, move || release.send("done"));
+        assert_eq!(futures_util::future::join(large, small).await.0.unwrap(), Ok("done"));
+    }
+}

@@ -1,0 +1,16 @@
+//! trommel: a reverse proxy that lowers a coding agent's cached input bill.
+
+mod cli;
+mod proxy;
+mod server;
+mod settings;
+mod wire;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    cli::run().unwrap_or_else(|error| {
+        eprintln!("trommel: {error:#}");
+        ExitCode::FAILURE
+    })
+}

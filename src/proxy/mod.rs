@@ -1,0 +1,118 @@
+//! The proxy route: recognise, parse, rewrite, forward, relay, record.
+
+mod body;
+mod refusal;
+mod relay;
+mod tap;
+pub mod upstreams;
+
+use std::time::Instant;
+
+use actix_web::http::header::{self, HeaderMap};
+use actix_web::http::{Method, StatusCode};
+use actix_web::{HttpRequest, HttpResponse, web};
+use bytes::Bytes;
+use trommel_actors::conversation::{Purpose, Request};
+use trommel_actors::time::Timestamp;
+use trommel_actors::work::isolated;
+
+pub use self::body::Room;
+use self::refusal::Refusal;
+use self::relay::{Exchange, Outgoing};
+use self::upstreams::Target;
+use crate::server::Worker;
+use crate::settings::Loaded;
+use crate::wire::{self, Endpoint, Format};
+
+/// With this header, a request's new results go whole.
+const SKIP: &str = "x-trommel-skip";
+const SESSION_HEADERS: [&str; 6] = [
+    "x-trommel-session",
+    "x-claude-code-session-id",
+    "x-deepseek-harness-session-id",
+    "x-opencode-session-id",
+    "session-id",
+    "x-session-id",
+];
+/// Scanning JSON is this many times quicker than a rule is at reading text.
+const SCAN_SPEEDUP: usize = 32;
+
+pub async fn handle(request: HttpRequest, payload: web::Payload, worker: web::Data<Worker>) -> HttpResponse {
+    let endpoint = Endpoint::at(request.path()).filter(|_| request.method() == Method::POST);
+    let exchange = Exchange::begin(&worker.service, endpoint);
+    let speaks_messages = request.headers().contains_key("anthropic-version");
+    let format =
+        endpoint.map_or(if speaks_messages { Format::Messages } else { Format::Chat }, |endpoint| endpoint.format);
+    exchange.run(format, async |exchange| forward(&request, payload, &worker, endpoint, exchange).await).await
+}
+
+async fn forward(
+    request: &HttpRequest,
+    payload: web::Payload,
+    worker: &Worker,
+    endpoint: Option<Endpoint>,
+    exchange: &mut Exchange,
+) -> Result<relay::Answer, Refusal> {
+    let loaded = worker.service.settings();
+    if request
+        .headers()
+        .get(header::UPGRADE)
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
+        return Err(Refusal::new(
+            StatusCode::UPGRADE_REQUIRED,
+            "trommel does not carry WebSockets; send the request over HTTP",
+        ));
+    }
+    let target = upstreams::route(&loaded.settings, request.uri(), request.headers())?;
+    let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
+    let mut room = worker.service.room.enter();
+    let received = body::read(request.headers(), payload, limit, &mut room).await?;
+    let arrived = Instant::now();
+
+    let mut outgoing = Outgoing { body: received.clone(), is_rewritten: false };
+    if let Some(endpoint) = endpoint
+        && let Some(decoded) = body::decode(request.headers(), received, limit, &mut room).await?
+        && let Some(body) = rewrite(request.headers(), decoded, endpoint, &target, &loaded, worker, exchange).await?
+    {
+        outgoing = Outgoing { body, is_rewritten: true };
+    }
+    worker.service.shared.metrics.added_latency(arrived.elapsed());
+    relay::send(&worker.client, request, &target, outgoing, room).await
+}
+
+/// The body with its edits, or `None` if it is to go as it came.
+async fn rewrite(
+    headers: &HeaderMap,
+    body: Bytes,
+    endpoint: Endpoint,
+    target: &Target,
+    loaded: &Loaded,
+    worker: &Worker,
+    exchange: &mut Exchange,
+) -> Result<Option<Bytes>, Refusal> {
+    let (source, tools) = (body.clone(), loaded.policy.tools.clone());
+    let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
+    let Ok(Some(parsed)) = parsed else { return Ok(None) };
+
+    let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+    let compacts =
+        text("x-deepseek-harness-compact").is_some() || text("x-claude-code-request-class") == Some("compaction");
+    let purpose = match text(SKIP) {
+        _ if !endpoint.generates || parsed.is_read_only || compacts => Purpose::Inspect,
+        None | Some("0" | "false") => Purpose::Generate,
+        Some(_) => Purpose::Skip,
+    };
+    let asked = worker.conversation.send(Request {
+        history: parsed.history,
+        purpose,
+        policy: loaded.policy.clone(),
+        host: target.origin.host_str().unwrap_or_default().to_owned(),
+        session: SESSION_HEADERS.into_iter().find_map(text).unwrap_or_default().chars().take(100).collect(),
+        long_cache: parsed.long_cache,
+        now: Timestamp::now(),
+    });
+    let plan = asked.await.map_err(Refusal::busy)?.map_err(Refusal::busy)?;
+    exchange.report = Some(plan.report);
+    Ok((!plan.edits.is_empty()).then(|| wire::splice(&body, plan.edits)))
+}

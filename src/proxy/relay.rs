@@ -1,0 +1,213 @@
+//! Sends a request upstream, and passes the response back as it arrives.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use actix_web::body::{BodySize, MessageBody};
+use actix_web::error::PayloadError;
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderMap, HeaderName};
+use actix_web::{HttpRequest, HttpResponse};
+use bytes::Bytes;
+use futures_util::Stream;
+use trommel_actors::conversation::Report;
+use trommel_actors::ledger::Record;
+use trommel_actors::net::Client;
+use trommel_actors::time::Timestamp;
+
+use super::body::Share;
+use super::refusal::Refusal;
+use super::tap::Tap;
+use super::upstreams::Target;
+use crate::server::Service;
+use crate::wire::{Endpoint, Format};
+
+/// nginx's status for a client that hung up before the answer.
+const CLIENT_LEFT: u16 = 499;
+/// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
+const PIECE_BYTES: usize = 64 * 1024;
+const HOP_BY_HOP: [&str; 10] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "proxy-authorization",
+    "proxy-authenticate",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+    "content-length",
+];
+
+pub type Answer = awc::ClientResponse;
+
+pub struct Outgoing {
+    pub body: Bytes,
+    /// A rewritten body is not compressed, whatever the client's was.
+    pub is_rewritten: bool,
+}
+
+pub async fn send(
+    client: &Client,
+    request: &HttpRequest,
+    target: &Target,
+    outgoing: Outgoing,
+    room: Share,
+) -> Result<Answer, Refusal> {
+    let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
+    for (name, value) in end_to_end(request.headers()) {
+        let is_outdated =
+            outgoing.is_rewritten && ["content-encoding", "content-md5", "content-digest"].contains(&name.as_str());
+        if !is_outdated && name != header::HOST && name != header::EXPECT && !name.as_str().starts_with("x-trommel-") {
+            upstream.headers_mut().append(name.clone(), value.clone());
+        }
+    }
+    let sent = if outgoing.body.is_empty() && !request.headers().contains_key(header::CONTENT_LENGTH) {
+        upstream.send()
+    } else {
+        upstream.send_body(Upload { rest: outgoing.body, room: Some(room) })
+    };
+    sent.await.map_err(|error| {
+        let message = format!("trommel could not reach {}: {error}", target.origin.origin().ascii_serialization());
+        Refusal::new(StatusCode::BAD_GATEWAY, message)
+    })
+}
+
+fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &header::HeaderValue)> {
+    let named =
+        headers.get_all(header::CONNECTION).filter_map(|names| names.to_str().ok()).flat_map(|names| names.split(','));
+    let named: Vec<_> = named.map(str::trim).collect();
+    let is_named = move |name: &str| named.iter().any(|own| own.eq_ignore_ascii_case(name));
+    headers.iter().filter(move |(name, _)| !HOP_BY_HOP.contains(&name.as_str()) && !is_named(name.as_str()))
+}
+
+/// A body that frees its memory and its share of the room once it is sent, and not when the model has answered.
+struct Upload {
+    rest: Bytes,
+    room: Option<Share>,
+}
+
+impl MessageBody for Upload {
+    type Error = Infallible;
+
+    fn size(&self) -> BodySize {
+        BodySize::Sized(self.rest.len() as u64)
+    }
+
+    fn poll_next(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Bytes, Infallible>>> {
+        if self.rest.is_empty() {
+            (self.rest, self.room) = (Bytes::new(), None);
+            return Poll::Ready(None);
+        }
+        let length = self.rest.len().min(PIECE_BYTES);
+        Poll::Ready(Some(Ok(self.rest.split_to(length))))
+    }
+}
+
+/// One request's entry in the books. It is made when this is dropped, so every way out reaches it.
+pub struct Exchange {
+    service: Arc<Service>,
+    endpoint: Option<Endpoint>,
+    at: Timestamp,
+    status: u16,
+    pub report: Option<Report>,
+    tap: Option<Tap>,
+}
+
+impl Exchange {
+    pub fn begin(service: &Arc<Service>, endpoint: Option<Endpoint>) -> Self {
+        Self { service: service.clone(), endpoint, at: Timestamp::now(), status: CLIENT_LEFT, report: None, tap: None }
+    }
+
+    /// Answers with what `forward` brings back: the upstream's response, or a refusal in `format`'s shape.
+    pub async fn run(
+        mut self,
+        format: Format,
+        forward: impl AsyncFnOnce(&mut Self) -> Result<Answer, Refusal>,
+    ) -> HttpResponse {
+        let answer = match forward(&mut self).await {
+            Ok(answer) => answer,
+            Err(refusal) => {
+                self.status = refusal.status.as_u16();
+                if refusal.status != StatusCode::UPGRADE_REQUIRED {
+                    let kind =
+                        if refusal.status == StatusCode::BAD_GATEWAY { "upstream_unreachable" } else { "refused" };
+                    self.service.shared.metrics.fault(kind, &refusal.message);
+                }
+                return refusal.respond(format);
+            }
+        };
+        self.status = answer.status().as_u16();
+        self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, answer.headers()));
+        let mut response = HttpResponse::build(answer.status());
+        for (name, value) in end_to_end(answer.headers()) {
+            response.append_header((name.clone(), value.clone()));
+        }
+        let is_chunked = answer.headers().contains_key(header::TRANSFER_ENCODING);
+        let length = answer.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let size = length.filter(|_| !is_chunked).map_or(BodySize::Stream, BodySize::Sized);
+        response.body(Download { answer, size, failure: None, exchange: self })
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let metrics = &self.service.shared.metrics;
+        metrics.request(self.endpoint.map_or("other", |endpoint| endpoint.format.name()), self.status);
+        let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
+        if reply.lost_reasoning {
+            metrics.fault(
+                "history_mismatch",
+                &"the provider found an earlier part of a history changed, and refused it or dropped reasoning",
+            );
+        }
+        if self.endpoint.is_some_and(|endpoint| endpoint.generates) {
+            let conversation = self.report.as_ref().map(|report| report.conversation.as_str());
+            tracing::debug!(status = self.status, conversation, "request ended");
+            self.service.ledger.record(Record {
+                at: self.at,
+                report: self.report.take(),
+                status: self.status,
+                usage: reply.usage,
+            });
+        }
+    }
+}
+
+/// The response's body. Dropping it, as the server does when the client hangs up, closes the upstream's connection.
+struct Download {
+    answer: Answer,
+    size: BodySize,
+    failure: Option<PayloadError>,
+    exchange: Exchange,
+}
+
+impl MessageBody for Download {
+    type Error = PayloadError;
+
+    fn size(&self) -> BodySize {
+        self.size
+    }
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Bytes, PayloadError>>> {
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        match ready!(Pin::new(&mut self.answer).poll_next(context)) {
+            Some(Ok(chunk)) => {
+                self.exchange.tap.take_if(|tap| tap.read(&chunk).is_err());
+                Poll::Ready(Some(Ok(chunk)))
+            }
+            // The server discards what it has buffered when a body fails, so it gets a turn to send that first.
+            Some(Err(failure)) => {
+                self.exchange.service.shared.metrics.fault("upstream_broke_off", &failure);
+                self.failure = Some(failure);
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+            None => Poll::Ready(None),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Decodes a copy of a response, to read its usage. What the client gets is never decoded.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+use std::rc::Rc;
+
+use actix_web::http::header::{self, HeaderMap};
+
+use crate::wire::{Format, Reply, ReplyReader};
+
+pub struct Tap {
+    decoder: Box<dyn Write>,
+    reader: SharedReader,
+}
+
+#[derive(Clone)]
+struct SharedReader(Rc<RefCell<ReplyReader>>);
+
+impl Tap {
+    pub fn new(format: Format, headers: &HeaderMap) -> Option<Self> {
+        let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let is_stream = !text(header::CONTENT_TYPE).contains("json");
+        let reader = SharedReader(Rc::new(RefCell::new(ReplyReader::new(format, is_stream))));
+        let sink = reader.clone();
+        let decoder: Box<dyn Write> = match text(header::CONTENT_ENCODING) {
+            "" | "identity" => Box::new(sink),
+            "gzip" => Box::new(flate2::write::MultiGzDecoder::new(sink)),
+            "deflate" => Box::new(flate2::write::ZlibDecoder::new(sink)),
+            "zstd" => Box::new(zstd::stream::write::Decoder::new(sink).ok()?),
+            "br" => Box::new(brotli_decompressor::DecompressorWriter::new(sink, 4096)),
+            _ => return None,
+        };
+        Some(Self { decoder, reader })
+    }
+
+    pub fn read(&mut self, chunk: &[u8]) -> io::Result<()> {
+        self.decoder.write_all(chunk)
+    }
+
+    pub fn finish(mut self) -> Reply {
+        self.decoder.flush().ok();
+        drop(self.decoder);
+        self.reader.0.borrow_mut().finish()
+    }
+}
+
+impl Write for SharedReader {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.borrow_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! Chooses where a request goes.
+
+use std::str::FromStr;
+
+use actix_web::http::header::HeaderMap;
+use actix_web::http::{StatusCode, Uri};
+use serde::Deserialize;
+use url::Url;
+
+use super::refusal::Refusal;
+use crate::settings::Settings;
+
+/// Each vendor's upstream name, its hosts, and the ways in which only its keys begin.
+const VENDORS: [(&str, &[&str], &[&str]); 4] = [
+    ("anthropic", &["api.anthropic.com"], &["sk-ant-"]),
+    ("openai", &["api.openai.com", "chatgpt.com"], &["sk-proj-", "sk-svcacct-", "sk-admin-"]),
+    ("openrouter", &["openrouter.ai"], &["sk-or-"]),
+    ("deepseek", &["api.deepseek.com"], &[]),
+];
+
+/// A base URL: http or https, without credentials or a query.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Upstream(pub Url);
+
+impl FromStr for Upstream {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        match url.ok_or("expected a URL that starts with http:// or https://")? {
+            url if url.username().is_empty() && url.password().is_none() && url.query().is_none() => Ok(Self(url)),
+            _ => Err("a base URL takes no credentials and no query; the harness sends its own key".to_owned()),
+        }
+    }
+}
+
+impl TryFrom<String> for Upstream {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub origin: Url,
+    /// With the query.
+    pub path: String,
+}
+
+pub fn route(settings: &Settings, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
+    let (mut upstream, mut path) = (&settings.upstream, uri.path());
+    if let Some(rest) = path.strip_prefix("/via/") {
+        let name;
+        (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        upstream = settings.upstreams.get(&name.to_lowercase()).ok_or_else(|| {
+            let known: Vec<_> = settings.upstreams.keys().map(String::as_str).collect();
+            Refusal::new(StatusCode::NOT_FOUND, format!("trommel has no such upstream; it has {}", known.join(", ")))
+        })?;
+    }
+    // A ChatGPT login is not valid at the API's host.
+    if upstream.0.host_str() == Some("api.openai.com") && headers.contains_key("chatgpt-account-id") {
+        upstream = settings.upstreams.get("chatgpt").unwrap_or(upstream);
+    }
+    check_key(&upstream.0, headers)?;
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    Ok(Target { origin: upstream.0.clone(), path: join(&upstream.0, path) + &query })
+}
+
+fn join(base: &Url, path: &str) -> String {
+    let prefix = base.path().trim_end_matches('/');
+    let is_version =
+        |segment: &str| segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let has_version = prefix.split('/').rev().take(2).any(is_version) || prefix.ends_with("/backend-api/codex");
+    match path.strip_prefix("/v1").filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+        Some(rest) if has_version => format!("{prefix}{rest}"),
+        // DeepSeek serves the Messages API under a prefix of its own.
+        Some(rest)
+            if prefix.is_empty() && rest.starts_with("/messages") && base.host_str() == Some("api.deepseek.com") =>
+        {
+            format!("/anthropic{path}")
+        }
+        _ if prefix.is_empty() && path.is_empty() => "/".to_owned(),
+        _ => format!("{prefix}{path}"),
+    }
+}
+
+/// Refuses to hand one vendor's key to another. A host of no vendor may be the user's gateway, and gets any key.
+fn check_key(upstream: &Url, headers: &HeaderMap) -> Result<(), Refusal> {
+    let host = upstream.host_str().unwrap_or_default().trim_end_matches('.');
+    let Some((receiver, ..)) = VENDORS.iter().find(|(_, hosts, _)| hosts.contains(&host)) else { return Ok(()) };
+    let is_theirs = |name: &str, starts: &[&str]| {
+        client_keys(headers).any(|key| starts.iter().any(|start| key.starts_with(start)))
+            || (name == "openai" && headers.contains_key("chatgpt-account-id"))
+    };
+    match VENDORS.iter().find(|(name, _, starts)| name != receiver && is_theirs(name, starts)) {
+        None => Ok(()),
+        Some((owner, ..)) => Err(Refusal::new(
+            StatusCode::BAD_REQUEST,
+            format!(
+                "trommel will not send a key for {owner} to {host}; add /via/{owner} to the base URL, before any /v1"
+            ),
+        )),
+    }
+}
+
+/// The credentials that a request carries for its upstream.
+pub fn client_keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let values =
+        ["authorization", "x-api-key", "api-key", "x-goog-api-key"].into_iter().flat_map(|name| headers.get_all(name));
+    values.filter_map(|value| value.to_str().ok()?.split_whitespace().last())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(upstream: &str, path: &str, headers: &[(&'static str, &str)]) -> Result<String, String> {
+        let settings = Settings { upstream: upstream.parse().unwrap(), ..Settings::built_in() };
+        let mut map = HeaderMap::new();
+        headers.iter().for_each(|(name, value)| map.append(name.parse().unwrap(), value.parse().unwrap()));
+        let target = route(&settings, &path.parse().unwrap(), &map).map_err(|refusal| refusal.message)?;
+        Ok(format!("{}{}", target.origin.host_str().unwrap(), target.path))
+    }
+
+    #[test]
+    fn paths_are_appended_without_doubling_the_version() {
+        let cases = [
+            ("http://a.test/v1/", "/v1/chat/completions?x=%2F", "a.test/v1/chat/completions?x=%2F"),
+            ("http://a.test/v1", "/chat/completions", "a.test/v1/chat/completions"),
+            ("http://a.test/v1", "/v1beta/models", "a.test/v1/v1beta/models"),
+            ("http://a.test/v1beta/openai", "/v1/chat/completions", "a.test/v1beta/openai/chat/completions"),
+            ("http://a.test/anthropic", "/v1/messages", "a.test/anthropic/v1/messages"),
+            ("http://a.test", "/via/deepseek/v1/messages", "api.deepseek.com/anthropic/v1/messages"),
+            ("http://a.test", "/via/deepseek/anthropic/v1/messages", "api.deepseek.com/anthropic/v1/messages"),
+            ("http://a.test", "/via/openrouter/v1/responses", "openrouter.ai/api/v1/responses"),
+        ];
+        for (upstream, path, expected) in cases {
+            assert_eq!(check(upstream, path, &[]).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_chatgpt_login_goes_to_its_own_host() {
+        let routed = check("http://a.test", "/via/openai/v1/responses", &[("chatgpt-account-id", "1")]);
+        assert_eq!(routed.unwrap(), "chatgpt.com/backend-api/codex/responses");
+    }
+
+    #[test]
+    fn a_vendors_key_goes_only_to_that_vendor_or_to_a_gateway() {
+        let key = [("x-api-key", "sk-ant-api03-x")];
+        assert!(check("https://api.deepseek.com", "/v1/messages", &key).unwrap_err().contains("/via/anthropic"));
+        assert!(check("http://a.test", "/via/openai/v1/responses", &[("authorization", "Bearer sk-or-v1-x")]).is_err());
+        assert!(check("https://api.deepseek.com", "/via/anthropic/v1/messages", &key).is_ok());
+        assert!(check("https://gateway.test", "/v1/messages", &key).is_ok());
+    }
+}

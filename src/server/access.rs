@@ -1,0 +1,96 @@
+//! Who may use trommel's own routes. A check that cannot decide refuses.
+
+use std::net::IpAddr;
+
+use actix_web::body::MessageBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::error::{ErrorForbidden, ErrorUnauthorized};
+use actix_web::http::header;
+use actix_web::middleware::Next;
+use actix_web::{HttpRequest, Result, web};
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use trommel_actors::secret::Secret;
+
+use super::Worker;
+
+/// A request with one of these came through another proxy, so its peer address says nothing about the caller.
+const FORWARDED: [&str; 5] = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"];
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub hosts: Vec<String>,
+    pub user_token: Secret,
+    pub admin_token: Secret,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Anyone,
+    User,
+    Admin,
+}
+
+macro_rules! guard {
+    ($name:ident, $rank:expr) => {
+        pub async fn $name(
+            request: ServiceRequest,
+            next: Next<impl MessageBody>,
+        ) -> Result<ServiceResponse<impl MessageBody>> {
+            let worker = request.app_data::<web::Data<Worker>>().ok_or_else(|| ErrorForbidden("not ready\n"))?;
+            check(request.request(), &worker.service.settings().settings.access, $rank)?;
+            next.call(request).await
+        }
+    };
+}
+
+guard!(anyone, Rank::Anyone);
+guard!(users, Rank::User);
+
+fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result<()> {
+    let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = text(header::HOST).unwrap_or_default();
+    if !is_own_host(host, settings) {
+        return Err(ErrorForbidden("trommel is not known under this host name; add the name to access.hosts\n"));
+    }
+    let is_own_page =
+        |origin: &str| origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host));
+    if !text(header::ORIGIN).is_none_or(is_own_page) {
+        return Err(ErrorForbidden("trommel does not answer pages of other sites\n"));
+    }
+    if rank(request, settings) < needed {
+        let setting = if needed == Rank::Admin { "admin_token" } else { "user_token" };
+        return Err(ErrorUnauthorized(format!(
+            "a caller that is not local needs access.{setting} as a bearer token\n"
+        )));
+    }
+    Ok(())
+}
+
+/// A name that someone else controls can be pointed at this machine by a web page. An address cannot.
+fn is_own_host(authority: &str, settings: &Settings) -> bool {
+    let host = authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(authority, |(host, _)| host);
+    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || settings.hosts.iter().map(String::as_str).chain(["localhost"]).any(|known| known.eq_ignore_ascii_case(host))
+}
+
+pub fn rank(request: &HttpRequest, settings: &Settings) -> Rank {
+    let headers = request.headers();
+    let is_loopback = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
+    let offered = || {
+        ["authorization", "x-trommel-token"]
+            .into_iter()
+            .filter_map(|name| headers.get(name)?.to_str().ok()?.split(' ').next_back())
+    };
+    let holds = |token: &Secret| {
+        token.get().is_some_and(|token| offered().any(|offer| offer.as_bytes().ct_eq(token.as_bytes()).into()))
+    };
+    if holds(&settings.admin_token) || (is_loopback && !FORWARDED.iter().any(|name| headers.contains_key(*name))) {
+        Rank::Admin
+    } else if holds(&settings.user_token) {
+        Rank::User
+    } else {
+        Rank::Anyone
+    }
+}

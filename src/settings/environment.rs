@@ -1,0 +1,42 @@
+//! The process's variables, over those of an env file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::anyhow;
+
+pub const DATA_DIR: &str = "TROMMEL_DATA_DIR";
+
+/// By upper-case name. A variable that is empty counts as not set.
+pub struct Environment(BTreeMap<String, String>);
+
+impl Environment {
+    /// The working directory's `.env` is never read: a cloned repository must not be able to redirect keys.
+    pub fn read(file: Option<&Path>, data_dir: &Path) -> anyhow::Result<Self> {
+        let path = file.map_or_else(|| data_dir.join(".env"), Path::to_owned);
+        let text = super::read_text(&path, file.is_some())?.unwrap_or_default();
+        let mut pairs = Vec::new();
+        for pair in dotenvy::from_read_iter(text.as_bytes()) {
+            // The parser's own report quotes the line, which may hold a key.
+            let problem = |_| {
+                anyhow!(
+                    "{}: entry {} is not NAME=value; quote a value that has spaces",
+                    path.display(),
+                    pairs.len() + 1
+                )
+            };
+            pairs.push(pair.map_err(problem)?);
+        }
+        let own =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let set = pairs.into_iter().chain(own).filter(|(_, value)| !value.trim().is_empty());
+        Ok(Self(set.map(|(name, value)| (name.to_uppercase(), value.trim().to_owned())).collect()))
+    }
+
+    /// The variables that give settings: each one's dotted key, name and value.
+    pub fn settings(&self) -> impl Iterator<Item = (String, &str, &str)> {
+        self.0.iter().filter(|(name, _)| *name != DATA_DIR).filter_map(|(name, value)| {
+            Some((name.strip_prefix("TROMMEL_")?.to_lowercase().replace("__", "."), name.as_str(), value.as_str()))
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! Lays the sources of settings over each other, and remembers where each value came from.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{anyhow, bail};
+use toml::{Table, Value};
+
+/// The one table whose keys are the user's to choose.
+const OPEN_TABLE: &str = "upstreams";
+/// Settings that take one of a few words, in any letter case.
+const WORDS: [&str; 2] = ["modes.", "log."];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Default,
+    File(PathBuf),
+    Variable(String),
+    Flag(&'static str),
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => formatter.write_str("the default"),
+            Self::File(path) => path.display().fmt(formatter),
+            Self::Variable(name) => formatter.write_str(name),
+            Self::Flag(name) => write!(formatter, "--{name}"),
+        }
+    }
+}
+
+/// Every setting's value, by dotted key.
+#[derive(Clone)]
+pub struct Layers(pub BTreeMap<String, (Value, Source)>);
+
+impl Layers {
+    pub fn new(defaults: &str) -> Self {
+        let table = defaults.parse().expect("the built-in settings are valid");
+        Self(flatten(table).into_iter().map(|(key, value)| (key, (value, Source::Default))).collect())
+    }
+
+    pub fn merge(&mut self, table: Table, source: &Source) -> anyhow::Result<()> {
+        flatten(table).into_iter().try_for_each(|(key, value)| match value {
+            Value::String(text) => self.set_text(&key, &text, source.clone()),
+            value => self.set(&key, value, source.clone()),
+        })
+    }
+
+    /// Sets a value that was typed as text, and reads it as the kind of value that the setting has.
+    pub fn set_text(&mut self, key: &str, text: &str, source: Source) -> anyhow::Result<()> {
+        let text = text.trim();
+        let value = match self.0.get(key).map(|(value, _)| value) {
+            None | Some(Value::String(_)) if WORDS.iter().any(|start| key.starts_with(start)) => {
+                text.to_lowercase().into()
+            }
+            None | Some(Value::String(_)) => text.into(),
+            Some(Value::Array(_)) if !text.starts_with('[') => {
+                text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>().into()
+            }
+            Some(_) => text.parse().or_else(|_| text.to_lowercase().parse()).unwrap_or_else(|_| text.into()),
+        };
+        self.set(key, value, source)
+    }
+
+    fn set(&mut self, key: &str, value: Value, source: Source) -> anyhow::Result<()> {
+        let section = key.rsplit_once('.').map_or("", |(section, _)| section);
+        if !self.0.contains_key(key) && section != OPEN_TABLE {
+            let in_section = |known: &&str| known.rsplit_once('.').map_or("", |(own, _)| own) == section;
+            let neighbours: Vec<_> = self.0.keys().map(String::as_str).filter(in_section).collect();
+            let hint = if neighbours.is_empty() {
+                "`trommel settings` lists them".to_owned()
+            } else {
+                format!("there are {}", neighbours.join(", "))
+            };
+            bail!("{source}: no setting is called {key:?}; {hint}");
+        }
+        self.0.insert(key.to_owned(), (value, source));
+        Ok(())
+    }
+
+    pub fn resolve<T: serde::de::DeserializeOwned>(&self) -> anyhow::Result<T> {
+        let mut root = Table::new();
+        for (key, (value, _)) in &self.0 {
+            match key.split_once('.') {
+                Some((section, name)) => {
+                    let section = root.entry(section).or_insert_with(|| Table::new().into());
+                    section.as_table_mut().and_then(|section| section.insert(name.to_owned(), value.clone()))
+                }
+                None => root.insert(key.clone(), value.clone()),
+            };
+        }
+        serde_path_to_error::deserialize(Value::Table(root)).map_err(|error| {
+            let path = error.path().to_string();
+            let key = path.split('[').next().unwrap_or_default();
+            let source = self.0.get(key).map_or(&Source::Default, |(_, source)| source);
+            anyhow!("{source}: {key} has a bad value: {}", error.inner().message())
+        })
+    }
+}
+
+/// A table's values by dotted key, in lower case and with `_` for `-`. An upstream's name keeps its dashes.
+fn flatten(table: Table) -> Vec<(String, Value)> {
+    let mut values = Vec::new();
+    for (key, value) in table {
+        let key = key.trim().to_lowercase();
+        match value {
+            Value::Table(inner) => values.extend(flatten(inner).into_iter().map(|(name, value)| {
+                (format!("{key}.{}", if key == OPEN_TABLE { name } else { name.replace('-', "_") }), value)
+            })),
+            value => values.push((key, value)),
+        }
+    }
+    values
+}
+
+/// Adds `own` to a built-in table. Its list items come first, and its other values replace.
+pub fn extend(table: &mut Table, own: Table) {
+    for (key, value) in own {
+        let key = key.to_lowercase();
+        match (table.get_mut(&key), value) {
+            (Some(Value::Table(inner)), Value::Table(own)) => extend(inner, own),
+            (Some(Value::Array(items)), Value::Array(own)) => drop(items.splice(..0, own)),
+            (_, value) => drop(table.insert(key, value)),
+        }
+    }
+}

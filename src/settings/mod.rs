@@ -1,0 +1,187 @@
+//! Settings: the built-in file, then the user's, then the environment, then flags.
+
+mod environment;
+mod layers;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use etcetera::BaseStrategy;
+use serde::Deserialize;
+use trommel_actors::conversation::Policy;
+use trommel_actors::decision::Modes;
+use trommel_actors::models::Models;
+use trommel_actors::store::Store;
+use trommel_actors::{admission, store};
+
+pub use self::environment::Environment;
+use self::layers::{Layers, Source};
+use crate::proxy::upstreams::Upstream;
+use crate::server::access;
+
+pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
+
+/// `config/trommel.toml` holds each setting's default and explanation.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub listen: String,
+    pub upstream: Upstream,
+    pub upstreams: BTreeMap<String, Upstream>,
+    pub modes: Modes,
+    pub admission: admission::Settings,
+    pub store: store::Settings,
+    pub limits: Limits,
+    pub access: access::Settings,
+    pub log: Log,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub body_mib: u16,
+    pub in_flight_mib: u32,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Log {
+    pub level: LogLevel,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Where the settings come from.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Settings")]
+pub struct Sources {
+    /// The folder of the database, trommel.toml and .env [env: TROMMEL_DATA_DIR] [default: the user's data folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// A settings file to read instead of the data folder's trommel.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A file of variables to read instead of the data folder's .env
+    #[arg(long, global = true, value_name = "FILE")]
+    pub env_file: Option<PathBuf>,
+    /// Settings that a command's own flags give.
+    #[arg(skip)]
+    pub flags: Vec<(&'static str, String)>,
+}
+
+pub struct Loaded {
+    pub settings: Settings,
+    pub policy: Arc<Policy>,
+    pub data_dir: PathBuf,
+}
+
+impl Sources {
+    pub fn load(&self) -> anyhow::Result<Loaded> {
+        let data_dir = self.data_dir()?;
+        let environment = Environment::read(self.env_file.as_deref(), &data_dir)?;
+        let mut layers = Layers::new(DEFAULTS);
+        let file = self.config.clone().unwrap_or_else(|| data_dir.join("trommel.toml"));
+        if let Some(table) = read_table(&file, self.config.is_some())? {
+            layers.merge(table, &Source::File(file))?;
+        }
+        for (key, variable, value) in environment.settings() {
+            layers.set_text(&key, value, Source::Variable(variable.to_owned()))?;
+        }
+        for (key, value) in &self.flags {
+            layers.set_text(key, value, Source::Flag(key))?;
+        }
+        let settings: Settings = layers.resolve()?;
+
+        let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
+        models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
+        let policy = Policy {
+            modes: settings.modes.clone(),
+            overrides: HashMap::new(),
+            admission: settings.admission.clone(),
+            tools: Arc::new(knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?),
+            models: Arc::new(models),
+        };
+        Ok(Loaded { settings, policy: Arc::new(policy), data_dir })
+    }
+
+    fn data_dir(&self) -> anyhow::Result<PathBuf> {
+        let from_variable =
+            || std::env::var_os(environment::DATA_DIR).filter(|path| !path.is_empty()).map(PathBuf::from);
+        match self.data_dir.clone().or_else(from_variable) {
+            Some(directory) => Ok(directory),
+            None => Ok(etcetera::choose_base_strategy()
+                .context("there is no home folder; pass --data-dir")?
+                .data_dir()
+                .join("trommel")),
+        }
+    }
+}
+
+impl Loaded {
+    pub fn open_store(&self) -> anyhow::Result<Store> {
+        let mut builder = std::fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let directory = self.data_dir.display();
+        let advice = "choose a folder that you can write to with --data-dir";
+        builder
+            .recursive(true)
+            .create(&self.data_dir)
+            .map_err(|error| anyhow!("cannot create {directory} ({error}); {advice}"))?;
+        Store::open(&self.data_dir, &self.settings.store).map_err(|error| match error {
+            store::Error::Newer(_) => error.into(),
+            _ => anyhow!("cannot open the store in {directory} ({error}); mend it, or {advice}"),
+        })
+    }
+}
+
+#[cfg(test)]
+impl Settings {
+    pub fn built_in() -> Self {
+        Layers::new(DEFAULTS).resolve().unwrap()
+    }
+}
+
+/// A built-in table, with the user's file of the same name added to it.
+fn knowledge<T: serde::de::DeserializeOwned>(built_in: &str, file: &Path) -> anyhow::Result<T> {
+    let mut table = built_in.parse()?;
+    layers::extend(&mut table, read_table(file, false)?.unwrap_or_default());
+    serde_path_to_error::deserialize(toml::Value::Table(table))
+        .map_err(|error| anyhow!("{}: {}: {}", file.display(), error.path(), error.inner().message()))
+}
+
+/// `None` if the file does not exist and need not.
+fn read_text(file: &Path, required: bool) -> anyhow::Result<Option<String>> {
+    match std::fs::read_to_string(file) {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+        Err(_) if !required && !file.exists() => Ok(None),
+        Err(error) => Err(anyhow!("cannot read {} ({error}); it has to be a UTF-8 text file", file.display())),
+    }
+}
+
+fn read_table(file: &Path, required: bool) -> anyhow::Result<Option<toml::Table>> {
+    let Some(text) = read_text(file, required)? else { return Ok(None) };
+    // The parser's own report quotes the line, which may hold a key.
+    text.parse().map(Some).map_err(|error: toml::de::Error| {
+        let line =
+            1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
+        anyhow!("{}, line {line}: {}", file.display(), error.message().replace('\n', "; "))
+    })
+}

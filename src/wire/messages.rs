@@ -1,0 +1,29 @@
+//! Anthropic Messages.
+
+use trommel_actors::json::Value;
+
+use super::reader::Reader;
+
+pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
+    reader.is_read_only = request.get("thread").or(request.get("compaction")).is_some();
+    reader.long_cache = request.get("cache_control").is_some_and(|marker| marker.tag("ttl") == b"1h");
+    reader.prose(b"system", request.get("system"));
+    for message in request.get("messages").filter(|messages| messages.is_array())?.items() {
+        let role = message.tag("role");
+        reader.enter(message, role == b"assistant");
+        for block in message.list("content") {
+            match block.tag("type") {
+                b"tool_use" => reader.call(block.get("id"), reader.string(block, "name"), block.get("input")),
+                b"tool_result" => {
+                    let parts = reader.texts(block.get("content"));
+                    let is_error = block.get("is_error").is_some_and(|flag| flag.raw() == b"true");
+                    reader.result(block.get("tool_use_id"), parts, is_error || block.tag("status") == b"failed");
+                }
+                b"thinking" | b"redacted_thinking" => reader.signature(block.get("signature").or(block.get("data"))),
+                _ => {}
+            }
+        }
+        reader.prose(role, message.get("content"));
+    }
+    Some(())
+}

@@ -1,0 +1,103 @@
+//! Translates between the providers' API formats and the history vocabulary.
+
+mod chat;
+mod messages;
+mod reader;
+mod responses;
+mod usage;
+
+use bytes::Bytes;
+use serde_json::json;
+use trommel_actors::history::{Edit, History};
+use trommel_actors::json::Outline;
+use trommel_actors::output::Tools;
+
+use self::reader::Reader;
+pub use self::usage::{Reply, ReplyReader};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Chat,
+    Messages,
+    Responses,
+}
+
+/// A path at which histories are posted.
+#[derive(Clone, Copy)]
+pub struct Endpoint {
+    pub format: Format,
+    /// False for counting and compaction.
+    pub generates: bool,
+}
+
+pub struct Parsed {
+    pub history: History,
+    /// Whether the request asks for compaction, or belongs to a history that the provider holds.
+    pub is_read_only: bool,
+    pub long_cache: bool,
+}
+
+impl Endpoint {
+    /// Services put different prefixes before the same APIs, so only the end of the path counts.
+    pub fn at(path: &str) -> Option<Self> {
+        let known = [
+            ("/chat/completions", Format::Chat, true),
+            ("/messages", Format::Messages, true),
+            ("/messages/count_tokens", Format::Messages, false),
+            ("/responses", Format::Responses, true),
+            ("/responses/compact", Format::Responses, false),
+            ("/responses/input_tokens", Format::Responses, false),
+        ];
+        let (_, format, generates) = known.into_iter().find(|(end, ..)| path.trim_end_matches('/').ends_with(end))?;
+        Some(Self { format, generates })
+    }
+}
+
+impl Format {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Messages => "messages",
+            Self::Responses => "responses",
+        }
+    }
+
+    /// `None` for a body that is not a request of this format.
+    pub fn parse(self, body: &Bytes, tools: &Tools) -> Option<Parsed> {
+        let outline = Outline::scan(body)?;
+        let mut reader = Reader::new(body, tools, outline.root());
+        match self {
+            Self::Chat => chat::read(outline.root(), &mut reader),
+            Self::Messages => messages::read(outline.root(), &mut reader),
+            Self::Responses => responses::read(outline.root(), &mut reader),
+        }?;
+        Some(reader.finish())
+    }
+
+    /// One of trommel's own errors, in the shape that this format's clients understand.
+    pub fn error(self, status: u16, message: &str) -> serde_json::Value {
+        let kind = match (self, status) {
+            (_, 401) => "authentication_error",
+            (Self::Messages, 413) => "request_too_large",
+            (_, ..500) => "invalid_request_error",
+            (Self::Messages, _) => "api_error",
+            _ => "server_error",
+        };
+        match self {
+            Self::Messages => json!({"type": "error", "error": {"type": kind, "message": message}}),
+            _ => json!({"error": {"message": message, "type": kind, "param": null, "code": null}}),
+        }
+    }
+}
+
+/// `body` with the edits made, and every other byte as it was.
+pub fn splice(body: &[u8], mut edits: Vec<Edit>) -> Bytes {
+    edits.sort_by_key(|edit| edit.span.start);
+    let (mut pieces, mut copied) = (Vec::with_capacity(2 * edits.len() + 1), 0);
+    for edit in &edits {
+        pieces.extend([&body[copied..edit.span.start], &edit.replacement]);
+        copied = edit.span.end;
+    }
+    pieces.push(&body[copied..]);
+    pieces.concat().into()
+}

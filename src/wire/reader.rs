@@ -1,0 +1,147 @@
+//! Collects a history while a format's module walks the request.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use trommel_actors::history::{Call, History, Passage, Speaker, Text, ToolResult};
+use trommel_actors::json::Value;
+use trommel_actors::output::Tools;
+
+use super::Parsed;
+
+pub struct Reader<'a> {
+    body: &'a Bytes,
+    tools: &'a Tools,
+    history: History,
+    /// By id, with the turn that made each. An id that one turn uses twice names no call.
+    calls: HashMap<&'a [u8], (usize, Option<Call>)>,
+    /// Whether the last thing read was the model's.
+    in_turn: bool,
+    /// What the model wrote last, if nothing has answered it yet.
+    said: Option<Text>,
+    pub is_read_only: bool,
+    pub long_cache: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(body: &'a Bytes, tools: &'a Tools, request: Value<'a>) -> Self {
+        let fixed = ["tools", "system", "instructions"].into_iter().filter_map(|key| request.get(key));
+        let history = History {
+            model: request.get("model").and_then(Value::decode).unwrap_or_default(),
+            text_bytes: fixed.map(|value| value.raw().len()).sum(),
+            ..History::default()
+        };
+        let calls = HashMap::new();
+        let mut reader =
+            Self { body, tools, history, calls, in_turn: false, said: None, is_read_only: false, long_cache: false };
+        reader.offer(request);
+        reader
+    }
+
+    pub fn finish(mut self) -> Parsed {
+        if self.history.turns == 0 {
+            self.history.new_bytes = self.history.text_bytes;
+        }
+        Parsed { history: self.history, is_read_only: self.is_read_only, long_cache: self.long_cache }
+    }
+
+    /// Notes the names in `holder`'s list of tools. A built-in tool has only a type.
+    pub fn offer(&mut self, holder: Value<'a>) {
+        for tool in holder.list("tools") {
+            let definition = tool.get("function").or(tool.get("custom")).unwrap_or(tool);
+            let name =
+                definition.get("name").or(tool.get("type")).and_then(Value::decode::<String>).unwrap_or_default();
+            let first_member = self.history.tools.len();
+            self.offer(tool);
+            self.history.tools[first_member..].iter_mut().for_each(|member| *member = format!("{name}.{member}"));
+            self.history.tools.push(name);
+        }
+    }
+
+    /// Starts on the next message or item.
+    pub fn enter(&mut self, message: Value<'a>, by_model: bool) {
+        if by_model && !self.in_turn {
+            self.history.turns += 1;
+            self.history.new_bytes = 0;
+        }
+        self.in_turn = by_model;
+        self.history.text_bytes += message.raw().len();
+        self.history.new_bytes += message.raw().len();
+    }
+
+    /// Leaves a value out of the prompt's size: an image or a signature is not billed by its length.
+    pub fn opaque(&mut self, value: Value<'a>) {
+        self.history.text_bytes = self.history.text_bytes.saturating_sub(value.raw().len());
+        self.history.new_bytes = self.history.new_bytes.saturating_sub(value.raw().len());
+    }
+
+    pub fn signature(&mut self, value: Option<Value<'a>>) {
+        if let Some(value) = value.filter(|value| !value.word().is_empty()) {
+            self.history.signed_reasoning = true;
+            self.opaque(value);
+        }
+    }
+
+    pub fn text(&self, value: Value<'a>) -> Text {
+        Text::within(self.body, value.span())
+    }
+
+    /// The text of a content that is a string or a list of parts.
+    pub fn texts(&mut self, content: Option<Value<'a>>) -> Vec<Text> {
+        let Some(content) = content else { return Vec::new() };
+        if content.is_string() {
+            return vec![self.text(content)];
+        }
+        let mut texts = Vec::new();
+        for part in content.items() {
+            let asks_long = |marker: Value<'_>| marker.tag("ttl") == b"1h";
+            self.long_cache |= part.get("cache_control").is_some_and(asks_long);
+            match part.tag("type") {
+                b"text" | b"input_text" | b"output_text" => texts.extend(self.string(part, "text")),
+                b"image" | b"image_url" | b"input_image" | b"document" | b"file" | b"input_file" | b"input_audio" => {
+                    self.opaque(part)
+                }
+                _ => {}
+            }
+        }
+        texts
+    }
+
+    pub fn string(&self, holder: Value<'a>, key: &str) -> Option<Text> {
+        holder.get(key).filter(|value| value.is_string()).map(|value| self.text(value))
+    }
+
+    pub fn prose(&mut self, role: &[u8], content: Option<Value<'a>>) {
+        let texts = self.texts(content);
+        let speaker = match role {
+            b"assistant" => return self.said = texts.last().cloned(),
+            b"user" => Speaker::Person,
+            _ => Speaker::System,
+        };
+        let has_functions = !self.history.tools.is_empty() || !self.calls.is_empty();
+        let turn = self.history.turns;
+        match (self.said.take(), &texts[..]) {
+            (Some(said), [output])
+                if speaker == Speaker::Person && !has_functions && self.tools.wraps_output(output) =>
+            {
+                let call = Some(Call { tool: None, input: said.clone() });
+                self.history.results.push(ToolResult { call_id: said, call, parts: texts, is_error: false, turn });
+            }
+            _ => self.history.passages.extend(texts.into_iter().map(|text| Passage { speaker, text, turn })),
+        }
+    }
+
+    pub fn call(&mut self, id: Option<Value<'a>>, tool: Option<Text>, input: Option<Value<'a>>) {
+        let Some((id, tool)) = id.zip(tool) else { return };
+        let turn = self.history.turns;
+        let is_ambiguous = self.calls.get(id.raw()).is_some_and(|(made_in, _)| *made_in == turn);
+        let call = Call { tool: Some(tool), input: input.map(|input| self.text(input)).unwrap_or_default() };
+        self.calls.insert(id.raw(), (turn, (!is_ambiguous).then_some(call)));
+    }
+
+    pub fn result(&mut self, id: Option<Value<'a>>, parts: Vec<Text>, is_error: bool) {
+        let call = id.and_then(|id| self.calls.get(id.raw())?.1.clone());
+        let call_id = id.map(|id| self.text(id)).unwrap_or_default();
+        self.history.results.push(ToolResult { call_id, call, parts, is_error, turn: self.history.turns });
+    }
+}

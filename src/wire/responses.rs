@@ -1,0 +1,54 @@
+//! OpenAI Responses.
+
+use trommel_actors::history::Text;
+use trommel_actors::json::Value;
+
+use super::reader::Reader;
+
+pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
+    reader.is_read_only = request.get("previous_response_id").or(request.get("conversation")).is_some();
+    reader.long_cache = request.get("prompt_cache_options").is_some_and(|options| options.tag("ttl") == b"12h");
+    reader.prose(b"system", request.get("instructions"));
+    let input = request.get("input")?;
+    if input.is_string() {
+        reader.enter(input, false);
+        reader.prose(b"user", Some(input));
+    }
+    for item in input.items() {
+        let (kind, role) = (item.tag("type"), item.tag("role"));
+        let id = item.get("call_id").or(item.get("id"));
+        reader.enter(item, role == b"assistant" || kind == b"reasoning" || kind.ends_with(b"_call"));
+        match kind {
+            b"" | b"message" => reader.prose(role, item.get("content")),
+            b"function_call" | b"custom_tool_call" => {
+                let name = match (
+                    item.get("namespace").and_then(Value::decode::<String>),
+                    item.get("name").and_then(Value::decode::<String>),
+                ) {
+                    (Some(namespace), Some(name)) => Some(Text::of(&format!("{namespace}.{name}"))),
+                    _ => reader.string(item, "name"),
+                };
+                reader.call(id, name, item.get("arguments").or(item.get("input")));
+            }
+            b"shell_call" | b"local_shell_call" => reader.call(id, Some(Text::of("shell")), item.get("action")),
+            b"apply_patch_call" => reader.call(id, Some(Text::of("apply_patch")), item.get("operation")),
+            b"function_call_output"
+            | b"custom_tool_call_output"
+            | b"local_shell_call_output"
+            | b"apply_patch_call_output" => {
+                let parts = reader.texts(item.get("output"));
+                reader.result(id, parts, item.tag("status") == b"failed");
+            }
+            b"shell_call_output" => {
+                let streams =
+                    item.list("output").flat_map(|chunk| ["stdout", "stderr"].map(|key| reader.string(chunk, key)));
+                reader.result(id, streams.flatten().collect(), false);
+            }
+            b"reasoning" | b"compaction" => reader.signature(item.get("encrypted_content")),
+            b"additional_tools" => reader.offer(item),
+            b"compaction_trigger" => reader.is_read_only = true,
+            _ => {}
+        }
+    }
+    Some(())
+}

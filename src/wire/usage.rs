@@ -1,0 +1,139 @@
+//! Reads along in a response, for what the provider says about usage and about dropped reasoning.
+
+use std::io;
+
+use memchr::memmem;
+use trommel_actors::json::{Outline, Value};
+use trommel_actors::ledger::Usage;
+
+use super::Format;
+
+/// The event that ends a Responses stream repeats the whole response. A larger one is passed over.
+const MAX_EVENT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    pub usage: Option<Usage>,
+    /// Whether the provider found the history changed, and refused it or withheld reasoning.
+    pub lost_reasoning: bool,
+}
+
+/// Takes a response's decoded bytes, split anywhere.
+pub struct ReplyReader {
+    format: Format,
+    is_stream: bool,
+    pending: Vec<u8>,
+    reply: Reply,
+}
+
+impl ReplyReader {
+    pub fn new(format: Format, is_stream: bool) -> Self {
+        Self { format, is_stream, pending: Vec::new(), reply: Reply::default() }
+    }
+
+    pub fn finish(&mut self) -> Reply {
+        self.read_pending();
+        self.reply
+    }
+
+    fn read_pending(&mut self) {
+        let event = std::mem::take(&mut self.pending);
+        let has = |words: &str| memmem::find(&event, words.as_bytes()).is_some();
+        if !has("\"usage\"") && !has("\"error\"") {
+            return;
+        }
+        let Some(outline) = Outline::scan(event.strip_prefix(b"data:").unwrap_or(&event)) else { return };
+        let root = outline.root();
+        let body = root.get("message").or(root.get("response")).unwrap_or(root);
+        if let Some(usage) = body.get("usage") {
+            self.reply.usage = Some(merge(self.format, usage, self.reply.usage.unwrap_or_default()));
+        }
+        let is_dropped = |change: Value<'_>| change.tag("reason").starts_with(b"prefix_");
+        self.reply.lost_reasoning |= body.list("input_transformations").any(is_dropped)
+            || (root.get("error").is_some() && has("The block is bound to a different conversation"));
+    }
+}
+
+impl io::Write for ReplyReader {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let line_end = memchr::memchr(b'\n', bytes).filter(|_| self.is_stream);
+        let taken = line_end.map_or(bytes.len(), |end| end + 1);
+        if self.pending.len() < MAX_EVENT_BYTES {
+            self.pending.extend_from_slice(&bytes[..taken]);
+        }
+        if line_end.is_some() {
+            self.read_pending();
+        }
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn merge(format: Format, usage: Value<'_>, known: Usage) -> Usage {
+    let count = |holder: Option<Value<'_>>, key: &str| holder?.get(key)?.decode::<u32>().map(u64::from);
+    let own = |key| count(Some(usage), key);
+    let (input, details, output) = match format {
+        // Counts are disjoint here, and a stream's later events repeat or leave out the earlier ones.
+        Format::Messages => {
+            return Usage {
+                cached: own("cache_read_input_tokens").or(known.cached),
+                written: own("cache_creation_input_tokens").unwrap_or(known.written),
+                new: own("input_tokens").unwrap_or(known.new),
+                output: own("output_tokens").unwrap_or(known.output),
+            };
+        }
+        Format::Chat => ("prompt_tokens", "prompt_tokens_details", "completion_tokens"),
+        Format::Responses => ("input_tokens", "input_tokens_details", "output_tokens"),
+    };
+    let cached = own("prompt_cache_hit_tokens").or(count(usage.get(details), "cached_tokens"));
+    let written = count(usage.get(details), "cache_write_tokens").unwrap_or(0);
+    let new = own(input).unwrap_or(0).saturating_sub(cached.unwrap_or(0) + written);
+    Usage { cached, written, new, output: own(output).unwrap_or(0) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const STREAMS: [(Format, &str); 3] = [
+        (
+            Format::Chat,
+            ": keep-alive\n\ndata: {\"choices\":[{\"delta\":{\"content\":\"你好\"}}],\"usage\":null}\n\n\
+             data: {\"usage\":{\"prompt_tokens\":100,\"completion_tokens\":5,\"prompt_cache_hit_tokens\":80,\
+             \"prompt_tokens_details\":{\"cached_tokens\":80,\"cache_write_tokens\":15}}}\r\n\r\ndata: [DONE]\n\n",
+        ),
+        (
+            Format::Messages,
+            "event: message_start\ndata: {\"message\":{\"usage\":{\"input_tokens\":5,\"cache_read_input_tokens\":80,\
+             \"cache_creation_input_tokens\":15,\"output_tokens\":1}}}\n\n\
+             event: message_delta\ndata: {\"usage\":{\"input_tokens\":null,\"output_tokens\":5}}\n\n",
+        ),
+        (
+            Format::Responses,
+            "event: response.completed\ndata: {\"response\":{\"usage\":{\"input_tokens\":100,\"output_tokens\":5,\
+             \"input_tokens_details\":{\"cached_tokens\":80,\"cache_write_tokens\":15}}}}",
+        ),
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn usage_is_found_however_a_stream_is_split(stream in 0..STREAMS.len(), size in 1..300usize, noise: Vec<u8>) {
+            let (format, text) = STREAMS[stream];
+            let mut reader = ReplyReader::new(format, true);
+            for chunk in [&noise, b"\n".as_slice(), text.as_bytes()].concat().chunks(size) {
+                reader.write_all(chunk).unwrap();
+            }
+            prop_assert_eq!(reader.finish().usage, Some(Usage { cached: Some(80), written: 15, new: 5, output: 5 }));
+        }
+    }
+}
