@@ -1,0 +1,13 @@
+//! The real binary between a raw client and a recording upstream, all on loopback.
+
+#![cfg(unix)]
+
+mod admission;
+mod bad_input;
+mod history;
+mod operations;
+mod random_histories;
+mod recall;
+mod store;
+mod support;
+mod transport;

@@ -1,0 +1,185 @@
+//! Runs the binary.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use tempfile::TempDir;
+
+use super::{Conversation, Message, Upstream, Wire, eventually};
+
+/// Everything that outlives a process: its directory, its environment and its upstream.
+pub struct Setup {
+    pub upstream: Upstream,
+    pub upstream_url: String,
+    pub listen: String,
+    pub data_dir: PathBuf,
+    home: TempDir,
+    environment: BTreeMap<String, String>,
+}
+
+impl Setup {
+    pub fn new() -> Self {
+        let (upstream, home) = (Upstream::start(), TempDir::new().unwrap());
+        // No name leads off this machine.
+        let names = ["ANTHROPIC", "CHATGPT", "DEEPSEEK", "OPENAI", "OPENROUTER"];
+        let environment = names.map(|name| (format!("TROMMEL_UPSTREAMS__{name}"), upstream.url())).into();
+        let (listen, data_dir) = ("127.0.0.1:0".to_owned(), home.path().join("data"));
+        Self { upstream_url: upstream.url(), upstream, listen, data_dir, home, environment }
+    }
+
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.environment.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    /// A subcommand on this data directory.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_trommel"));
+        command.env_clear().env("HOME", self.home.path()).envs(&self.environment).current_dir(self.home.path());
+        command.args(arguments).arg("--data-dir").arg(&self.data_dir);
+        command
+    }
+
+    /// What the latest server has written to stderr.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.home.path().join("stderr")).unwrap()).into_owned()
+    }
+
+    /// The store, as another program would open it.
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.data_dir.join("trommel.db")).unwrap()
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        fs::read_dir(&self.data_dir).unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+
+    fn launch(&self) -> Result<(Process, SocketAddr), ExitStatus> {
+        let mut command = self.command(&["serve", "--listen", &self.listen, "--upstream", &self.upstream_url]);
+        let mut process =
+            Process(command.stderr(File::create(self.home.path().join("stderr")).unwrap()).spawn().unwrap());
+        let mut outcome = None;
+        eventually("trommel listens or exits", || {
+            let address = || self.log().split_once("listening on http://")?.1.split_once(',')?.0.parse().ok();
+            outcome = address().map(Ok).or_else(|| process.0.try_wait().unwrap().map(Err));
+            outcome.is_some()
+        });
+        outcome.unwrap().map(|address| (process, address))
+    }
+
+    pub fn start(self) -> Proxy {
+        let (process, address) = self.launch().unwrap_or_else(|status| panic!("{status}: {}", self.log()));
+        Proxy { process, address, setup: self }
+    }
+
+    /// The complaint of a server that must not start.
+    pub fn refusal(&self) -> String {
+        assert_eq!(self.launch().err().expect("trommel started").code(), Some(1));
+        self.log()
+    }
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+/// A running server.
+pub struct Proxy {
+    process: Process,
+    pub address: SocketAddr,
+    setup: Setup,
+}
+
+impl std::ops::Deref for Proxy {
+    type Target = Setup;
+
+    fn deref(&self) -> &Setup {
+        &self.setup
+    }
+}
+
+impl Proxy {
+    pub fn start() -> Self {
+        Setup::new().start()
+    }
+
+    /// `kill -9`.
+    pub fn kill(self) -> Setup {
+        self.setup
+    }
+
+    /// `kill -9`, and a new process on the same data.
+    pub fn restart(self) -> Self {
+        self.kill().start()
+    }
+
+    pub fn terminate(&self) {
+        let kill = format!("kill -TERM {}", self.process.0.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("trommel exits", || self.process.0.try_wait().unwrap().is_some());
+        self.process.0.wait().unwrap()
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn resident_kib(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
+        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    /// Sends a request on a new connection, and leaves the response unread.
+    pub fn open(&self, request: &Message) -> Wire {
+        let mut wire = Wire::new(TcpStream::connect(self.address).unwrap());
+        wire.send(request);
+        wire
+    }
+
+    /// The response to a request.
+    #[track_caller]
+    pub fn call(&self, request: &Message) -> Message {
+        self.open(request).read().unwrap_or_else(|| panic!("no complete response: {}", self.log()))
+    }
+
+    /// A request, as the upstream received it.
+    #[track_caller]
+    pub fn forward(&self, request: &Message) -> Message {
+        let response = self.call(request);
+        assert_eq!(response.status(), 200, "{}", response.text());
+        self.upstream.take_one()
+    }
+
+    /// A conversation's tool results, as the upstream received them. It checks that no other byte has changed.
+    #[track_caller]
+    pub fn results(&self, conversation: &Conversation) -> Vec<String> {
+        conversation.results_in(&self.forward(&conversation.request()))
+    }
+
+    #[track_caller]
+    pub fn last_result(&self, conversation: &Conversation) -> String {
+        self.results(conversation).pop().unwrap()
+    }
+
+    /// The sum of a metric's series that hold all of `labels`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
+        let response = self.call(&Message::get("/metrics"));
+        let is_wanted = |line: &&str| {
+            line.split(['{', ' ']).next() == Some(name) && labels.iter().all(|label| line.contains(label))
+        };
+        response
+            .text()
+            .lines()
+            .filter(is_wanted)
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+}
