@@ -147,7 +147,11 @@ impl Exchange {
         }
         let is_chunked = answer.headers().contains_key(header::TRANSFER_ENCODING);
         let length = answer.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let size = length.filter(|_| !is_chunked).map_or(BodySize::Stream, BodySize::Sized);
+        let size = match answer.status() {
+            // The server would end even these with a last chunk, which the client takes for its next response.
+            StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => BodySize::None,
+            _ => length.filter(|_| !is_chunked).map_or(BodySize::Stream, BodySize::Sized),
+        };
         response.body(Download { answer, size, failure: None, exchange: self })
     }
 }
