@@ -10,7 +10,7 @@ use crate::output::{Fate, Gap, Kind, Line, start_of};
 pub const END_LINES: usize = 3;
 
 /// Whether output is source, a diff or a document, however it came to be printed. The agent may quote or obey it.
-pub fn is_written_text(lines: &[&str], kind: Kind) -> bool {
+pub fn is_written_text(lines: &[&str], kind: Kind, searches: bool) -> bool {
     const OPENERS: [&str; 14] = [
         "def ", "class ", "import ", "from ", "return ", "if ", "for ", "fn ", "pub ", "func ", "const ", "let ", "//",
         "# ",
@@ -27,16 +27,12 @@ pub fn is_written_text(lines: &[&str], kind: Kind) -> bool {
     let is_diff = count(&|line| line.starts_with("@@ -")) > 0;
     let is_source = 4 * count(&is_code) > count(&|line| line.trim().len() >= 4);
     let is_document = kind == Kind::Run && lines[..lines.len().min(5)].iter().any(|line| line.starts_with("# "));
-    is_diff || is_source || is_document
+    is_diff || (!searches && (is_source || is_document))
 }
 
 /// Cuts to about `budget` bytes.
 pub fn trim(lines: &mut [Line], budget: usize) {
     let open = |line: &Line| if line.fate == Fate::Keep { line.size() } else { 0 };
-    // A little over the budget is not worth the risk of a recall.
-    if lines.iter().map(open).sum::<usize>() <= budget + budget / 4 {
-        return;
-    }
     let limit = (budget / lines.iter().filter(|line| !line.text.is_empty()).count().max(1)).max(400);
     lines.iter_mut().for_each(|line| line.limit = limit);
 
@@ -63,9 +59,9 @@ pub fn trim(lines: &mut [Line], budget: usize) {
     }
 }
 
-fn is_error(line: &str) -> bool {
+pub fn is_error(line: &str) -> bool {
     static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-        let words = r"(?i-u:error|exception|fatal|panic(ked)?|failed|failure|denied)(?-u:\b)[:!\] ]|ERROR|FAIL|CONFLICT|Traceback";
+        let words = r"(?i-u:error|exception|fatal|panic(ked)?|failed|failure|denied)(?-u:\b)[:!\] ]|ERROR|FAIL|CONFLICT|Traceback|^(UU|AA|DU|UD) |both (modified|added):";
         Regex::new(words).expect("a valid pattern")
     });
     ERROR.is_match(start_of(line, 400))

@@ -9,10 +9,11 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler, Message, ResponseFuture};
 use serde::Deserialize;
 
-pub use self::repeats::{Fingerprints, Visible};
+pub use self::bulk::{END_LINES, is_error};
+pub use self::repeats::{Fingerprints, Visible, refer_back};
 use crate::decision::Decision;
 use crate::history::Rewrite;
-use crate::output::{Draft, Intent, Kind, Output, Signpost, Style, Tools};
+use crate::output::{Draft, Fate, Gap, Intent, Kind, Line, Output, Signpost, Style, Tools};
 use crate::work::{Panicked, isolated};
 
 /// A shorter result costs less than a marker and the doubt that it raises.
@@ -67,29 +68,44 @@ impl Handler<Admit> for Admission {
 }
 
 fn plan(case: &Case) -> Draft {
-    let mut draft = case.draft();
-    let kind = case.intent.kind;
-    if kind >= Kind::Edit || (kind >= Kind::Run && bulk::is_written_text(&draft.texts(), kind)) {
-        repeats::refer_back(&mut draft, &case.earlier, 0);
-        return draft;
+    let (mut draft, intent) = (case.draft(), &case.intent);
+    let opens_directory = intent.kind == Kind::Read && intent.command.is_none() && paths::is_listing(&draft.texts());
+    let kind = if opens_directory { Kind::Listing } else { intent.kind };
+    let is_exact =
+        kind >= Kind::Edit || (kind >= Kind::Run && bulk::is_written_text(&draft.texts(), kind, intent.searches));
+    if !is_exact {
+        draft.strip_terminal_noise();
     }
-    draft.strip_terminal_noise();
-    repeats::refer_back(&mut draft, &case.earlier, bulk::END_LINES);
-    if kind <= Kind::Search || paths::are_most_of(&draft.lines) {
+    refer_back(&mut draft, &case.earlier, if is_exact { 0 } else { END_LINES });
+    if intent.searches {
         paths::find(&mut draft.lines);
     }
-    if case.signpost.can_recall() {
-        match kind {
-            Kind::Listing | Kind::Search => paths::trim(&mut draft.lines, case.keep_bytes),
-            // Nothing is known of what an unlisted tool's output is for, so more of it stays.
-            Kind::Unknown => bulk::trim(&mut draft.lines, 2 * case.keep_bytes),
-            _ => bulk::trim(&mut draft.lines, case.keep_bytes),
-        }
+    if !is_exact && case.signpost.can_recall() {
+        trim(&mut draft.lines, kind, case.keep_bytes);
     }
     draft
 }
 
+/// Output of moderate size is usually all wanted. Long output is skimmed, so little of it needs to stay.
+fn trim(lines: &mut [Line], kind: Kind, keep_bytes: usize) {
+    // In recorded runs, cut listings are recalled most often and cut searches least.
+    let (moderate, keep) = match kind {
+        Kind::Search => (2, 1),
+        Kind::Listing => (4, 1),
+        Kind::Unknown => (4, 2),
+        _ => (3, 1),
+    };
+    let open = lines.iter().filter(|line| line.fate == Fate::Keep).map(|line| line.size() - line.heading);
+    if open.sum::<usize>() > keep_bytes.saturating_mul(moderate) {
+        match kind {
+Kind::Search => paths::trim(lines, keep * keep_bytes, Gap::Hits),
+Kind::Listing => paths::trim(lines, keep * keep_bytes, Gap::Entries),
+_ => bulk::trim(lines, keep * keep_bytes),}
+    }
+}
+
 fn finish(draft: &Draft, case: &Case) -> Option<Rewrite> {
-    let style = Style { min_saving: 100, names_percent: 12 };
+    // A listing is nothing but names.
+    let style = Style { min_saving: 60, names_percent: if case.intent.kind == Kind::Listing { 30 } else { 10 } };
     draft.finish(Decision::Admission, &case.intent.label, &case.signpost, style)
 }

@@ -2,35 +2,30 @@
 
 use std::ops::Range;
 
-use crate::output::{Fate, Gap, Line, start_of};
+use crate::output::{Fate, Gap, Line, is_foreign, start_of};
 
 /// Enough of a match to judge it by. Longer lines are minified code or data.
-const HIT_BYTES: usize = 240;
+const HIT_BYTES: usize = 160;
 /// About what a marker takes, which every group that is cut short has to pay for.
 const MARKER_BYTES: usize = 50;
-/// Directories of other people's code and of build products. Their entries are the first to go.
-const FOREIGN: [&str; 9] =
-    ["node_modules/", "site-packages/", ".venv/", "__pycache__/", ".git/", "dist/", "target/", "vendor/", ".next/"];
 
-pub fn are_most_of(lines: &[Line]) -> bool {
-    let sample = || lines.iter().step_by(lines.len() / 50 + 1);
-    2 * sample().filter(|line| directory(&line.text).is_some()).count() > sample().count()
+/// Whether output is a list of paths, as a read tool gives for a directory.
+pub fn is_listing(lines: &[&str]) -> bool {
+    let is_entry = |line: &&&str| directory(line).is_some() || (line.ends_with('/') && !line.contains(' '));
+    10 * lines.iter().filter(is_entry).count() > 9 * lines.len()
 }
 
-/// Marks the path that each line starts with.
+/// Marks the file that each search hit starts with. A listing's paths stay whole, because the model copies them.
 pub fn find(lines: &mut [Line]) {
     for line in lines.iter_mut().filter(|line| line.fate != Fate::Pinned) {
-        line.heading = numbered_hit(&line.text).or_else(|| directory(&line.text)).unwrap_or(0);
+        line.heading = numbered_hit(&line.text).unwrap_or(0);
     }
     // `path-12-text` cannot be split on its own, as paths hold dashes. It takes the path of a match next to it.
     let pairs = (1..lines.len()).map(|at| (at - 1, at));
     for (known, next) in pairs.clone().chain(pairs.rev().map(|(before, after)| (after, before))) {
         let path = lines[known].path();
         let is_context = |rest: &str| starts_with_number(rest, '-');
-        if !path.is_empty()
-            && !path.ends_with(['/', '\\'])
-            && lines[next].text.strip_prefix(path).is_some_and(is_context)
-        {
+        if !path.is_empty() && lines[next].text.strip_prefix(path).is_some_and(is_context) {
             lines[next].heading = path.len();
         }
     }
@@ -63,18 +58,14 @@ fn directory(text: &str) -> Option<usize> {
 }
 
 /// Cuts to about `budget` bytes, so that as many files as possible keep their first lines.
-pub fn trim(lines: &mut [Line], budget: usize) {
-    let total: usize = lines.iter().filter(|line| line.fate == Fate::Keep).map(|line| line.size() - line.heading).sum();
-    // A little over the budget is not worth the risk of a recall.
-    if total <= budget + budget / 4 {
-        return;
-    }
-    let end = lines.len().saturating_sub(super::bulk::END_LINES);
+pub fn trim(lines: &mut [Line], budget: usize, gap: Gap) {
+    // The last line may be a total.
+    let end = lines.iter().rposition(|line| !line.text.trim().is_empty() && line.fate != Fate::Pinned).unwrap_or(0);
     for line in lines.iter_mut() {
         line.limit = line.heading + HIT_BYTES;
     }
     let mut groups = groups(&lines[..end]);
-    groups.sort_by_key(|group| FOREIGN.iter().any(|name| lines[group.start].text.contains(name)));
+    groups.sort_by_key(|group| is_foreign(&lines[group.start].text));
 
     let fits =
         |quota: &usize| groups.iter().map(|group| within(&lines[group.clone()], *quota).1).sum::<usize>() <= budget;
@@ -84,18 +75,12 @@ pub fn trim(lines: &mut [Line], budget: usize) {
     for group in groups {
         let (mut kept, cost) = within(&lines[group.clone()], quota);
         spent += cost;
-        if spent > budget + MARKER_BYTES + HIT_BYTES {
+        if spent > budget + MARKER_BYTES && spent > cost {
             kept = 0;
         }
-        for line in &mut lines[group][kept..] {
-            let is_hit = !line.path().ends_with(['/', '\\'])
-                && (line.heading > 0 || line.text.contains(':') || line.text == "--");
-            line.cut(if is_hit || line.text.starts_with(|c: char| c.is_ascii_digit()) {
-                Gap::Hits
-            } else {
-                Gap::Entries
-            });
-        }
+        // The last line may be a bare match, which needs its file's name above it.
+        let names_last_line = group.end == end && lines[group.start].text.trim_end().ends_with(':');
+        lines[group][kept.max(names_last_line.into())..].iter_mut().for_each(|line| line.cut(gap));
     }
 }
 
@@ -104,7 +89,11 @@ fn groups(lines: &[Line]) -> Vec<Range<usize>> {
     let mut groups: Vec<Range<usize>> = Vec::new();
     let (mut current, mut titles) = (None, 0);
     for (at, line) in lines.iter().enumerate() {
-        let path = if line.heading > 0 { Some(line.path()) } else { hit(&line.text).map(|end| &line.text[..end]) };
+        let path = if line.heading > 0 {
+            Some(line.path())
+        } else {
+            hit(&line.text).or_else(|| directory(&line.text)).map(|end| &line.text[..end])
+        };
         if line.heading == 0 && titles < 20 && is_title_or_complaint(&line.text) {
             titles += 1;
             continue;
@@ -129,7 +118,7 @@ fn within(group: &[Line], quota: usize) -> (usize, usize) {
     let mut cost = 0;
     for (count, line) in group.iter().enumerate().filter(|(_, line)| line.gap().is_none()) {
         let size = line.size() - line.heading;
-        if cost > 0 && cost + size > quota {
+        if count > usize::from(group[0].text.trim_end().ends_with(':')) && cost + size > quota {
             return (count, cost + group[0].heading + MARKER_BYTES);
         }
         cost += size;

@@ -10,7 +10,7 @@ use crate::history::Key;
 use crate::output::{Draft, Fate, Gap, Intent};
 
 /// A shorter run saves little, and leaves a patchwork that is hard to read.
-const MIN_RUN_BYTES: usize = 200;
+const MIN_RUN_BYTES: usize = 160;
 /// How many earlier places are tried for a pair of lines. The bound keeps repetitive text linear.
 const CANDIDATES: usize = 6;
 
@@ -69,6 +69,19 @@ fn split_number(line: &str) -> Option<(u32, &str)> {
         .then(|| Some((line[..digits].parse().ok()?, rest)))?
 }
 
+/// The call of `earlier[source]`. Where a file was read several times, it matters which version is meant.
+fn name(earlier: &[Visible], source: usize) -> String {
+    let label = &earlier[source].intent.label;
+    let alike = |others: &[Visible]| others.iter().filter(|other| other.intent.label == *label).count();
+    match (alike(&earlier[..source]), alike(&earlier[source + 1..])) {
+        (0, 0) => label.clone(),
+        (_, 0) => format!("the last {label}"),
+        (0, _) => format!("the first {label}"),
+        (_, 1) => format!("the last but one {label}"),
+        (_, later) => format!("the last but {later} {label}"),
+    }
+}
+
 /// Cuts the runs that `earlier` shows, but for the last `spared` lines.
 pub fn refer_back(draft: &mut Draft, earlier: &[Visible], spared: usize) {
     let Fingerprints(new) = Fingerprints::of(&draft.texts());
@@ -114,7 +127,7 @@ pub fn refer_back(draft: &mut Draft, earlier: &[Visible], spared: usize) {
         let old_number = earlier[source].lines.0[there + cut.start - run.start].number;
         let shift = first.zip(old_number).map_or(0, |(new, old)| i64::from(new) - i64::from(old));
         let gap = Gap::Repeat { source: draft.sources.len(), numbers, shift };
-        draft.sources.push((earlier[source].key, earlier[source].intent.label.clone()));
+        draft.sources.push((earlier[source].key, name(earlier, source)));
         draft.lines[cut].iter_mut().for_each(|line| line.cut(gap));
         (at, free_from) = (run.end, run.end);
     }

@@ -15,8 +15,10 @@ use crate::history::{Form, Key, Rewrite};
 
 /// A marker has to save at least this much to be worth the interruption.
 const MIN_GAP_SAVING: usize = 40;
+/// A note in a longer line is a harness's cut through minified text, and no reason to keep all of that.
+const NOTE_LINE_BYTES: usize = 2000;
 /// A longer list of names is no easier to scan than the lines themselves.
-const MAX_NAMES_BYTES: usize = 1200;
+const MAX_NAMES_BYTES: usize = 800;
 
 pub struct Draft {
     output: Output,
@@ -30,7 +32,7 @@ pub struct Draft {
 pub struct Line {
     pub text: String,
     pub fate: Fate,
-    /// The length of a leading path, which is written once for all neighbours that share it.
+    /// The length of the file name before a search hit, which is written once for all neighbours that share it.
     pub heading: usize,
     /// The length to which the line is clipped, if it is longer.
     pub limit: usize,
@@ -39,7 +41,7 @@ pub struct Line {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Keep,
-    /// The harness's own words, which no rule may cut.
+    /// No later rule may cut it: the harness's own words, or a failure.
     Pinned,
     Cut(Gap),
 }
@@ -107,8 +109,14 @@ impl Draft {
             for text in body.split('\n') {
                 while notes.next_if(|note| note.end() <= start).is_some() {}
                 start += text.len() + 1;
-                let fate =
-                    if notes.peek().is_some_and(|note| note.start() < start) { Fate::Pinned } else { Fate::Keep };
+                let fate = if notes
+                    .peek()
+                    .is_some_and(|note| note.start() < start && text.len() < note.len() + NOTE_LINE_BYTES)
+                {
+                    Fate::Pinned
+                } else {
+                    Fate::Keep
+                };
                 lines.push(Line { text: text.to_owned(), fate, heading: 0, limit: usize::MAX });
             }
             body_lines.push(lines.len() - first);
@@ -195,30 +203,26 @@ impl<'a> Page<'a> {
     }
 
     fn keep(&mut self, mut run: &'a [Line], mut start: usize, written: &mut Vec<Cow<'a, str>>) {
-        while let Some(heading) = run.first().map(Line::path) {
-            let belongs = |line: &&Line| line.path() == heading || line.text == "--";
+        while let Some(file) = run.first().map(Line::path) {
+            let belongs = |line: &&Line| line.path() == file || line.text == "--";
             let group;
             (group, run) = run.split_at(run.iter().take_while(belongs).count());
-            let is_directory = heading.ends_with(['/', '\\']);
-            let grouped = heading.len() * (group.len() - 1) > 2 * group.len() + 8;
+            let grouped = file.len() * (group.len() - 1) > 2 * group.len() + 8;
             if grouped {
-                self.reasons.insert("grouped by path");
-                written.push(if is_directory { heading.into() } else { format!("{heading}:").into() });
+                self.reasons.insert("grouped by file");
+                written.push(format!("{file}:").into());
             }
             for line in group {
                 start += 1;
-                written.push(match grouped && line.heading > 0 {
-                    true if is_directory => format!("  {}", &line.text[line.heading..]).into(),
-                    // What follows a file's name is `:12:text` for a match and `-12-text` for its context.
-                    true => self.clipped(&line.text[line.heading + 1..], line, start),
-                    false => self.clipped(&line.text, line, start),
-                });
+                // What follows a file's name is `:12:text` for a match and `-12-text` for its context.
+                let skipped = if grouped && line.heading > 0 { line.heading + 1 } else { 0 };
+                written.push(self.clipped(&line.text[skipped..], line, start));
             }
         }
     }
 
     fn clipped(&mut self, text: &'a str, line: &Line, number: usize) -> Cow<'a, str> {
-        if line.fate == Fate::Pinned || text.len() <= line.limit.saturating_add(3 * MIN_GAP_SAVING) {
+        if text.len() <= line.limit.saturating_add(3 * MIN_GAP_SAVING) {
             return text.into();
         }
         self.reasons.insert("long lines");
@@ -229,32 +233,21 @@ impl<'a> Page<'a> {
 
     fn marker(&mut self, gap: Gap, run: &'a [Line], start: usize) -> Option<String> {
         let size: usize = run.iter().map(Line::size).sum();
-        let (first, last) = (start + 1, start + run.len());
-        let mut held: Vec<_> = run.iter().filter_map(Line::gap).map(Gap::description).collect();
-        held.sort_unstable();
-        held.dedup();
+        let lines = format!("lines {}-{}", start + 1, start + run.len());
+        let held: BTreeSet<_> = run.iter().filter_map(Line::gap).map(Gap::description).collect();
+        let contents = held.iter().copied().collect::<Vec<_>>().join(", ");
+        // Reads and matches carry their files' line numbers. The ones to recall by are "output lines" where they differ.
         let mut marker = match gap {
-            Gap::Repeat { source, numbers, shift } => {
-                let label = &self.draft.sources[source].1;
-                let there = |from: u32| format!(" from line {}", i64::from(from) - shift);
-                match numbers {
-                    None => format!("[lines {first}-{last} omitted: same as in {label} above"),
-                    Some((from, to)) => {
-                        let there = if shift == 0 { String::new() } else { there(from) };
-                        let here = if from as usize == first {
-                            String::new()
-                        } else {
-                            format!("; output lines {first}-{last}")
-                        };
-                        format!("[lines {from}-{to} omitted: same as in {label} above{there}{here}")
-                    }
-                }
+            Gap::Repeat { source, numbers: None, .. } => {
+                format!("[output {lines}: same as in {} above", self.draft.sources[source].1)
             }
-            // Matches carry the line numbers of their files, which are not the ones to recall by.
-            _ if held.contains(&Gap::Hits.description()) => {
-                format!("[output lines {first}-{last} omitted: {}", held.join(", "))
+            Gap::Repeat { source, numbers: Some((from, to)), shift } => {
+                let there = if shift == 0 { String::new() } else { format!(" from line {}", i64::from(from) - shift) };
+                let here = if from as usize == start + 1 { String::new() } else { format!("; output {lines}") };
+                format!("[lines {from}-{to}: same as in {} above{there}{here}", self.draft.sources[source].1)
             }
-            _ => format!("[lines {first}-{last} omitted: {}", held.join(", ")),
+            Gap::Hits => format!("[output {lines} omitted: {contents}"),
+            _ => format!("[{lines} omitted: {contents}"),
         };
         if size < marker.len() + MIN_GAP_SAVING {
             return None;
@@ -264,7 +257,11 @@ impl<'a> Page<'a> {
             self.targets.extend((!self.targets.contains(&target)).then_some(target));
         } else if self.style.names_percent > 0 {
             let budget = (size * self.style.names_percent / 100).min(MAX_NAMES_BYTES);
-            let names = names::pick(run.iter().map(|line| line.text.as_str()), budget, &mut self.shown);
+            let texts = run.iter().map(|line| line.text.as_str());
+            let names = match gap {
+                Gap::Entries => names::pick(texts.filter_map(names::entry), budget, &mut self.shown),
+                _ => names::pick(texts.flat_map(names::names), budget, &mut self.shown),
+            };
             if !names.is_empty() {
                 marker = format!("{marker}, with {}", names.join(" "));
             }

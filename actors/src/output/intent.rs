@@ -10,7 +10,7 @@ use super::{Tools, end_of, shell, start_of};
 use crate::history::{Call, Key};
 
 /// Enough to recognise a call by, and short enough to repeat in every marker.
-const LABEL_BYTES: usize = 64;
+const LABEL_BYTES: usize = 44;
 /// What a command prints is decided near its start; the rest of a long one is a script or a file's text.
 const COMMAND_BYTES: usize = 16 * 1024;
 
@@ -50,6 +50,8 @@ pub struct Intent {
     pub command: Option<String>,
     /// The files that are read or edited.
     pub files: Vec<String>,
+    /// Whether the output may hold search hits, whatever else it holds.
+    pub searches: bool,
     /// Equal for a call that is repeated.
     pub signature: Key,
 }
@@ -64,10 +66,11 @@ impl Intent {
         let command = names.shell.has(name).then(|| text(&tools.arguments.command).or_else(|| script_commands(&input)));
         let command = command.flatten().map(|command| start_of(&command, COMMAND_BYTES).to_owned());
         let mut files: Vec<String> = path.iter().cloned().collect();
+        let mut searches = names.search.has(name) || name.contains("search");
         let views = names.editor.has(name) && input.get("command").is_some_and(|action| action == "view");
         let kind = if let Some(command) = &command {
             let kind;
-            (kind, files) = shell::classify(command, tools);
+            shell::Printed { kind, files, searches } = shell::classify(command, tools);
             kind
         } else if call.is_none() || names.lasting.has(name) || is_recall_tool(&tool) {
             Kind::Lasting
@@ -92,15 +95,14 @@ impl Intent {
         let subject = command.as_deref().map(without_directory).or(input.get("pattern").and_then(Value::as_str));
         let label = match (subject, &path) {
             (Some(subject), _) => format!("{tool} `{}`", abridged(subject)),
-            (None, Some(path)) if path.len() > LABEL_BYTES => format!("{tool} …{}", end_of(path, LABEL_BYTES)),
-            (None, Some(path)) => format!("{tool} {path}"),
+            (None, Some(path)) => format!("{tool} {}", path_end(path)),
             (None, None) => tool.clone(),
         };
         let signature = match &command {
             Some(command) => Key::of([command.trim()]),
             None => Key::of([tool.clone(), Value::Object(input).to_string()]),
         };
-        Self { kind, tool, label: label.replace('\n', " "), command, files, signature }
+        Self { kind, tool, label: label.replace('\n', " "), command, files, searches, signature }
     }
 
     pub fn is_recall_tool(&self) -> bool {
@@ -127,7 +129,7 @@ fn arguments(call: &Call) -> (String, Map<String, Value>) {
     (tool.decode().unwrap_or_default(), named)
 }
 
-/// The call in the message of a model without function calling: markup, or else its last code block.
+/// The call in the message of a model without function calling: markup, or else its last shell or code block.
 fn written_call(message: &str) -> (String, Map<String, Value>) {
     if let Some((tool, body)) = message.rsplit_once("<function=").and_then(|(_, call)| call.split_once('>')) {
         let parameters = body.split("<parameter=").skip(1).filter_map(|parameter| {
@@ -136,7 +138,8 @@ fn written_call(message: &str) -> (String, Map<String, Value>) {
         });
         return (tool.to_owned(), parameters.collect());
     }
-    let block = message.rsplit("```").nth(1).and_then(|block| block.split_once('\n'));
+    let mut blocks = message.rsplit("```").skip(1).step_by(2);
+    let block = blocks.clone().find(|block| block.starts_with("bash") || block.contains("_bash_")).or(blocks.next()).and_then(|block| block.split_once('\n'));
     ("shell".to_owned(), block.map(|(_, command)| ("command".to_owned(), command.into())).into_iter().collect())
 }
 
@@ -181,10 +184,24 @@ fn without_directory(command: &str) -> &str {
     after_cd.map_or(command, |(_, rest)| rest).trim()
 }
 
-/// A command's two ends: the program stands at the first, and the file usually at the last.
-fn abridged(command: &str) -> String {
-    if command.len() <= LABEL_BYTES {
-        return command.to_owned();
+/// As many of a path's last components as fit in a label.
+fn path_end(path: &str) -> String {
+    let end = end_of(path, LABEL_BYTES * 2 / 3);
+    let name = path.rfind(['/', '\\']).map_or(path, |slash| &path[slash..]);
+    match end.find(['/', '\\']) {
+        _ if path.len() <= LABEL_BYTES => path.to_owned(),
+        Some(slash) => format!("…{}", &end[slash..]),
+        None => format!("…{}", end_of(name, 2 * LABEL_BYTES)),
     }
-    format!("{}…{}", start_of(command, LABEL_BYTES / 2), end_of(command, LABEL_BYTES / 2))
+}
+
+/// The two ends of a command's first line: the program stands at one, and the file usually at the other.
+fn abridged(command: &str) -> String {
+    let line = command.lines().next().unwrap_or_default();
+    if line.len() <= LABEL_BYTES {
+        return line.to_owned();
+    }
+    let (start, end) = (start_of(line, LABEL_BYTES / 2), end_of(line, LABEL_BYTES * 3 / 5));
+    let end = end.find(['/', ' ']).map_or(end, |boundary| &end[boundary..]);
+    format!("{}…{end}", start.rfind(' ').map_or(start, |space| &start[..=space]))
 }

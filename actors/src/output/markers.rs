@@ -37,13 +37,13 @@ impl Signpost {
             (RecallRoute::Shell, false) => {
                 format!("[{INTRODUCTION}: the shell command `echo trommel:recall {id} A-B` returns lines A to B.]")
             }
-            (RecallRoute::Shell, true) => format!("[for omitted lines: echo trommel:recall {id} A-B]"),
+            (RecallRoute::Shell, true) => format!("[recall: echo trommel:recall {id} A-B]"),
             (RecallRoute::Tool(tool), false) => {
                 format!(
                     "[{INTRODUCTION}: the tool {tool} returns any of its lines, given the id in trommel:recall {id}]"
                 )
             }
-            (RecallRoute::Tool(tool), true) => format!("[for omitted lines: {tool}, trommel:recall {id}]"),
+            (RecallRoute::Tool(tool), true) => format!("[{tool}: trommel:recall {id}]"),
         })
     }
 

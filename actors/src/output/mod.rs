@@ -12,6 +12,7 @@ mod wrapping;
 pub use self::draft::{Draft, Fate, Gap, Line, Style};
 pub use self::intent::{Intent, Kind};
 pub use self::markers::{RecallRoute, Signpost};
+pub use self::names::is_foreign;
 pub use self::tools::{Pattern, Tools};
 pub use self::wrapping::Output;
 

@@ -10,18 +10,32 @@ const DEFINERS: [&str; 12] =
 /// The file names and code identifiers in `line`, each with a weight: files and definitions count for more.
 pub fn names(line: &str) -> impl Iterator<Item = (&str, u32)> {
     let mut previous = "";
-    let in_word = |c: char| c.is_ascii_alphanumeric() || "_-./".contains(c);
+    let in_word = |c: char| c.is_ascii_alphanumeric() || "_-./\\".contains(c);
     line.split(move |c| !in_word(c)).filter(|word| !word.is_empty()).flat_map(move |word| {
         let weight = if DEFINERS.contains(&std::mem::replace(&mut previous, word)) { 4 } else { 1 };
         let file = file_name(word);
         let identifiers =
-            if file.is_some() { "" } else { word }.split(['-', '.', '/']).filter(|word| is_identifier(word));
+            if file.is_some() { "" } else { word }.split(['-', '.', '/', '\\']).filter(|word| is_identifier(word));
         file.map(|file| (file, 4)).into_iter().chain(identifiers.map(move |name| (name, weight)))
     })
 }
 
+/// The name that a line of a listing ends with. Hidden files and other people's code count for less.
+pub fn entry(line: &str) -> Option<(&str, u32)> {
+    let name = line.trim_end().trim_end_matches(['/', '\\', ':']).rsplit([' ', '\t', '/', '\\']).next()?;
+    let weight = u32::from(!name.starts_with('.') && !is_foreign(line));
+    (1..=*NAME_BYTES.end()).contains(&name.len()).then_some((name, weight))
+}
+
+/// Whether a path leads into other people's code or into build products.
+pub fn is_foreign(path: &str) -> bool {
+    const FOREIGN: [&str; 9] =
+        ["node_modules/", "site-packages/", ".venv/", "__pycache__/", ".git/", "dist/", "target/", "vendor/", ".next/"];
+    FOREIGN.iter().any(|directory| super::start_of(path, 300).contains(directory))
+}
+
 fn file_name(word: &str) -> Option<&str> {
-    let (_, file) = word.trim_end_matches('.').rsplit_once('/')?;
+    let (_, file) = word.trim_end_matches('.').rsplit_once(['/', '\\'])?;
     let (stem, extension) = file.rsplit_once('.')?;
     let extension = extension.split('-').next()?;
     let fits = !stem.is_empty()
@@ -37,11 +51,11 @@ fn is_identifier(word: &str) -> bool {
         && bytes.windows(2).any(|pair| pair[0] == b'_' || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
 }
 
-/// The weightiest names of `lines` that fit in `budget` bytes, in their order there. They are added to `shown`, and
+/// The weightiest `names` that fit in `budget` bytes, in their order there. They are added to `shown`, and
 /// those that it already holds are passed over.
-pub fn pick<'a>(lines: impl Iterator<Item = &'a str>, budget: usize, shown: &mut HashSet<&'a str>) -> Vec<&'a str> {
+pub fn pick<'a>(names: impl Iterator<Item = (&'a str, u32)>, budget: usize, shown: &mut HashSet<&'a str>) -> Vec<&'a str> {
     let mut found: HashMap<&str, (u32, usize)> = HashMap::default();
-    for (order, (name, weight)) in lines.flat_map(names).filter(|(name, _)| !shown.contains(name)).enumerate() {
+    for (order, (name, weight)) in names.filter(|(name, _)| !shown.contains(name)).enumerate() {
         found.entry(name).or_insert((0, order)).0 += weight;
     }
     let mut ranked: Vec<_> = found.into_iter().collect();

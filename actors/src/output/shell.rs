@@ -13,11 +13,20 @@ const PREFIXES: [&str; 15] =
 
 type Stage = Vec<String>;
 
-/// The most protected kind among a command's pipelines, and the files that it reads.
-pub fn classify(command: &str, tools: &Tools) -> (Kind, Vec<String>) {
-    let mut files = Vec::new();
-    let kinds = pipelines(command).into_iter().filter_map(|stages| pipeline_kind(&stages, tools, &mut files));
-    (kinds.max().unwrap_or(Kind::Run), files)
+/// What a command prints.
+pub struct Printed {
+    /// The most protected kind among its pipelines.
+    pub kind: Kind,
+    pub files: Vec<String>,
+    pub searches: bool,
+}
+
+pub fn classify(command: &str, tools: &Tools) -> Printed {
+    let (pipelines, mut files) = (pipelines(command), Vec::new());
+    let kind =
+        pipelines.iter().filter_map(|stages| pipeline_kind(stages, tools, &mut files)).max().unwrap_or(Kind::Run);
+    let searches = pipelines.iter().flatten().flatten().any(|word| tools.programs.search.has(word));
+    Printed { kind, files, searches }
 }
 
 fn pipeline_kind(stages: &[Stage], tools: &Tools, files: &mut Vec<String>) -> Option<Kind> {
@@ -204,7 +213,7 @@ mod tests {
             ("echo $(cat a.txt | wc -l)", Kind::Run),
         ];
         for (command, kind) in cases {
-            assert_eq!(classify(command, Tools::built_in()).0, kind, "{command}");
+            assert_eq!(classify(command, Tools::built_in()).kind, kind, "{command}");
         }
     }
 
@@ -213,7 +222,7 @@ mod tests {
 
         #[test]
         fn a_read_at_the_start_protects_whatever_follows(rest in r#"(cat|[ |&;()<>$"'\\#\né]|-exec|xargs|a\.b){0,20}"#) {
-            let (kind, _) = classify(&format!("cat a.rs; {rest}"), Tools::built_in());
+            let kind = classify(&format!("cat a.rs; {rest}"), Tools::built_in()).kind;
             prop_assert!(kind >= Kind::Read);
         }
     }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler, Message, ResponseFuture};
 
 use self::rules::Role;
-use crate::admission::Case;
+use crate::admission::{Case, END_LINES, is_error, refer_back};
 use crate::decision::Decision;
 use crate::history::Rewrite;
-use crate::output::{Draft, Gap, Style};
+use crate::output::{Draft, Fate, Gap, Style};
 use crate::work::{Panicked, isolated};
 
 /// Room for a long assertion message or compiler invocation, and not for a dumped payload.
@@ -60,6 +60,11 @@ fn plan(case: &Case) -> Option<Draft> {
             Role::Other => line.cut(Gap::Bulk),
         }
     }
+    // A rerun's failures are named again in full. Only the context between them may point back at the earlier run.
+    for line in draft.lines.iter_mut().filter(|line| line.fate == Fate::Keep && is_error(&line.text)) {
+        line.fate = Fate::Pinned;
+    }
+    refer_back(&mut draft, &case.earlier, END_LINES);
     Some(draft)
 }
 
