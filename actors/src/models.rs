@@ -6,6 +6,9 @@ use serde::Deserialize;
 
 use crate::output::Pattern;
 
+/// Agents' histories of code and JSON run at about this. It serves where a provider reports no usage.
+pub const BYTES_PER_TOKEN: f64 = 3.8;
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Models {
@@ -63,6 +66,11 @@ impl Model {
     pub fn lifetime(&self, long: bool) -> Option<Duration> {
         let minutes = self.long_lifetime_minutes.filter(|_| long).or(self.lifetime_minutes)?;
         Some(Duration::from_secs(u64::from(minutes) * 60))
+    }
+
+    /// The dollars that one more byte of prompt costs: written once, and read on each of `later` requests.
+    pub fn byte_value(&self, long: bool, later: f64) -> f64 {
+        (self.write(long) + later * self.cached) / BYTES_PER_TOKEN / 1e6
     }
 
     pub fn binds_history(&self, signed_reasoning: bool) -> bool {

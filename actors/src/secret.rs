@@ -1,15 +1,16 @@
 //! A key or token. It cannot be printed or serialised by accident.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
 #[derive(Clone, Default, Deserialize)]
-pub struct Secret(String);
+pub struct Secret(Arc<str>);
 
 impl Secret {
     pub fn new(text: &str) -> Self {
-        Self(text.to_owned())
+        Self(text.into())
     }
 
     /// `None` if it is not set.

@@ -7,7 +7,10 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use clap::{Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::history::RecallId;
+use trommel_actors::judge::Embedder;
+use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
 
 use crate::server::{self, Service};
@@ -44,6 +47,8 @@ enum Command {
         #[arg(value_name = "A-B")]
         lines: Option<Lines>,
     },
+    /// Fetch the local judge's embedding model (24 MB) now, and not in the background of `serve`
+    FetchModel,
     /// Print every setting with its default and its explanation, as a trommel.toml
     Settings,
 }
@@ -60,6 +65,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             let store = sources.load()?.open_store()?;
             print(&recall::read(&store, &id, lines.unwrap_or(Lines::ALL)).map_err(|problem| anyhow!(problem))?);
         }
+        Command::FetchModel => fetch_model(&sources)?,
         Command::Settings => print(settings::DEFAULTS),
     }
     Ok(ExitCode::SUCCESS)
@@ -70,9 +76,26 @@ fn serve(sources: &Sources) -> anyhow::Result<()> {
     logging::start(&loaded.settings.log);
     let store = loaded.open_store()?;
     let listener = server::bind(&loaded.settings.listen)?;
-    let (upstream, data) = (&loaded.settings.upstream.0, loaded.data_dir.display());
-    tracing::info!("listening on http://{}, upstream {upstream}, data in {data}", listener.local_addr()?);
-    actix::System::new().block_on(async { server::serve(Service::start(loaded, store), listener).await })
+    actix::System::new().block_on(async {
+        let (upstream, data) = (loaded.settings.upstream.0.clone(), loaded.data_dir.display().to_string());
+        let service = Service::start(loaded, store);
+        let (address, judge) = (listener.local_addr()?, service.judge());
+        tracing::info!("listening on http://{address}, upstream {upstream}, judge {judge}, data in {data}");
+        service.fetch_model();
+        server::serve(service, listener).await
+    })
+}
+
+fn fetch_model(sources: &Sources) -> anyhow::Result<()> {
+    let embedder = Embedder::new(&sources.load()?.settings.judge);
+    let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
+    let bar = ProgressBar::new(Embedder::DOWNLOAD_BYTES as u64).with_style(style);
+    let fetch = async { embedder.fetch(&Client::new(&Default::default()), |bytes| bar.inc(bytes as u64)).await };
+    let fetched = actix::System::new().block_on(fetch);
+    bar.finish_and_clear();
+    fetched.map_err(|problem| anyhow!(problem))?;
+    print(&format!("The embedding model is in {}", embedder.directory.display()));
+    Ok(())
 }
 
 /// Prints a text as whole lines. A reader that has left, such as `head`, is no error.

@@ -13,6 +13,7 @@ use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
 use trommel_actors::conversation::{Purpose, Request};
+use trommel_actors::secret::Secret;
 use trommel_actors::time::Timestamp;
 use trommel_actors::work::isolated;
 
@@ -109,6 +110,7 @@ async fn rewrite(
         policy: loaded.policy.clone(),
         host: target.origin.host_str().unwrap_or_default().to_owned(),
         session: SESSION_HEADERS.into_iter().find_map(text).unwrap_or_default().chars().take(100).collect(),
+        keys: upstreams::client_keys(headers).map(Secret::new).collect(),
         long_cache: parsed.long_cache,
         now: Timestamp::now(),
     });

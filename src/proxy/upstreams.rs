@@ -1,10 +1,7 @@
 //! Chooses where a request goes.
 
-use std::str::FromStr;
-
 use actix_web::http::header::HeaderMap;
 use actix_web::http::{StatusCode, Uri};
-use serde::Deserialize;
 use url::Url;
 
 use super::refusal::Refusal;
@@ -17,31 +14,6 @@ const VENDORS: [(&str, &[&str], &[&str]); 4] = [
     ("openrouter", &["openrouter.ai"], &["sk-or-"]),
     ("deepseek", &["api.deepseek.com"], &[]),
 ];
-
-/// A base URL: http or https, without credentials or a query.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Upstream(pub Url);
-
-impl FromStr for Upstream {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        match url.ok_or("expected a URL that starts with http:// or https://")? {
-            url if url.username().is_empty() && url.password().is_none() && url.query().is_none() => Ok(Self(url)),
-            _ => Err("a base URL takes no credentials and no query; the harness sends its own key".to_owned()),
-        }
-    }
-}
-
-impl TryFrom<String> for Upstream {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
 
 #[derive(Debug)]
 pub struct Target {

@@ -11,7 +11,8 @@ use actix_web::{App, HttpResponse, HttpServer, web};
 use anyhow::{Context, anyhow};
 use parking_lot::RwLock;
 use trommel_actors::conversation::{Conversation, Shared};
-use trommel_actors::ledger::Ledger;
+use trommel_actors::judge::{Bench, Choice, Embeddings, Judge};
+use trommel_actors::ledger::{Ledger, Metrics};
 use trommel_actors::net::{Client, Network};
 use trommel_actors::store::Store;
 
@@ -34,14 +35,42 @@ pub struct Service {
 
 impl Service {
     pub fn start(loaded: Loaded, store: Store) -> Arc<Self> {
-        let shared = Shared { store, memory: Arc::default(), metrics: Arc::default() };
+        let metrics = Arc::<Metrics>::default();
+        let ledger = Ledger::spawn(store.clone(), metrics.clone());
+        let bench = Bench::new(&loaded.settings.judge, Some(ledger.clone()));
+        let shared = Shared { store, memory: Arc::default(), metrics, bench };
         Arc::new(Self {
-            ledger: Ledger::spawn(shared.store.clone(), shared.metrics.clone()),
+            ledger,
             room: Room::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
             network: Arc::default(),
             settings: RwLock::new(Arc::new(loaded)),
             shared,
         })
+    }
+
+    /// Fetches the embedding model in the background, if the local judge is in use and lacks it.
+    pub fn fetch_model(&self) {
+        let (judge, embedder) = (&self.settings().settings.judge, self.shared.bench.embedder.clone());
+        let is_wanted = judge.download && judge.model_dir.is_empty() && matches!(judge.choose(), Choice::Local);
+        if is_wanted && embedder.state() == Embeddings::Missing {
+            let client = Client::new(&self.network);
+            actix::spawn(async move {
+                match embedder.fetch(&client, drop).await {
+                    Ok(()) => tracing::info!("fetched the embedding model into {}", embedder.directory.display()),
+                    Err(problem) => tracing::warn!("{problem}; the local judge goes by words alone"),
+                }
+            });
+        }
+    }
+
+    /// The judge in use, in a few words.
+    pub fn judge(&self) -> String {
+        match (self.settings().settings.judge.choose(), self.shared.bench.embedder.state()) {
+            (Choice::Local, Embeddings::Ready) => "local (words and embeddings)".to_owned(),
+            (Choice::Local, Embeddings::Missing) => "local (words only, until the embedding model is there)".to_owned(),
+            (Choice::Local, Embeddings::Broken(why)) => format!("local (words only: {why})"),
+            (remote, _) => remote.to_string(),
+        }
     }
 
     pub fn settings(&self) -> Arc<Loaded> {
@@ -58,11 +87,9 @@ pub struct Worker {
 
 impl Worker {
     fn start(service: &Arc<Service>) -> Self {
-        Self {
-            service: service.clone(),
-            client: Client::new(&service.network),
-            conversation: Conversation::spawn(service.shared.clone()),
-        }
+        let client = Client::new(&service.network);
+        let judge = Judge::spawn(service.shared.bench.clone(), client.clone());
+        Self { service: service.clone(), client, conversation: Conversation::spawn(service.shared.clone(), &judge) }
     }
 }
 

@@ -4,8 +4,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::anyhow;
+use trommel_actors::redact::is_secret_name;
+use trommel_actors::secret::Secret;
 
 pub const DATA_DIR: &str = "TROMMEL_DATA_DIR";
+
+/// Vendors' own variables, and the setting that each gives. Of two for one setting, the later wins.
+const VENDORS: [(&str, &str); 7] = [
+    ("JEV_API_KEY", "judge.api_key"),
+    ("TYPESAFE_API_KEY", "judge.api_key"),
+    ("TYPESAFE_BASE_URL", "judge.base_url"),
+    ("TYPESAFE_DEFAULT_MODEL", "judge.model"),
+    ("TYPESAFE_MODEL", "judge.model"),
+    ("SIEVE_JUDGE_OPENROUTER_API_KEY", "judge.openrouter_api_key"),
+    ("HF_ENDPOINT", "judge.hub_url"),
+];
 
 /// By upper-case name. A variable that is empty counts as not set.
 pub struct Environment(BTreeMap<String, String>);
@@ -33,10 +46,19 @@ impl Environment {
         Ok(Self(set.map(|(name, value)| (name.to_uppercase(), value.trim().to_owned())).collect()))
     }
 
-    /// The variables that give settings: each one's dotted key, name and value.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// The variables that give settings, the weakest first: each one's dotted key, name and value.
     pub fn settings(&self) -> impl Iterator<Item = (String, &str, &str)> {
-        self.0.iter().filter(|(name, _)| *name != DATA_DIR).filter_map(|(name, value)| {
+        let vendors = VENDORS.into_iter().filter_map(|(name, key)| Some((key.to_owned(), name, self.get(name)?)));
+        vendors.chain(self.0.iter().filter(|(name, _)| *name != DATA_DIR).filter_map(|(name, value)| {
             Some((name.strip_prefix("TROMMEL_")?.to_lowercase().replace("__", "."), name.as_str(), value.as_str()))
-        })
+        }))
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = Secret> {
+        self.0.iter().filter(|(name, _)| is_secret_name(name)).map(|(_, value)| Secret::new(value))
     }
 }

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
 use toml::{Table, Value};
+use trommel_actors::secret::Secret;
 
 /// The one table whose keys are the user's to choose.
 const OPEN_TABLE: &str = "upstreams";
 /// Settings that take one of a few words, in any letter case.
-const WORDS: [&str; 2] = ["modes.", "log."];
+const WORDS: [&str; 3] = ["modes.", "log.", "judge.type"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -80,6 +81,10 @@ impl Layers {
         Ok(())
     }
 
+    pub fn secrets(&self) -> impl Iterator<Item = Secret> {
+        self.0.iter().filter(|(key, _)| is_secret(key)).filter_map(|(_, (value, _))| value.as_str().map(Secret::new))
+    }
+
     pub fn resolve<T: serde::de::DeserializeOwned>(&self) -> anyhow::Result<T> {
         let mut root = Table::new();
         for (key, (value, _)) in &self.0 {
@@ -95,9 +100,15 @@ impl Layers {
             let path = error.path().to_string();
             let key = path.split('[').next().unwrap_or_default();
             let source = self.0.get(key).map_or(&Source::Default, |(_, source)| source);
-            anyhow!("{source}: {key} has a bad value: {}", error.inner().message())
+            let why = if is_secret(key) { "expected text in quotes" } else { error.inner().message() };
+            anyhow!("{source}: {key} has a bad value: {why}")
         })
     }
+}
+
+/// Whether a setting's value must never be shown.
+pub fn is_secret(key: &str) -> bool {
+    key.ends_with("_key") || key.ends_with("_token")
 }
 
 /// A table's values by dotted key, in lower case and with `_` for `-`. An upstream's name keeps its dashes.

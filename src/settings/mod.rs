@@ -13,12 +13,13 @@ use serde::Deserialize;
 use trommel_actors::conversation::Policy;
 use trommel_actors::decision::Modes;
 use trommel_actors::models::Models;
+use trommel_actors::net::BaseUrl;
+use trommel_actors::secret::Secret;
 use trommel_actors::store::Store;
-use trommel_actors::{admission, store};
+use trommel_actors::{admission, judge, store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
-use crate::proxy::upstreams::Upstream;
 use crate::server::access;
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
@@ -28,10 +29,11 @@ pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub listen: String,
-    pub upstream: Upstream,
-    pub upstreams: BTreeMap<String, Upstream>,
+    pub upstream: BaseUrl,
+    pub upstreams: BTreeMap<String, BaseUrl>,
     pub modes: Modes,
     pub admission: admission::Settings,
+    pub judge: judge::Settings,
     pub store: store::Settings,
     pub limits: Limits,
     pub access: access::Settings,
@@ -108,6 +110,7 @@ impl Sources {
             layers.set_text(key, value, Source::Flag(key))?;
         }
         let settings: Settings = layers.resolve()?;
+        settings.judge.check().map_err(|problem| anyhow!(problem))?;
 
         let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
         models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
@@ -115,6 +118,8 @@ impl Sources {
             modes: settings.modes.clone(),
             overrides: HashMap::new(),
             admission: settings.admission.clone(),
+            judge: Arc::new(settings.judge.clone()),
+            secrets: environment.secrets().chain(layers.secrets()).collect::<Vec<Secret>>(),
             tools: Arc::new(knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?),
             models: Arc::new(models),
         };

@@ -9,6 +9,9 @@ use crate::output::{Fate, Gap, Kind, Line, start_of};
 /// The last lines hold totals and exit status, so no rule cuts them.
 pub const END_LINES: usize = 3;
 
+/// Room for distinct errors and the lines around them, as a multiple of the budget.
+const ERRORS_ALLOWANCE: usize = 2;
+
 /// Whether output is source, a diff or a document, however it came to be printed. The agent may quote or obey it.
 pub fn is_written_text(lines: &[&str], kind: Kind, searches: bool) -> bool {
     const OPENERS: [&str; 14] = [
@@ -36,10 +39,10 @@ pub fn trim(lines: &mut [Line], budget: usize) {
     let limit = (budget / lines.iter().filter(|line| !line.text.is_empty()).count().max(1)).max(400);
     lines.iter_mut().for_each(|line| line.limit = limit);
 
-    let mut keep = vec![false; lines.len()];
-    let mut fill = |order: &mut dyn Iterator<Item = usize>, mut room: usize| {
+    let mut fates = vec![Fate::Cut(Gap::Bulk); lines.len()];
+    let mut give = |fate: Fate, order: &mut dyn Iterator<Item = usize>, mut room: usize| {
         for at in order {
-            if !std::mem::replace(&mut keep[at], true) {
+            if matches!(std::mem::replace(&mut fates[at], fate), Fate::Cut(_)) {
                 room = room.saturating_sub(open(&lines[at]));
             }
             if room == 0 {
@@ -47,15 +50,19 @@ pub fn trim(lines: &mut [Line], budget: usize) {
             }
         }
     };
-    fill(&mut (0..lines.len()).rev().take(END_LINES), usize::MAX);
-    fill(&mut (0..lines.len()), budget * 3 / 5);
-    fill(&mut (0..lines.len()).rev(), budget * 2 / 5);
+    give(Fate::Filler(Gap::Bulk), &mut (0..lines.len()), budget * 3 / 5);
+    give(Fate::Filler(Gap::Bulk), &mut (0..lines.len()).rev(), budget * 2 / 5);
+    give(Fate::Keep, &mut (0..lines.len()).rev().take(END_LINES).chain([0]), usize::MAX);
     let mut seen = foldhash::HashSet::default();
     let errors = (0..lines.len()).filter(|at| is_error(&lines[*at].text) && seen.insert(shape(&lines[*at].text)));
-    fill(&mut errors.flat_map(|at| at.saturating_sub(1)..lines.len().min(at + 3)), budget);
+    give(
+        Fate::Keep,
+        &mut errors.flat_map(|at| at.saturating_sub(1)..lines.len().min(at + 3)),
+        ERRORS_ALLOWANCE * budget,
+    );
 
-    for (line, _) in lines.iter_mut().zip(keep).filter(|(_, keep)| !keep) {
-        line.cut(Gap::Bulk);
+    for (line, fate) in lines.iter_mut().zip(fates).filter(|(line, _)| line.fate == Fate::Keep) {
+        line.fate = fate;
     }
 }
 

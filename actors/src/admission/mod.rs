@@ -3,16 +3,19 @@
 mod bulk;
 mod paths;
 mod repeats;
+mod review;
 
 use std::sync::Arc;
 
-use actix::{Actor, Context, Handler, Message, ResponseFuture};
+use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use serde::Deserialize;
 
 pub use self::bulk::{END_LINES, is_error};
 pub use self::repeats::{Fingerprints, Visible, refer_back};
+pub use self::review::review;
 use crate::decision::Decision;
 use crate::history::Rewrite;
+use crate::judge::{Docket, Judge, questions};
 use crate::output::{Draft, Fate, Gap, Intent, Kind, Line, Output, Signpost, Style, Tools};
 use crate::work::{Panicked, isolated};
 
@@ -37,6 +40,11 @@ pub struct Case {
     pub signpost: Signpost,
     pub tools: Arc<Tools>,
     pub keep_bytes: usize,
+    /// What the person asked for.
+    pub task: String,
+    /// The dollars that one byte of this result is expected to cost over the rest of the run.
+    pub byte_value: f64,
+    pub docket: Arc<Docket>,
 }
 
 impl Case {
@@ -49,7 +57,7 @@ impl Case {
     }
 }
 
-pub struct Admission;
+pub struct Admission(pub Addr<Judge>);
 
 impl Actor for Admission {
     type Context = Context<Self>;
@@ -63,7 +71,12 @@ impl Handler<Admit> for Admission {
     type Result = ResponseFuture<Result<Option<Rewrite>, Panicked>>;
 
     fn handle(&mut self, Admit(case): Admit, _: &mut Context<Self>) -> Self::Result {
-        Box::pin(isolated(case.size(), move || finish(&plan(&case), &case)))
+        let judge = self.0.clone();
+        Box::pin(async move {
+            let (mut draft, case) = isolated(case.size(), move || (plan(&case), case)).await?;
+            review(&mut draft.lines, &[Gap::Hits, Gap::Entries, Gap::Bulk], &questions::OUTPUT, &case, &judge).await;
+            isolated(case.size(), move || finish(&draft, &case)).await
+        })
     }
 }
 
@@ -98,9 +111,10 @@ fn trim(lines: &mut [Line], kind: Kind, keep_bytes: usize) {
     let open = lines.iter().filter(|line| line.fate == Fate::Keep).map(|line| line.size() - line.heading);
     if open.sum::<usize>() > keep_bytes.saturating_mul(moderate) {
         match kind {
-Kind::Search => paths::trim(lines, keep * keep_bytes, Gap::Hits),
-Kind::Listing => paths::trim(lines, keep * keep_bytes, Gap::Entries),
-_ => bulk::trim(lines, keep * keep_bytes),}
+            Kind::Search => paths::trim(lines, keep * keep_bytes, Gap::Hits),
+            Kind::Listing => paths::trim(lines, keep * keep_bytes, Gap::Entries),
+            _ => bulk::trim(lines, keep * keep_bytes),
+        }
     }
 }
 

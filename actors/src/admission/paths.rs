@@ -6,8 +6,6 @@ use crate::output::{Fate, Gap, Line, is_foreign, start_of};
 
 /// Enough of a match to judge it by. Longer lines are minified code or data.
 const HIT_BYTES: usize = 160;
-/// About what a marker takes, which every group that is cut short has to pay for.
-const MARKER_BYTES: usize = 50;
 
 /// Whether output is a list of paths, as a read tool gives for a directory.
 pub fn is_listing(lines: &[&str]) -> bool {
@@ -75,12 +73,14 @@ pub fn trim(lines: &mut [Line], budget: usize, gap: Gap) {
     for group in groups {
         let (mut kept, cost) = within(&lines[group.clone()], quota);
         spent += cost;
-        if spent > budget + MARKER_BYTES && spent > cost {
+        if spent > budget + Line::MARKER_BYTES && spent > cost {
             kept = 0;
         }
         // The last line may be a bare match, which needs its file's name above it.
         let names_last_line = group.end == end && lines[group.start].text.trim_end().ends_with(':');
-        lines[group][kept.max(names_last_line.into())..].iter_mut().for_each(|line| line.cut(gap));
+        let (kept, cut) = lines[group].split_at_mut(kept.max(names_last_line.into()));
+        kept.iter_mut().skip(names_last_line.into()).for_each(|line| line.fill(gap));
+        cut.iter_mut().for_each(|line| line.cut(gap));
     }
 }
 
@@ -119,7 +119,7 @@ fn within(group: &[Line], quota: usize) -> (usize, usize) {
     for (count, line) in group.iter().enumerate().filter(|(_, line)| line.gap().is_none()) {
         let size = line.size() - line.heading;
         if count > usize::from(group[0].text.trim_end().ends_with(':')) && cost + size > quota {
-            return (count, cost + group[0].heading + MARKER_BYTES);
+            return (count, cost + group[0].heading + Line::MARKER_BYTES);
         }
         cost += size;
     }

@@ -95,9 +95,12 @@ fn fingerprints(parts: Vec<String>, tools: &Tools) -> Fingerprints {
     Fingerprints::of(&output.bodies().flat_map(|body| body.split('\n')).collect::<Vec<_>>())
 }
 
+/// Subjects and the forms that they take. `None` is whole.
+pub type Forms = Vec<(Key, Option<Arc<Sent>>)>;
+
 /// What was decided at one point of a history. It never changes afterwards, so replicas may all cache it.
 pub struct Step {
-    pub forms: Vec<(Key, Option<Arc<Sent>>)>,
+    pub forms: Forms,
     pub decided_at: Timestamp,
     pub is_stored: AtomicBool,
     /// When the store was last told that this is in use.

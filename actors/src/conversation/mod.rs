@@ -1,5 +1,7 @@
 //! Takes a request's history through the journal and the decisions, and returns the edits to send.
 
+mod intake;
+mod lookup;
 mod memory;
 mod planner;
 mod report;
@@ -17,10 +19,12 @@ pub use self::report::{Removed, Report};
 use crate::admission::{self, Admission};
 use crate::decision::{Decision, Mode, Modes};
 use crate::history::{Edit, History, Key};
+use crate::judge::{self, Bench, Judge};
 use crate::ledger::Metrics;
-use crate::models::{Model, Models};
-use crate::output::Tools;
+use crate::models::Models;
+use crate::output::{Intent, Tools};
 use crate::recall::Recall;
+use crate::secret::Secret;
 use crate::store::{Store, StoreActor};
 use crate::test_log::TestLog;
 use crate::time::Timestamp;
@@ -32,8 +36,17 @@ pub struct Policy {
     /// Modes that hold for one conversation.
     pub overrides: HashMap<(String, Decision), Mode>,
     pub admission: admission::Settings,
+    pub judge: Arc<judge::Settings>,
+    /// The process's own secret values.
+    pub secrets: Vec<Secret>,
     pub tools: Arc<Tools>,
     pub models: Arc<Models>,
+}
+
+impl Policy {
+    fn exempts(&self, intent: &Intent) -> bool {
+        self.admission.exempt_tools.iter().any(|name| intent.is_tool(name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,16 +68,14 @@ pub struct Request {
     pub host: String,
     /// The harness's own id for the session, if it sends one.
     pub session: String,
+    /// The credentials that the request carries. They are known only so that they can be redacted.
+    pub keys: Vec<Secret>,
     /// Whether the request asks for the provider's long cache lifetime.
     pub long_cache: bool,
     pub now: Timestamp,
 }
 
 impl Request {
-    fn model(&self) -> &Model {
-        self.policy.models.find(&self.host, &self.history.model)
-    }
-
     /// The conversation's name in the ledger. One session may hold several: subagents have their own first message.
     fn conversation(&self) -> String {
         let opening = self.history.asked().next().map(|(_, words)| words).unwrap_or_default();
@@ -89,6 +100,7 @@ pub struct Shared {
     pub store: Store,
     pub memory: Arc<Memory>,
     pub metrics: Arc<Metrics>,
+    pub bench: Arc<Bench>,
 }
 
 /// The actors that one thread's conversations turn to. They run on that thread too, so a message costs no wake-up.
@@ -103,10 +115,17 @@ struct Crew {
 pub struct Conversation(Rc<Crew>);
 
 impl Conversation {
-    pub fn spawn(shared: Shared) -> Addr<Self> {
+    pub fn spawn(shared: Shared, judge: &Addr<Judge>) -> Addr<Self> {
         let store = StoreActor(shared.store.clone()).start();
         let recall = Recall(store.clone()).start();
-        Self(Rc::new(Crew { shared, store, recall, test_log: TestLog.start(), admission: Admission.start() })).start()
+        Self(Rc::new(Crew {
+            shared,
+            store,
+            recall,
+            test_log: TestLog(judge.clone()).start(),
+            admission: Admission(judge.clone()).start(),
+        }))
+        .start()
     }
 }
 

@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use crate::decision::Decision;
 use crate::history::Rewrite;
 use crate::models::Model;
+use crate::secret::Secret;
 
 /// Sizes are bytes of the request's text.
 #[derive(Clone)]
 pub struct Report {
     pub conversation: String,
     pub session: String,
+    /// Values that must not reach the ledger.
+    pub secrets: Vec<Secret>,
     pub model: Model,
     pub long_cache: bool,
     pub has_results: bool,

@@ -75,13 +75,13 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// The results before slot `end`, as the model sees them.
-    pub fn visible(&self, end: usize, tools: &Tools) -> Vec<Visible> {
+    /// Some slots' results, as the model sees them.
+    pub fn visible(&self, slots: impl Iterator<Item = usize>, tools: &Tools) -> Vec<Visible> {
         let visible = |slot: &Slot<'_>| {
             let lines = slot.sent.as_ref().map_or(&slot.profile.lines, |sent| sent.lines(tools));
             Visible { key: slot.subject, intent: slot.profile.intent.clone(), lines: lines.clone() }
         };
-        self.slots[..end].iter().map(visible).collect()
+        slots.map(|slot| visible(&self.slots[slot])).collect()
     }
 
     pub fn edits(&self) -> impl Iterator<Item = Edit> {

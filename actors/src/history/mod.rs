@@ -10,6 +10,11 @@ use bytes::Bytes;
 pub use self::form::{Form, Rewrite};
 pub use self::key::{Key, RecallId};
 
+use crate::output::start_of;
+
+/// A task says what it is about early on. The rest is pasted logs and standing instructions.
+const TASK_BYTES: usize = 4000;
+
 /// One request's view of a conversation. It shares the request's bytes and decodes nothing until asked.
 #[derive(Default)]
 pub struct History {
@@ -35,6 +40,13 @@ impl History {
         turn == self.turns
     }
 
+    /// What the person wants: their latest words and, since those may be a mere "go on", their first.
+    pub fn task(&self) -> String {
+        let mut asked = self.asked().map(|(_, words)| words);
+        let (first, latest) = (asked.next(), asked.next_back());
+        latest.iter().chain(&first).map(|words| start_of(words, TASK_BYTES)).collect::<Vec<_>>().join("\n")
+    }
+
     /// The person's own words in each turn that has any, with that turn's number.
     pub fn asked(&self) -> impl DoubleEndedIterator<Item = (usize, String)> {
         self.passages.chunk_by(|a, b| a.turn == b.turn).filter_map(|turn| {
@@ -50,7 +62,7 @@ impl History {
 /// A message without the blocks that harnesses add to it, which change while the person's words do not.
 fn own_words(text: &str) -> String {
     let mut words = text.to_owned();
-    for tag in ["system-reminder", "environment_context", "available_skills"] {
+    for tag in ["system-reminder", "environment_context", "available_skills", "INSTRUCTIONS"] {
         let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
         let mut pieces = words.split(&open);
         let first = pieces.next().unwrap_or_default();

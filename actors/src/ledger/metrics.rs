@@ -11,6 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use super::Judgment;
 use super::money::{Account, Usage};
 use crate::decision::Decision;
 use crate::store;
@@ -34,6 +35,10 @@ pub struct Metrics {
     billed: Amounts,
     net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
     recalls: Counter,
+    judgments: Counters,
+    judge_latency: Histogram,
+    judge_tokens: Counter,
+    judge_cost: Counter<f64, AtomicU64>,
     faults: Counters,
     store_rows: Family<Labels, Gauge>,
     archive_bytes: Gauge,
@@ -70,6 +75,14 @@ impl Default for Metrics {
             billed: metric!("billed_dollars", "Estimated cost of the requests as they were sent"),
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
+            judgments: metric!("judgments", "Inquiries to the judge, by who asked and how they ended"),
+            judge_latency: metric!(
+                "judge_latency_seconds",
+                "Time that an inquiry took",
+                Histogram::new(exponential_buckets(0.001, 2.0, 14))
+            ),
+            judge_tokens: metric!("judge_tokens", "Input tokens that the judge reported"),
+            judge_cost: metric!("judge_dollars", "The judge's fees"),
             faults: metric!("faults", "Internal faults that a request went on without, by kind"),
             store_rows: metric!("store_rows", "Rows in the journal and the archive"),
             archive_bytes: metric!("archive_bytes", "Compressed size of the archived originals"),
@@ -108,10 +121,17 @@ impl Metrics {
     /// Counts and logs something that went wrong.
     pub fn fault(&self, kind: &'static str, cause: &dyn Display) {
         self.faults.get_or_create(&labels([("kind", kind)])).inc();
-        if self.logged.get(kind).is_none_or(|logged| logged.elapsed() > LOG_INTERVAL) {
-            self.logged.insert(kind, Instant::now());
+        if self.is_time_to_log(kind) {
             tracing::warn!(fault = kind, "{cause}");
         }
+    }
+
+    fn is_time_to_log(&self, kind: &'static str) -> bool {
+        let is_due = self.logged.get(kind).is_none_or(|logged| logged.elapsed() > LOG_INTERVAL);
+        if is_due {
+            self.logged.insert(kind, Instant::now());
+        }
+        is_due
     }
 
     pub(super) fn rewrite(&self, decision: Decision, is_applied: bool, bytes: [usize; 2], tokens: [usize; 2]) {
@@ -141,6 +161,19 @@ impl Metrics {
             self.net_saved.get_or_create(&labels([("decision", decision.id())])).inc_by(*saved);
         }
         self.recalls.inc_by(recalls as u64);
+    }
+
+    pub(super) fn judgment(&self, judgment: &Judgment, decision: Option<Decision>) {
+        self.judgments.get_or_create(&labels([("asker", judgment.asker), ("outcome", judgment.outcome)])).inc();
+        self.judge_latency.observe(judgment.latency.as_secs_f64());
+        self.judge_tokens.inc_by(judgment.tokens);
+        self.judge_cost.inc_by(judgment.cost);
+        if let Some(decision) = decision {
+            self.net_saved.get_or_create(&labels([("decision", decision.id())])).dec_by(judgment.cost);
+        }
+        if !["answered", "resting"].contains(&judgment.outcome) && self.is_time_to_log(judgment.outcome) {
+            tracing::warn!(outcome = judgment.outcome, asker = judgment.asker, "the judge gave no full answer");
+        }
     }
 
     pub(super) fn store(&self, usage: &store::Usage) {

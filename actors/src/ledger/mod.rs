@@ -34,6 +34,27 @@ pub struct Record {
     pub usage: Option<Usage>,
 }
 
+/// One inquiry to a judge, however many requests it took.
+#[derive(Default)]
+pub struct Judgment {
+    pub at: Timestamp,
+    pub conversation: String,
+    /// The decision or tool that asked.
+    pub asker: &'static str,
+    /// The topic and its version.
+    pub question: String,
+    pub model: String,
+    pub latency: Duration,
+    pub tokens: u64,
+    pub cost: f64,
+    pub outcome: &'static str,
+}
+
+enum Item {
+    Request(Box<Record>),
+    Judgment(Judgment),
+}
+
 /// The way to the ledger actor, which has a thread of its own.
 #[derive(Clone)]
 pub struct Ledger {
@@ -52,8 +73,16 @@ impl Ledger {
     pub fn record(&self, record: Record) {
         let rewrites = record.report.iter().flat_map(|report| report.applied.iter().chain(&report.observed));
         let kib = 1 + rewrites.map(|rewrite| rewrite.original.len() / 512).sum::<usize>();
+        self.enter(Item::Request(record.into()), kib);
+    }
+
+    pub fn judgment(&self, judgment: Judgment) {
+        self.enter(Item::Judgment(judgment), 1);
+    }
+
+    fn enter(&self, item: Item, kib: usize) {
         match self.backlog.clone().try_acquire_many_owned(kib.min(BACKLOG_KIB) as u32) {
-            Ok(room) => self.actor.do_send(Enter(record, room)),
+            Ok(room) => self.actor.do_send(Enter(item, room)),
             Err(error) => self.metrics.fault("ledger_full", &error),
         }
     }
@@ -107,13 +136,16 @@ impl Actor for Bookkeeper {
 
 #[derive(Message)]
 #[rtype(result = "()")]
-struct Enter(Record, OwnedSemaphorePermit);
+struct Enter(Item, OwnedSemaphorePermit);
 
 impl Handler<Enter> for Bookkeeper {
     type Result = ();
 
-    fn handle(&mut self, Enter(record, _room): Enter, _: &mut Context<Self>) {
-        self.rows.enter(&record, &self.metrics);
+    fn handle(&mut self, Enter(item, _room): Enter, _: &mut Context<Self>) {
+        match item {
+            Item::Request(record) => self.rows.enter(&record, &self.metrics),
+            Item::Judgment(judgment) => self.rows.enter_judgment(&judgment, &self.metrics),
+        }
         // Under a steady stream of messages the timer gets no turn.
         if self.rows.is_full() {
             self.flush();

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::conversation::Report;
 use crate::decision::Decision;
+use crate::models::BYTES_PER_TOKEN;
 
-/// For a provider that reports no usage. Agents' histories of code and JSON run at about this.
-const BYTES_PER_TOKEN: f64 = 3.8;
 /// The shell call with which a model recalls, and a sentence before it.
 const RECALL_CALL_TOKENS: f64 = 40.0;
 

@@ -1,10 +1,11 @@
 //! Turns records into metrics, and into rows that wait to be written.
 
 use super::money::Account;
-use super::{Metrics, Record, count_tokens};
+use super::{Judgment, Metrics, Record, count_tokens};
 use crate::conversation::Report;
 use crate::decision::Decision;
 use crate::history::{Key, Rewrite};
+use crate::redact::redact;
 use crate::store::{self, Store, Value, params};
 use crate::time::Timestamp;
 
@@ -73,6 +74,20 @@ impl Rows {
         }
     }
 
+    pub fn enter_judgment(&mut self, judgment: &Judgment, metrics: &Metrics) {
+        let Judgment { at, conversation, asker, question, model, latency, tokens, cost, outcome } = judgment;
+        let milliseconds = latency.as_secs_f64() * 1000.0;
+        self.push(
+            "judgments",
+            params![*at, conversation, *asker, question, model, milliseconds, *tokens as i64, *cost, *outcome],
+        );
+        let decision = asker.parse::<Decision>().ok();
+        if let Some(decision) = decision.filter(|_| *cost > 0.0) {
+            self.push("savings", params![*at, conversation, "judge", decision.id(), 0usize, -cost]);
+        }
+        metrics.judgment(judgment, decision);
+    }
+
     fn enter_rewrite(
         &mut self,
         at: Timestamp,
@@ -93,7 +108,7 @@ impl Rows {
         // Recalled text is in the archive already, and is not kept a second time past the archive's limits.
         let is_hidden = is_applied && decision != Decision::Recall;
         let original = rewrite.form.recall.as_ref().filter(|_| is_hidden).map(|id| id.as_str());
-        let sent = store::compress(sent).ok().filter(|_| decision != Decision::Recall);
+        let sent = store::compress(&redact(sent, &report.secrets)).ok().filter(|_| decision != Decision::Recall);
         self.push(
             "rewrites",
             params![
@@ -102,7 +117,7 @@ impl Rows {
                 &report.conversation,
                 decision.id(),
                 i64::from(is_applied),
-                &rewrite.label,
+                &redact(&rewrite.label, &report.secrets),
                 &rewrite.reason,
                 tokens[0],
                 tokens[1],

@@ -1,5 +1,6 @@
 //! The HTTP client for everything that trommel calls: upstreams, judges, search and pages.
 
+mod base_url;
 mod dial;
 mod framing;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use awc::http::{Method, header};
 use url::{Position, Url};
 
+pub use self::base_url::BaseUrl;
 pub use self::dial::Network;
 
 /// Long enough for a slow link, and short enough that a harness retries before its own timeout.
@@ -44,8 +46,10 @@ impl Client {
         Self { plain: client(false), secure: client(true) }
     }
 
-    pub fn request(&self, method: Method, url: &Url) -> awc::ClientRequest {
-        self.request_path(method, url, &url[Position::BeforePath..Position::AfterQuery])
+    /// A request that trommel makes in its own name.
+    pub fn own_request(&self, method: Method, url: &Url) -> awc::ClientRequest {
+        let request = self.request_path(method, url, &url[Position::BeforePath..Position::AfterQuery]);
+        request.insert_header((header::USER_AGENT, concat!("trommel/", env!("CARGO_PKG_VERSION"))))
     }
 
     /// A request to `origin`'s host for `path`, which is sent without being normalised.

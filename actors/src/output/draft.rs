@@ -43,6 +43,8 @@ pub enum Fate {
     Keep,
     /// No later rule may cut it: the harness's own words, or a failure.
     Pinned,
+    /// Kept only for its position. It becomes this gap if a judge finds better use for the room.
+    Filler(Gap),
     Cut(Gap),
 }
 
@@ -80,6 +82,15 @@ impl Gap {
 }
 
 impl Line {
+    /// About what a marker takes.
+    pub const MARKER_BYTES: usize = 50;
+
+    pub fn fill(&mut self, gap: Gap) {
+        if self.fate == Fate::Keep {
+            self.fate = Fate::Filler(gap);
+        }
+    }
+
     pub fn cut(&mut self, gap: Gap) {
         if self.fate == Fate::Keep {
             self.fate = Fate::Cut(gap);

@@ -105,6 +105,11 @@ impl Intent {
         Self { kind, tool, label: label.replace('\n', " "), command, files, searches, signature }
     }
 
+    /// Whether this is a shell call that names a recall directive.
+    pub fn recalls(&self) -> bool {
+        self.command.as_ref().is_some_and(|command| command.contains(crate::recall::DIRECTIVE))
+    }
+
     pub fn is_recall_tool(&self) -> bool {
         is_recall_tool(&self.tool)
     }
@@ -139,7 +144,11 @@ fn written_call(message: &str) -> (String, Map<String, Value>) {
         return (tool.to_owned(), parameters.collect());
     }
     let mut blocks = message.rsplit("```").skip(1).step_by(2);
-    let block = blocks.clone().find(|block| block.starts_with("bash") || block.contains("_bash_")).or(blocks.next()).and_then(|block| block.split_once('\n'));
+    let block = blocks
+        .clone()
+        .find(|block| block.starts_with("bash") || block.contains("_bash_"))
+        .or(blocks.next())
+        .and_then(|block| block.split_once('\n'));
     ("shell".to_owned(), block.map(|(_, command)| ("command".to_owned(), command.into())).into_iter().collect())
 }
 

@@ -1,6 +1,6 @@
 //! The words with which a shortened text says how to get the rest. They inform, and give no orders.
 
-use crate::history::RecallId;
+use crate::history::{RecallId, Rewrite};
 
 /// How the model can ask for hidden lines.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,6 @@ pub enum RecallRoute {
 #[derive(Clone)]
 pub struct Signpost {
     pub route: RecallRoute,
-    /// Whether an earlier marker of this conversation has explained what markers are.
-    pub explained: bool,
     pub secret: [u8; 32],
 }
 
@@ -31,20 +29,23 @@ impl Signpost {
 
     /// The last line of a shortened result.
     pub fn footer(&self, id: &RecallId) -> Option<String> {
-        const INTRODUCTION: &str = "trommel shortened this output, and its source is intact";
-        Some(match (&self.route, self.explained) {
-            (RecallRoute::None, _) => return None,
-            (RecallRoute::Shell, false) => {
-                format!("[{INTRODUCTION}: the shell command `echo trommel:recall {id} A-B` returns lines A to B.]")
-            }
-            (RecallRoute::Shell, true) => format!("[recall: echo trommel:recall {id} A-B]"),
-            (RecallRoute::Tool(tool), false) => {
-                format!(
-                    "[{INTRODUCTION}: the tool {tool} returns any of its lines, given the id in trommel:recall {id}]"
-                )
-            }
-            (RecallRoute::Tool(tool), true) => format!("[{tool}: trommel:recall {id}]"),
-        })
+        self.can_recall().then(|| format!("[recall: {} A-B]", self.way_to(id)))
+    }
+
+    /// Makes a rewrite's footer say what markers are. The first one that the model sees has to.
+    pub fn explain(&self, rewrite: &mut Rewrite) {
+        let Some((id, footer)) = rewrite.form.recall.as_ref().and_then(|id| Some((id, self.footer(id)?))) else {
+            return;
+        };
+        let way = match &self.route {
+            RecallRoute::Tool(tool) => format!("the tool {tool}, given the id and lines of `trommel:recall {id} A-B`,"),
+            _ => format!("the shell command `echo trommel:recall {id} A-B`"),
+        };
+        let explanation =
+            format!("[trommel shortened this output, and its source is intact: {way} returns lines A to B.]");
+        for text in rewrite.form.parts.iter_mut().flatten().chain([&mut rewrite.sent]) {
+            *text = text.replace(&footer, &explanation);
+        }
     }
 
     /// How to get all of a text, as the end of a sentence.

@@ -53,7 +53,11 @@ fn is_identifier(word: &str) -> bool {
 
 /// The weightiest `names` that fit in `budget` bytes, in their order there. They are added to `shown`, and
 /// those that it already holds are passed over.
-pub fn pick<'a>(names: impl Iterator<Item = (&'a str, u32)>, budget: usize, shown: &mut HashSet<&'a str>) -> Vec<&'a str> {
+pub fn pick<'a>(
+    names: impl Iterator<Item = (&'a str, u32)>,
+    budget: usize,
+    shown: &mut HashSet<&'a str>,
+) -> Vec<&'a str> {
     let mut found: HashMap<&str, (u32, usize)> = HashMap::default();
     for (order, (name, weight)) in names.filter(|(name, _)| !shown.contains(name)).enumerate() {
         found.entry(name).or_insert((0, order)).0 += weight;

@@ -39,7 +39,7 @@ impl Store {
             points.iter().map(|row| [row.0[0].clone(), unused.into()]),
         )?;
 
-        for table in ["requests", "savings", "rewrites"] {
+        for table in ["requests", "savings", "rewrites", "judgments"] {
             let old = format!("SELECT at FROM {table} WHERE at < $1 ORDER BY at LIMIT {ROWS_AT_ONCE}");
             let statement = format!("DELETE FROM {table} WHERE at IN ({old})");
             while self.write(|sql| Ok(sql.execute(&statement, params![now.minus(days(settings.ledger_days))])? > 0))? {}

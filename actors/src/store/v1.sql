@@ -64,3 +64,17 @@ CREATE TABLE rewrites (
 );
 CREATE INDEX rewrites_by_time ON rewrites (at);
 CREATE INDEX rewrites_by_conversation ON rewrites (conversation, at);
+
+-- `asker` is a decision or a tool, and `question` a topic and its version.
+CREATE TABLE judgments (
+    at BIGINT NOT NULL,
+    conversation TEXT NOT NULL,
+    asker TEXT NOT NULL,
+    question TEXT NOT NULL,
+    model TEXT NOT NULL,
+    milliseconds DOUBLE PRECISION NOT NULL,
+    tokens BIGINT NOT NULL,
+    cost DOUBLE PRECISION NOT NULL,
+    outcome TEXT NOT NULL
+);
+CREATE INDEX judgments_by_time ON judgments (at);

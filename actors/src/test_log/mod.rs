@@ -4,19 +4,20 @@ mod rules;
 
 use std::sync::Arc;
 
-use actix::{Actor, Context, Handler, Message, ResponseFuture};
+use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
 use self::rules::Role;
-use crate::admission::{Case, END_LINES, is_error, refer_back};
+use crate::admission::{Case, END_LINES, is_error, refer_back, review};
 use crate::decision::Decision;
 use crate::history::Rewrite;
+use crate::judge::{Judge, questions};
 use crate::output::{Draft, Fate, Gap, Style};
 use crate::work::{Panicked, isolated};
 
 /// Room for a long assertion message or compiler invocation, and not for a dumped payload.
 const LINE_BYTES: usize = 1000;
 
-pub struct TestLog;
+pub struct TestLog(pub Addr<Judge>);
 
 impl Actor for TestLog {
     type Context = Context<Self>;
@@ -24,7 +25,11 @@ impl Actor for TestLog {
 
 #[derive(Message)]
 #[rtype(result = "Result<Folding, Panicked>")]
-pub struct Fold(pub Arc<Case>);
+pub struct Fold {
+    pub case: Arc<Case>,
+    /// A log is still told from other output when folding is off, so that it goes whole.
+    pub is_off: bool,
+}
 
 pub enum Folding {
     NotALog,
@@ -34,10 +39,18 @@ pub enum Folding {
 impl Handler<Fold> for TestLog {
     type Result = ResponseFuture<Result<Folding, Panicked>>;
 
-    fn handle(&mut self, Fold(case): Fold, _: &mut Context<Self>) -> Self::Result {
-        Box::pin(isolated(case.size(), move || {
-            plan(&case).map_or(Folding::NotALog, |draft| Folding::Log(finish(&draft, &case)))
-        }))
+    fn handle(&mut self, Fold { case, is_off }: Fold, _: &mut Context<Self>) -> Self::Result {
+        let judge = self.0.clone();
+        Box::pin(async move {
+            let (Some(mut draft), case) = isolated(case.size(), move || (plan(&case), case)).await? else {
+                return Ok(Folding::NotALog);
+            };
+            if is_off {
+                return Ok(Folding::Log(None));
+            }
+            review(&mut draft.lines, &[Gap::Bulk], &questions::LOG, &case, &judge).await;
+            isolated(case.size(), move || Folding::Log(finish(&draft, &case))).await
+        })
     }
 }
 

@@ -1,0 +1,107 @@
+//! Hands each new result to the decision that it belongs to.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::planner::{Draft, Planner};
+use super::timeline::Timeline;
+use crate::admission::{self, Admit, Case};
+use crate::decision::{Decision, Mode};
+use crate::history::Rewrite;
+use crate::output::{Kind, RecallRoute, Signpost};
+use crate::recall::Expand;
+use crate::test_log::{Fold, Folding};
+use crate::work::Panicked;
+
+/// How many more requests a result is taken to stay for, when weighing a judge's fee against it.
+const LATER_REQUESTS: f64 = 20.0;
+
+impl Planner<'_> {
+    /// Gives the `new` slots their forms.
+    pub async fn take_in(&self, timeline: &mut Timeline<'_>, new: &[usize], draft: &mut Draft) {
+        // Reads go in order, since each may refer to those before it. The others may wait for a judge, so they go side
+        // by side, and none of them can count on how another will look.
+        let (reads, others): (Vec<usize>, Vec<usize>) =
+            new.iter().partition(|slot| timeline.slots[**slot].profile.intent.kind >= Kind::Edit);
+        let mut rewrites = Vec::new();
+        for slot in reads {
+            let rewrite = self.admit(timeline, slot, &others).await;
+            timeline.slots[slot].sent = rewrite.as_ref().and_then(|rewrite| self.sent(rewrite));
+            rewrites.push((slot, rewrite));
+        }
+        let judged = join_all(others.iter().map(|slot| self.admit(timeline, *slot, &others))).await;
+        rewrites.extend(others.into_iter().zip(judged));
+        rewrites.sort_by_key(|(slot, _)| *slot);
+
+        for (slot, mut rewrite) in rewrites.into_iter().filter_map(|(slot, rewrite)| Some((slot, rewrite?))) {
+            let mut earlier = timeline.slots[..slot].iter().filter_map(|slot| slot.sent.as_ref());
+            if !earlier.any(|sent| matches!(sent.form.decision, Decision::Admission | Decision::TestLog)) {
+                self.signpost().explain(&mut rewrite);
+            }
+            timeline.slots[slot].sent = self.sent(&rewrite);
+            self.note(rewrite, draft);
+        }
+    }
+
+    async fn admit(&self, timeline: &Timeline<'_>, slot: usize, undecided: &[usize]) -> Option<Rewrite> {
+        let decided = self.decide_on(self.case(timeline, slot, undecided)?).await;
+        decided.inspect_err(|panicked| self.crew.shared.metrics.fault("rule_panic", panicked)).ok()?
+    }
+
+    async fn decide_on(&self, case: Arc<Case>) -> Result<Option<Rewrite>, Panicked> {
+        if case.intent.recalls() {
+            return self.crew.recall.send(Expand(case)).await.map_err(|_| Panicked);
+        }
+        if matches!(case.intent.kind, Kind::Run | Kind::Unknown) {
+            let fold = Fold { case: case.clone(), is_off: self.mode(Decision::TestLog) == Mode::Off };
+            if let Folding::Log(rewrite) = self.crew.test_log.send(fold).await.map_err(|_| Panicked)?? {
+                return Ok(rewrite);
+            }
+        }
+        if self.mode(Decision::Admission) == Mode::Off {
+            return Ok(None);
+        }
+        self.crew.admission.send(Admit(case)).await.map_err(|_| Panicked)?
+    }
+
+    /// `None` for a result that goes as it came.
+    fn case(&self, timeline: &Timeline<'_>, index: usize, undecided: &[usize]) -> Option<Arc<Case>> {
+        let (slot, policy) = (&timeline.slots[index], &self.request.policy);
+        let intent = &slot.profile.intent;
+        let latest =
+            timeline.slots[..index].iter().rev().take_while(|earlier| earlier.result.turn + 1 >= slot.result.turn);
+        let mut just_shortened =
+            latest.filter(|earlier| earlier.sent.is_some() && earlier.result.turn < slot.result.turn);
+        let is_spared = intent.kind == Kind::Lasting
+            || !(admission::MIN_BYTES..=admission::MAX_BYTES).contains(&slot.result.size())
+            || just_shortened.any(|earlier| earlier.profile.intent.signature == intent.signature)
+            || policy.exempts(intent)
+            || [Decision::Admission, Decision::TestLog].map(|decision| self.mode(decision)) == [Mode::Off; 2];
+        if is_spared && !intent.recalls() {
+            return None;
+        }
+        Some(Arc::new(Case {
+            parts: slot.result.decode()?,
+            intent: intent.clone(),
+            earlier: timeline
+                .visible((0..index).filter(|earlier| undecided.binary_search(earlier).is_err()), &policy.tools),
+            signpost: self.signpost(),
+            tools: policy.tools.clone(),
+            keep_bytes: policy.admission.keep_bytes,
+            task: if intent.kind < Kind::Edit { self.request.history.task() } else { String::new() },
+            byte_value: self.model.byte_value(self.request.long_cache, LATER_REQUESTS),
+            docket: self.docket.clone(),
+        }))
+    }
+
+    pub fn signpost(&self) -> Signpost {
+        let history = &self.request.history;
+        let latest_call = history.results.last().and_then(|result| result.call.as_ref());
+        let route = match latest_call {
+            Some(call) if call.tool.is_none() => RecallRoute::Shell,
+            _ => self.request.policy.tools.recall_route(&history.tools),
+        };
+        Signpost { route, secret: self.crew.shared.store.secret() }
+    }
+}

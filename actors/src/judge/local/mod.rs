@@ -1,0 +1,77 @@
+//! The judge that needs no key: shared words, and where it helps, a small embedding model.
+
+mod download;
+mod embedder;
+mod words;
+
+use std::sync::Arc;
+
+pub use self::embedder::{Embedder, Embeddings};
+use super::questions::Local;
+use super::{Failure, Inquiry, Ratings};
+use crate::work::isolated;
+
+/// The word score of an item that shares one rare word with the goal is about twice this.
+const WORDS_MIDPOINT: f32 = 1.75;
+/// What the item that shares most words gets on top of its cosine similarity.
+const WORDS_WEIGHT: f32 = 0.15;
+/// How much similarity it takes to go from a probability of 0.5 to 0.73.
+const SIMILARITY_SCALE: f32 = 0.08;
+
+pub async fn rate(inquiry: Inquiry, embedder: &Arc<Embedder>) -> Result<Ratings, Failure> {
+    let embedder = embedder.clone();
+    let size = match inquiry.topic.local {
+        Local::Meaning { .. } => usize::MAX,
+        _ => inquiry.items.iter().map(String::len).sum(),
+    };
+    let rated = isolated(size, move || {
+        let mut ratings = Ratings::none(&inquiry);
+        let scores = word_scores(&inquiry);
+        let by_meaning = by_meaning(&inquiry, &scores, &embedder);
+        ratings.by_words_alone = by_meaning.is_none();
+        let by_words = || scores.iter().map(|score| Some(0.75 * score / (score + WORDS_MIDPOINT))).collect();
+        for (answers, probability) in ratings.items.iter_mut().zip(by_meaning.unwrap_or_else(by_words)) {
+            answers[0] = probability;
+        }
+        ratings
+    });
+    rated.await.map_err(|error| Failure::Local(error.to_string()))
+}
+
+fn word_scores(inquiry: &Inquiry) -> Vec<f32> {
+    words::scores(&format!("{}\n{}", inquiry.goal, inquiry.activity), &inquiry.items)
+}
+
+fn ranked(scores: &[f32]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..scores.len()).collect();
+    order.sort_by(|a, b| scores[*b].total_cmp(&scores[*a]));
+    order
+}
+
+/// The items, from the one that shares most words with the goal.
+pub fn by_shared_words(inquiry: &Inquiry) -> Vec<usize> {
+    ranked(&word_scores(inquiry))
+}
+
+/// `None` without the model. An item that was not embedded, for want of depth or time, has no probability.
+fn by_meaning(inquiry: &Inquiry, scores: &[f32], embedder: &Arc<Embedder>) -> Option<Vec<Option<f32>>> {
+    let Local::Meaning { midpoint, depth } = inquiry.topic.local else { return None };
+    let order = &ranked(scores)[..depth.min(scores.len())];
+    let goals = embedder::windows(&inquiry.goal);
+    let texts = goals.iter().copied().chain(order.iter().map(|item| inquiry.items[*item].as_str()));
+    let vectors = embedder.embed(texts.map(str::to_owned).collect(), inquiry.docket.deadline);
+    let (goals, items) = vectors.split_at(goals.len());
+    let goals: Vec<_> = goals.iter().flatten().collect();
+    goals.first()?;
+
+    let best = scores.iter().copied().fold(WORDS_MIDPOINT * 4.0, f32::max);
+    let mut probabilities = vec![None; scores.len()];
+    for (item, vector) in order.iter().zip(items) {
+        probabilities[*item] = vector.as_ref().map(|vector| {
+            let cosines = goals.iter().map(|goal| goal.iter().zip(vector.iter()).map(|(a, b)| a * b).sum());
+            let similarity = cosines.fold(0.0, f32::max) + WORDS_WEIGHT * scores[*item] / best;
+            1.0 / (1.0 + ((midpoint - similarity) / SIMILARITY_SCALE).exp())
+        });
+    }
+    Some(probabilities)
+}

@@ -1,0 +1,162 @@
+//! The judgment kernel. A decision states questions about some items; a judge answers with probabilities; the decision
+//! applies its threshold.
+
+mod breaker;
+mod kernel;
+mod local;
+mod protocol;
+pub mod questions;
+mod settings;
+mod transport;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
+
+use self::breaker::Breaker;
+use self::kernel::Kernel;
+pub use self::local::{Embedder, Embeddings};
+use self::questions::Topic;
+pub use self::settings::{Choice, Endpoint, Settings};
+use crate::ledger::{Judgment, Ledger};
+use crate::net::Client;
+use crate::secret::Secret;
+
+/// What all the judgments for one request or one research call have in common.
+pub struct Docket {
+    pub settings: Arc<Settings>,
+    pub deadline: Instant,
+    /// For the ledger.
+    pub conversation: String,
+    /// Values that must not leave the machine, besides those that look like credentials.
+    pub secrets: Vec<Secret>,
+}
+
+/// Asks a topic's questions about each item.
+#[derive(Message)]
+#[rtype(result = "Result<Ratings, Failure>")]
+pub struct Inquiry {
+    pub topic: &'static Topic,
+    pub docket: Arc<Docket>,
+    /// What the items are judged against: the person's task, or a research question.
+    pub goal: String,
+    /// What the agent is doing just now, if that is known.
+    pub activity: String,
+    pub items: Vec<String>,
+    /// The dollars that hang on the answer, which a paid judge's fee has to stay under. `None` if it is wanted anyway.
+    pub stake: Option<f64>,
+}
+
+#[derive(Debug, Default)]
+pub struct Ratings {
+    /// For each item, each question's probability. It is `None` where the judge abstained.
+    pub items: Vec<Vec<Option<f32>>>,
+    /// Whether the local judge went by shared words alone, which miss what is said in other words.
+    pub by_words_alone: bool,
+    pub tokens: u64,
+    pub cost: f64,
+}
+
+impl Ratings {
+    fn none(inquiry: &Inquiry) -> Self {
+        Self { items: vec![vec![None; inquiry.topic.questions.len()]; inquiry.items.len()], ..Self::default() }
+    }
+
+    /// Each item's answer to the topic's first question.
+    pub fn firsts(&self) -> impl Iterator<Item = Option<f32>> {
+        self.items.iter().map(|answers| answers[0])
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the judge was not asked: the text at stake is worth less than the fee and the wait")]
+    NotWorthAsking,
+    #[error("the judge is left alone for a while, after repeated failures")]
+    Resting,
+    #[error("the judge did not answer within the deadline")]
+    Timeout,
+    #[error("the judge cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the judge answered {status}: {body}")]
+    Refused { status: u16, body: String },
+    #[error("the state is too large for the judge")]
+    Overflow,
+    #[error("the judge's answer is invalid: {0}")]
+    Invalid(String),
+    #[error("the local judge failed: {0}")]
+    Local(String),
+}
+
+impl Failure {
+    /// One of a few words, for metrics and the ledger. A refusal's body may quote the input, so it goes in neither.
+    pub fn outcome(&self) -> &'static str {
+        match self {
+            Self::NotWorthAsking => "not_worth_asking",
+            Self::Resting => "resting",
+            Self::Timeout => "timeout",
+            Self::Unreachable(_) => "unreachable",
+            Self::Refused { status: 401..=403, .. } => "unauthorized",
+            Self::Refused { status: 429 | 529, .. } => "rate_limited",
+            Self::Refused { .. } => "refused",
+            Self::Overflow => "overflow",
+            Self::Invalid(_) => "invalid",
+            Self::Local(_) => "local_error",
+        }
+    }
+}
+
+/// What all of a process's judge actors share.
+pub struct Bench {
+    pub embedder: Arc<Embedder>,
+    breaker: Breaker,
+    ledger: Option<Ledger>,
+}
+
+impl Bench {
+    pub fn new(settings: &Settings, ledger: Option<Ledger>) -> Arc<Self> {
+        Arc::new(Self { embedder: Arc::new(Embedder::new(settings)), breaker: Breaker::default(), ledger })
+    }
+
+    fn book(&self, judgment: Judgment) {
+        if let Some(ledger) = &self.ledger {
+            ledger.judgment(judgment);
+        }
+    }
+
+    pub fn is_resting(&self) -> bool {
+        self.breaker.is_open(Instant::now())
+    }
+
+    /// Gives the judge a fresh start, as after its settings have changed.
+    pub fn wake(&self) {
+        self.breaker.succeeded();
+    }
+}
+
+pub struct Judge(Rc<Kernel>);
+
+impl Judge {
+    pub fn spawn(bench: Arc<Bench>, client: Client) -> Addr<Self> {
+        Self(Rc::new(Kernel { bench, client })).start()
+    }
+
+    pub async fn ask(judge: &Addr<Self>, inquiry: Inquiry) -> Result<Ratings, Failure> {
+        judge.send(inquiry).await.map_err(|error| Failure::Local(error.to_string()))?
+    }
+}
+
+impl Actor for Judge {
+    type Context = Context<Self>;
+}
+
+impl Handler<Inquiry> for Judge {
+    type Result = ResponseFuture<Result<Ratings, Failure>>;
+
+    fn handle(&mut self, inquiry: Inquiry, _: &mut Context<Self>) -> Self::Result {
+        let kernel = self.0.clone();
+        Box::pin(async move { kernel.judge(inquiry).await })
+    }
+}

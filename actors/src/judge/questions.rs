@@ -1,0 +1,81 @@
+//! Every question that trommel asks a judge, with its threshold.
+//!
+//! The state has `goal`, `activity` and `items`. In a question, `ITEM` stands for one item's path, such as `items[3]`.
+//! Raise a topic's version when its wording or a threshold changes: the ledger records it with each judgment.
+
+pub struct Topic {
+    /// The decision or tool that asks.
+    pub asker: &'static str,
+    pub name: &'static str,
+    pub version: u32,
+    pub questions: &'static [Question],
+    /// The most items in one request, besides the judge's own limits.
+    pub batch: usize,
+    /// How the local judge answers the first question. It abstains from the others.
+    pub local: Local,
+}
+
+pub struct Question {
+    pub text: &'static str,
+    pub form: Form,
+    /// The probability from which the answer counts as yes.
+    pub threshold: f32,
+}
+
+/// Every form's answer is read as one probability.
+pub enum Form {
+    YesNo,
+    /// Options and their descriptions. The answer is the probability of the last, since judges lean toward the first.
+    Choice(&'static [(&'static str, &'static str)]),
+    /// Levels, from the lowest. The answer is the expected level over the highest.
+    Score(&'static [&'static str]),
+}
+
+#[derive(Clone, Copy)]
+pub enum Local {
+    Abstains,
+    /// Shared words alone. They show that an item may matter, and never that it does, so the answer stays below 0.75.
+    Words,
+    /// Words and embeddings. An item whose similarity to the goal is `midpoint` gets 0.5. Only the `depth` items that
+    /// share most words with the goal are embedded.
+    Meaning {
+        midpoint: f32,
+        depth: usize,
+    },
+}
+
+/// From this probability, a block that the rules cut takes the place of lines that they kept only for their position.
+pub const WORTH_A_PLACE: f32 = 0.5;
+
+/// Blocks of a search, a listing or other output that the rules would cut.
+pub static OUTPUT: Topic = Topic {
+    asker: "tool.admission",
+    name: "output",
+    version: 1,
+    questions: &[Question {
+        text: "A coding agent works on `goal` and made the call in `activity`. Does `ITEM`, a part of the call's output, \
+               hold what the agent was looking for?",
+        form: Form::YesNo,
+        threshold: 0.8,
+    }],
+    batch: usize::MAX,
+    local: Local::Words,
+};
+
+/// Blocks of a test or build log that the rules cannot classify.
+pub static LOG: Topic = Topic {
+    asker: "tool.admission.test-log",
+    name: "log",
+    version: 1,
+    questions: &[Question {
+        text: "A coding agent works on `goal` and ran the command in `activity`. What is `ITEM`, a part of its log?",
+        form: Form::Choice(&[
+            ("routine", "progress, set-up or steps that went well"),
+            ("other", "something else"),
+            ("needed", "the cause or the place of a failure, or a result that the goal asks for"),
+        ]),
+        threshold: 0.8,
+    }],
+    batch: usize::MAX,
+    local: Local::Abstains,
+};

@@ -1,0 +1,121 @@
+//! Which judge is asked.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Deserialize;
+use url::Url;
+
+use crate::net::BaseUrl;
+use crate::secret::Secret;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    pub api_key: Secret,
+    pub openrouter_api_key: Secret,
+    #[serde(deserialize_with = "BaseUrl::optional")]
+    pub base_url: Option<BaseUrl>,
+    pub model: String,
+    pub laya_url: BaseUrl,
+    pub deadline_ms: u32,
+    pub window_tokens: u32,
+    pub price: f64,
+    pub wait_dollars: f64,
+    pub model_dir: String,
+    pub download: bool,
+    pub hub_url: BaseUrl,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Auto,
+    SystemOne,
+    Laya,
+    Local,
+}
+
+pub enum Choice {
+    Local,
+    Remote(Box<Endpoint>),
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub url: Url,
+    pub key: Secret,
+    /// `None` for the sidecar, which has one model and a protocol of its own.
+    pub model: Option<String>,
+    /// Dollars for a million input tokens; 0 for a judge that takes no key.
+    pub price: f64,
+    /// Tokens for the state and one question.
+    pub window: usize,
+}
+
+impl Settings {
+    pub fn deadline(&self) -> Duration {
+        Duration::from_millis(self.deadline_ms.into())
+    }
+
+    pub fn choose(&self) -> Choice {
+        let remote = match self.kind {
+            Kind::Auto => self.system_one().filter(|endpoint| endpoint.key.get().is_some()),
+            Kind::SystemOne => self.system_one(),
+            Kind::Laya => {
+                let url = self.laya_url.with_path("/evaluate");
+                Some(Endpoint { url, key: Secret::default(), model: None, price: 0.0, window: 1024 })
+            }
+            Kind::Local => None,
+        };
+        remote.map_or(Choice::Local, |endpoint| Choice::Remote(endpoint.into()))
+    }
+
+    /// The System One endpoint, if there is a key or an address for one. The key picks the route, and TypeSafe's wins.
+    pub fn system_one(&self) -> Option<Endpoint> {
+        let (key, home) = match (self.api_key.get(), self.openrouter_api_key.get()) {
+            (Some(_), _) => (self.api_key.clone(), "https://api.typesafe.ai".parse().ok()),
+            (None, Some(_)) => (self.openrouter_api_key.clone(), "https://openrouter.ai/api".parse().ok()),
+            (None, None) => (Secret::default(), None),
+        };
+        Some(Endpoint {
+            url: self.base_url.clone().or(home)?.with_path("/v1/systemone"),
+            price: if key.get().is_some() { self.price } else { 0.0 },
+            key,
+            model: Some(self.model.clone()),
+            window: self.window_tokens as usize,
+        })
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        if self.kind == Kind::SystemOne && self.system_one().is_none() {
+            return Err(
+                "judge.type is system-one, but nothing says where it is; set TYPESAFE_API_KEY or judge.base_url".into(),
+            );
+        }
+        if self.window_tokens < 256 {
+            return Err("judge.window_tokens must be at least 256".into());
+        }
+        match [("price", self.price), ("wait_dollars", self.wait_dollars)]
+            .iter()
+            .find(|(_, value)| !(0.0..1e6).contains(value))
+        {
+            Some((name, _)) => Err(format!("judge.{name} must be a number from 0 up")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Remote(endpoint) = self else { return formatter.write_str("local") };
+        let (name, origin) = (endpoint.model.as_deref().unwrap_or("Laya"), endpoint.url.origin().ascii_serialization());
+        write!(formatter, "{name} at {origin}")?;
+        if endpoint.price > 0.0 {
+            write!(formatter, " (paid: ${} a million tokens)", endpoint.price)?;
+        }
+        Ok(())
+    }
+}
