@@ -5,6 +5,7 @@
 mod admission;
 mod bad_input;
 mod history;
+mod judge;
 mod operations;
 mod random_histories;
 mod recall;

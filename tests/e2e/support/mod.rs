@@ -2,6 +2,7 @@
 
 mod conversation;
 mod http;
+pub mod judge;
 pub mod markers;
 pub mod outputs;
 mod proxy;

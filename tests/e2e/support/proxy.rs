@@ -38,7 +38,12 @@ impl Setup {
     /// A subcommand on this data directory.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_trommel"));
-        command.env_clear().env("HOME", self.home.path()).env("TROMMEL_JUDGE__DOWNLOAD", "false").envs(&self.environment).current_dir(self.home.path());
+        command
+            .env_clear()
+            .env("HOME", self.home.path())
+            .env("TROMMEL_JUDGE__DOWNLOAD", "false")
+            .envs(&self.environment)
+            .current_dir(self.home.path());
         command.args(arguments).arg("--data-dir").arg(&self.data_dir);
         command
     }
