@@ -4,11 +4,13 @@
 
 mod admission;
 mod bad_input;
+mod forgetting;
 mod history;
 mod judge;
 mod operations;
 mod random_histories;
 mod recall;
+mod skills;
 mod store;
 mod support;
 mod transport;
