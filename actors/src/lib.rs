@@ -7,6 +7,8 @@
 pub mod admission;
 pub mod conversation;
 pub mod decision;
+mod disclosure;
+pub mod forgetting;
 pub mod history;
 pub mod json;
 pub mod judge;

@@ -16,7 +16,7 @@ use trommel_actors::models::Models;
 use trommel_actors::net::BaseUrl;
 use trommel_actors::secret::Secret;
 use trommel_actors::store::Store;
-use trommel_actors::{admission, judge, store};
+use trommel_actors::{admission, forgetting, judge, store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
@@ -33,6 +33,7 @@ pub struct Settings {
     pub upstreams: BTreeMap<String, BaseUrl>,
     pub modes: Modes,
     pub admission: admission::Settings,
+    pub forgetting: forgetting::Settings,
     pub judge: judge::Settings,
     pub store: store::Settings,
     pub limits: Limits,
@@ -118,6 +119,7 @@ impl Sources {
             modes: settings.modes.clone(),
             overrides: HashMap::new(),
             admission: settings.admission.clone(),
+            forgetting: settings.forgetting.clone(),
             judge: Arc::new(settings.judge.clone()),
             secrets: environment.secrets().chain(layers.secrets()).collect::<Vec<Secret>>(),
             tools: Arc::new(knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?),

@@ -17,6 +17,8 @@ pub struct Reader<'a> {
     calls: HashMap<&'a [u8], (usize, Option<Call>)>,
     /// Whether the last thing read was the model's.
     in_turn: bool,
+    /// The prompt's size before the current message.
+    offset: usize,
     /// What the model wrote last, if nothing has answered it yet.
     said: Option<Text>,
     pub is_read_only: bool,
@@ -33,7 +35,7 @@ impl<'a> Reader<'a> {
         };
         let calls = HashMap::new();
         let mut reader =
-            Self { body, tools, history, calls, in_turn: false, said: None, is_read_only: false, long_cache: false };
+            Self { body, tools, history, calls, in_turn: false, offset: 0, said: None, is_read_only: false, long_cache: false };
         reader.offer(request);
         reader
     }
@@ -65,6 +67,7 @@ impl<'a> Reader<'a> {
             self.history.new_bytes = 0;
         }
         self.in_turn = by_model;
+        self.offset = self.history.text_bytes;
         self.history.text_bytes += message.raw().len();
         self.history.new_bytes += message.raw().len();
     }
@@ -125,7 +128,7 @@ impl<'a> Reader<'a> {
                 if speaker == Speaker::Person && !has_functions && self.tools.wraps_output(output) =>
             {
                 let call = Some(Call { tool: None, input: said.clone() });
-                self.history.results.push(ToolResult { call_id: said, call, parts: texts, is_error: false, turn });
+                self.history.results.push(ToolResult { call_id: said, call, parts: texts, is_error: false, offset: self.offset, turn });
             }
             _ => self.history.passages.extend(texts.into_iter().map(|text| Passage { speaker, text, turn })),
         }
@@ -142,6 +145,6 @@ impl<'a> Reader<'a> {
     pub fn result(&mut self, id: Option<Value<'a>>, parts: Vec<Text>, is_error: bool) {
         let call = id.and_then(|id| self.calls.get(id.raw())?.1.clone());
         let call_id = id.map(|id| self.text(id)).unwrap_or_default();
-        self.history.results.push(ToolResult { call_id, call, parts, is_error, turn: self.history.turns });
+        self.history.results.push(ToolResult { call_id, call, parts, is_error, offset: self.offset, turn: self.history.turns });
     }
 }

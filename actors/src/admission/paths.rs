@@ -79,7 +79,8 @@ pub fn trim(lines: &mut [Line], budget: usize, gap: Gap) {
         // The last line may be a bare match, which needs its file's name above it.
         let names_last_line = group.end == end && lines[group.start].text.trim_end().ends_with(':');
         let (kept, cut) = lines[group].split_at_mut(kept.max(names_last_line.into()));
-        kept.iter_mut().skip(names_last_line.into()).for_each(|line| line.fill(gap));
+        // A listing's first entries show its layout, and trading them for others led to more recalls.
+        kept.iter_mut().skip(names_last_line.into()).filter(|_| gap == Gap::Hits).for_each(|line| line.fill(gap));
         cut.iter_mut().for_each(|line| line.cut(gap));
     }
 }

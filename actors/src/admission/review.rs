@@ -7,7 +7,7 @@ use actix::Addr;
 use super::Case;
 use crate::judge::questions::{Topic, WORTH_A_PLACE};
 use crate::judge::{Inquiry, Judge};
-use crate::output::{Fate, Gap, Line, start_of};
+use crate::output::{Fate, Gap, Line};
 
 /// A few lines: enough to judge, and little enough to keep.
 const BLOCK_BYTES: usize = 240;
@@ -27,7 +27,7 @@ pub async fn review(lines: &mut [Line], doubtful: &[Gap], topic: &'static Topic,
         return;
     }
     let stake = items.iter().map(String::len).sum::<usize>() as f64 * case.byte_value;
-    let activity = start_of(case.intent.command.as_ref().unwrap_or(&case.intent.label), 4000).to_owned();
+    let activity = case.intent.description().to_owned();
     let inquiry =
         Inquiry { topic, docket: case.docket.clone(), goal: case.task.clone(), activity, items, stake: Some(stake) };
     if let Ok(ratings) = Judge::ask(judge, inquiry).await {

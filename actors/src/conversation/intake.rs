@@ -45,8 +45,10 @@ impl Planner<'_> {
     }
 
     async fn admit(&self, timeline: &Timeline<'_>, slot: usize, undecided: &[usize]) -> Option<Rewrite> {
-        let decided = self.decide_on(self.case(timeline, slot, undecided)?).await;
-        decided.inspect_err(|panicked| self.crew.shared.metrics.fault("rule_panic", panicked)).ok()?
+        if let Some(restored) = self.restore(timeline, slot) {
+ return Some(restored);
+}
+        self.contained(Ok(self.decide_on(self.case(timeline, slot, undecided)?).await))?
     }
 
     async fn decide_on(&self, case: Arc<Case>) -> Result<Option<Rewrite>, Panicked> {

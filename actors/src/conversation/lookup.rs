@@ -51,7 +51,7 @@ impl Planner<'_> {
         let thorough = thorough
             || self.request.purpose == Purpose::Inspect
             || matches!(self.request.policy.judge.choose(), Choice::Remote(_));
-        if missing().all(|point| point.is_new && !thorough) {
+        if missing().all(|point| point.is_new && point.site.is_none() && !thorough) {
             return Ok(Vec::new());
         }
 

@@ -1,10 +1,12 @@
 //! Takes a request's history through the journal and the decisions, and returns the edits to send.
 
+mod batch;
 mod intake;
 mod lookup;
 mod memory;
 mod planner;
 mod report;
+mod skills;
 mod timeline;
 
 use std::collections::HashMap;
@@ -13,11 +15,13 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
-pub use self::memory::Memory;
+pub use self::memory::{Memory, Profile};
 use self::planner::Planner;
 pub use self::report::{Removed, Report};
 use crate::admission::{self, Admission};
 use crate::decision::{Decision, Mode, Modes};
+use crate::disclosure::Disclosure;
+use crate::forgetting::{self, Forgetting};
 use crate::history::{Edit, History, Key};
 use crate::judge::{self, Bench, Judge};
 use crate::ledger::Metrics;
@@ -36,6 +40,7 @@ pub struct Policy {
     /// Modes that hold for one conversation.
     pub overrides: HashMap<(String, Decision), Mode>,
     pub admission: admission::Settings,
+    pub forgetting: forgetting::Settings,
     pub judge: Arc<judge::Settings>,
     /// The process's own secret values.
     pub secrets: Vec<Secret>,
@@ -110,6 +115,8 @@ struct Crew {
     recall: Addr<Recall>,
     test_log: Addr<TestLog>,
     admission: Addr<Admission>,
+ forgetting: Addr<Forgetting>,
+ disclosure: Addr<Disclosure>,
 }
 
 pub struct Conversation(Rc<Crew>);
@@ -123,7 +130,7 @@ impl Conversation {
             store,
             recall,
             test_log: TestLog(judge.clone()).start(),
-            admission: Admission(judge.clone()).start(),
+            admission: Admission(judge.clone()).start(), forgetting: Forgetting(judge.clone()).start(), disclosure: Disclosure(judge.clone()).start(),
         }))
         .start()
     }

@@ -1,6 +1,7 @@
 //! One request's way: look up what was decided, decide what is new, and commit before anything is sent.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -8,8 +9,11 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::memory::{Forms, Sent, Step};
-use super::timeline::{Slot, Timeline};
-use super::{Crew, JournalUnreadable, Plan, Purpose, Removed, Report, Request};
+use super::timeline::{Point, Slot, Timeline};
+use super::{Crew, JournalUnreadable, Plan, Purpose, Removed, Report, Request, skills};
+use super::report::Batch;
+use crate::work::Panicked;
+use actix::MailboxError;
 use crate::decision::{Decision, Mode};
 use crate::history::{Key, Rewrite};
 use crate::judge::Docket;
@@ -32,6 +36,7 @@ pub struct Planner<'a> {
 #[derive(Default)]
 pub struct Draft {
     pub steps: Vec<(Key, Forms)>,
+    pub batch: Option<Batch>,
     applied: Vec<Rewrite>,
     observed: Vec<Rewrite>,
     removed: BTreeMap<Decision, Removed>,
@@ -51,9 +56,10 @@ impl<'a> Planner<'a> {
 
     pub async fn plan(&self) -> Result<Plan, JournalUnreadable> {
         let profiles = self.profiles().await;
+        let sites = catch_unwind(AssertUnwindSafe(|| skills::sites(&self.request.history))).unwrap_or_default();
         let mut store_works = true;
         for attempt in 1.. {
-            let mut timeline = Timeline::new(&self.request.history, &profiles);
+            let mut timeline = Timeline::new(&self.request.history, &profiles, &sites);
             let recovered = match self.look_up(&mut timeline, attempt > 1 && store_works).await {
                 Ok(recovered) => recovered,
                 Err(error) => return self.without_journal(timeline, &error),
@@ -80,46 +86,41 @@ impl<'a> Planner<'a> {
         if self.model.binds_history(self.request.history.signed_reasoning) {
             return Err(JournalUnreadable(error.to_string()));
         }
-        let steps: Vec<_> = timeline.points.iter().filter_map(|point| point.step.clone()).collect();
-        steps.iter().for_each(|step| timeline.apply(&step.forms));
+        for point in 0..timeline.points.len() { timeline.replay(point); }
         Ok(self.finish(&timeline, Draft::default()))
     }
 
     /// Replays the known steps in order, and drafts one for each point that has none.
     async fn decide(&self, timeline: &mut Timeline<'_>, recovered: Forms, may_rewrite: bool) -> Draft {
         let mut draft = Draft::default();
-        let mut recovered: HashMap<_, _> = recovered.into_iter().collect();
         let first_new = timeline.points.partition_point(|point| !point.is_new);
-        for point in 0..first_new {
-            if let Some(step) = timeline.points[point].step.clone() {
-                timeline.apply(&step.forms);
-                continue;
-            }
-            let subject = timeline.subject_at(point);
-            let mut forms = vec![(subject, recovered.remove(&subject).flatten())];
-            if !recovered.is_empty() {
-                let earlier = &timeline.slots[..timeline.points[point].slot.unwrap_or(0)];
-                forms.extend(earlier.iter().filter_map(|slot| recovered.remove_entry(&slot.subject)));
-            }
-            timeline.apply(&forms);
-            draft.steps.push((timeline.points[point].key, forms));
-        }
+        let mut open = settle_old(timeline, first_new, recovered, &mut draft);
         tally(timeline, &mut draft.removed, |removed| &mut removed.before);
+        open.extend((first_new..timeline.points.len()).filter(|point| !timeline.replay(*point)));
 
-        let (known, open): (Vec<_>, Vec<_>) =
-            (first_new..timeline.points.len()).partition(|point| timeline.points[*point].step.is_some());
-        for step in known.into_iter().filter_map(|point| timeline.points[point].step.clone()).collect::<Vec<_>>() {
-            timeline.apply(&step.forms);
-        }
-        if may_rewrite && self.request.purpose != Purpose::Inspect {
-            let slots: Vec<_> = open.iter().filter_map(|point| timeline.points[*point].slot).collect();
-            self.take_in(timeline, &slots, &mut draft).await;
-        }
+        let may_rewrite = may_rewrite && self.request.purpose != Purpose::Inspect;
+        let slots: Vec<_> = open.iter().filter(|_| may_rewrite).filter_map(|point| timeline.points[*point].slot).collect();
+        self.take_in(timeline, &slots, &mut draft).await;
         for point in open {
-            let sent = timeline.points[point].slot.and_then(|slot| timeline.slots[slot].sent.clone());
-            draft.steps.push((timeline.points[point].key, vec![(timeline.subject_at(point), sent)]));
+            let Point { key, slot, site, .. } = timeline.points[point];
+            let sent = match site.filter(|_| may_rewrite) {
+                Some(site) => self.disclose(timeline, &timeline.sites[site], &mut draft).await,
+                None => slot.and_then(|slot| timeline.slots[slot].sent.clone()),
+            };
+            let mut forms = vec![(timeline.subject_at(point), sent)];
+            // A batch belongs to the request's own point, so that a retry repeats it and an earlier fork never sees it.
+            if may_rewrite && site.is_none() && point + 1 == timeline.points.len() {
+                forms.extend(self.forget(timeline, &mut draft).await);
+            }
+            timeline.apply(point, &forms);
+            draft.steps.push((key, forms));
         }
         draft
+    }
+
+    /// An actor's answer. A panic is counted, and costs only that answer.
+    pub fn contained<T>(&self, answer: Result<Result<T, Panicked>, MailboxError>) -> Option<T> {
+        answer.unwrap_or(Err(Panicked)).inspect_err(|panicked| self.crew.shared.metrics.fault("rule_panic", panicked)).ok()
     }
 
     pub fn mode(&self, decision: Decision) -> Mode {
@@ -204,10 +205,7 @@ impl<'a> Planner<'a> {
         let history = &self.request.history;
         tally(timeline, &mut draft.removed, |removed| &mut removed.now);
         let mut new = timeline.slots.iter().filter(|slot| history.is_new(slot.result.turn)).peekable();
-        let is_recall = |slot: &Slot<'_>| {
-            slot.sent.as_ref().is_some_and(|sent| sent.form.decision == Decision::Recall)
-                || slot.profile.intent.is_recall_tool()
-        };
+        let is_recall = |slot: &Slot<'_>| (slot.is(Decision::Recall) && !slot.profile.says_unchanged) || slot.profile.intent.is_recall_tool();
         let report = Report {
             conversation: self.docket.conversation.clone(),
             secrets: self.docket.secrets.clone(),
@@ -218,16 +216,47 @@ impl<'a> Planner<'a> {
             size: history.text_bytes,
             new_size: history.new_bytes,
             removed: draft.removed,
+            batch: draft.batch,
+ host: self.request.host.clone(),
             applied: draft.applied,
             observed: draft.observed,
             is_recall_trip: new.peek().is_some() && new.all(is_recall),
         };
-        Plan { edits: timeline.edits().collect(), report }
+        Plan { edits: timeline.edits().chain(skills::edits(history, timeline.sites, &timeline.site_forms)).collect(), report }
     }
 }
 
+/// Gives the old points their forms: the journal's, a `recovered` one, or else whole, as they must have gone out.
+/// It returns the points of catalogs that the harness has just changed, which are open to a new decision.
+fn settle_old(timeline: &mut Timeline<'_>, first_new: usize, recovered: Forms, draft: &mut Draft) -> Vec<usize> {
+    // If all earlier requests came this way, an unknown catalog was in none of them.
+    let mut chain = timeline.points[..first_new].iter().filter(|point| point.site.is_none()).peekable();
+    let is_followed = chain.peek().is_some() && chain.all(|point| point.step.is_some());
+    let (mut recovered, mut changed): (HashMap<_, _>, _) = (recovered.into_iter().collect(), Vec::new());
+    for point in 0..first_new {
+        let Point { key, site, reach, .. } = timeline.points[point];
+        if timeline.replay(point) {
+            continue;
+        }
+        if is_followed && site.is_some_and(|site| matches!(timeline.sites[site].place, skills::Place::Catalog(_))) {
+            changed.push(point);
+            continue;
+        }
+        let subject = timeline.subject_at(point);
+        let mut forms = vec![(subject, recovered.remove(&subject).flatten())];
+        if !recovered.is_empty() {
+            forms.extend(timeline.slots[..reach].iter().filter_map(|slot| recovered.remove_entry(&slot.subject)));
+        }
+        timeline.apply(point, &forms);
+        draft.steps.push((key, forms));
+    }
+    changed
+}
+
 fn tally(timeline: &Timeline<'_>, removed: &mut BTreeMap<Decision, Removed>, field: fn(&mut Removed) -> &mut i64) {
-    for (slot, sent) in timeline.slots.iter().filter_map(|slot| Some((slot, slot.sent.as_ref()?))) {
-        *field(removed.entry(sent.form.decision).or_default()) += sent.removes(&slot.result.parts);
+    let results = timeline.slots.iter().filter_map(|slot| Some((slot.sent.as_ref()?.form.decision, slot.removed())));
+    let sites = timeline.sites.iter().filter_map(|site| Some((Decision::Disclosure, skills::removed(&timeline.site_forms, site)?)));
+    for (decision, bytes) in results.chain(sites) {
+        *field(removed.entry(decision).or_default()) += bytes;
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::decision::Decision;
+use crate::forgetting::Cache;
 use crate::history::Rewrite;
 use crate::models::Model;
 use crate::secret::Secret;
@@ -14,6 +15,7 @@ pub struct Report {
     pub session: String,
     /// Values that must not reach the ledger.
     pub secrets: Vec<Secret>,
+    pub host: String,
     pub model: Model,
     pub long_cache: bool,
     pub has_results: bool,
@@ -22,12 +24,21 @@ pub struct Report {
     /// The end of the prompt that the previous request did not have, as the client sent it.
     pub new_size: usize,
     pub removed: BTreeMap<Decision, Removed>,
+    pub batch: Option<Batch>,
     /// The rewrites that this request was the first to carry.
     pub applied: Vec<Rewrite>,
     /// The rewrites that decisions in `observe` mode would have made.
     pub observed: Vec<Rewrite>,
     /// Whether the request exists only because the model had to recall something.
     pub is_recall_trip: bool,
+}
+
+/// A forgetting batch that landed in this request.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch {
+ /// The bytes of the previous request that it was expected to take out of the cache.
+ pub spoiled: usize,
+ pub cache: Cache,
 }
 
 /// What a decision's forms take off the prompt.

@@ -5,14 +5,20 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::memory::{Profile, Sent, Step};
+use super::skills::Site;
+use crate::decision::Decision;
 use crate::admission::Visible;
-use crate::history::{Edit, History, Key, ToolResult};
+use crate::history::{Edit, History, Key, RecallId, ToolResult};
 use crate::output::Tools;
 
 pub struct Timeline<'a> {
     pub slots: Vec<Slot<'a>>,
     /// In order. The last one is where the request stands.
     pub points: Vec<Point>,
+    pub sites: &'a [Site],
+    pub site_forms: HashMap<Key, Arc<Sent>>,
+    /// The first slot that came after the latest batch.
+    pub last_batch: usize,
     by_subject: HashMap<Key, usize>,
 }
 
@@ -24,18 +30,38 @@ pub struct Slot<'a> {
     pub sent: Option<Arc<Sent>>,
 }
 
-/// A place at which decisions are taken: after a result, or after a turn that brought none.
+impl Slot<'_> {
+    pub fn is(&self, decision: Decision) -> bool {
+        self.sent.as_ref().is_some_and(|sent| sent.form.decision == decision)
+    }
+
+    pub fn recall_id(&self) -> Option<&RecallId> {
+        self.sent.as_ref()?.form.recall.as_ref()
+    }
+
+    pub fn removed(&self) -> i64 {
+        self.sent.as_ref().map_or(0, |sent| sent.removes(&self.result.parts))
+    }
+}
+
+/// A place at which decisions are taken: after a result, after a turn that brought none, or at a skills site.
 pub struct Point {
     pub key: Key,
     pub slot: Option<usize>,
+    pub site: Option<usize>,
+    /// How many results come before or at it.
+    pub reach: usize,
     /// Whether the model has yet to answer it.
     pub is_new: bool,
     pub step: Option<Arc<Step>>,
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(history: &'a History, profiles: &[Arc<Profile>]) -> Self {
-        let mut timeline = Self { slots: Vec::new(), points: Vec::new(), by_subject: HashMap::default() };
+    pub fn new(history: &'a History, profiles: &[Arc<Profile>], sites: &'a [Site]) -> Self {
+        let mut timeline = Self { slots: Vec::new(), points: Vec::new(), sites, site_forms: HashMap::default(), last_batch: 0, by_subject: HashMap::default() };
+        for (index, site) in sites.iter().enumerate() {
+            timeline.points.push(Point { key: site.key, slot: None, site: Some(index), reach: 0, is_new: history.is_new(site.turn), step: None });
+        }
         let mut occurrences: HashMap<Key, usize> = HashMap::default();
         let mut chain = Key::default();
         for (index, (result, profile)) in history.results.iter().zip(profiles).enumerate() {
@@ -47,7 +73,7 @@ impl<'a> Timeline<'a> {
             timeline.slots.push(Slot { result, profile: profile.clone(), subject, sent: None });
             timeline.points.push(Point {
                 key: chain,
-                slot: Some(index),
+                slot: Some(index), site: None, reach: index + 1,
                 is_new: history.is_new(result.turn),
                 step: None,
             });
@@ -56,9 +82,10 @@ impl<'a> Timeline<'a> {
             let next_turn = history.results.get(index + 1).map_or(history.turns + 1, |next| next.turn);
             for turn in result.turn + 1..next_turn {
                 let key = chain.nth(turn - result.turn);
-                timeline.points.push(Point { key, slot: None, is_new: history.is_new(turn), step: None });
+                timeline.points.push(Point { key, slot: None, site: None, reach: index + 1, is_new: history.is_new(turn), step: None });
             }
         }
+        timeline.points.sort_by_key(|point| point.is_new);
         timeline
     }
 
@@ -67,12 +94,23 @@ impl<'a> Timeline<'a> {
         self.points[point].slot.map_or(self.points[point].key, |slot| self.slots[slot].subject)
     }
 
-    pub fn apply(&mut self, forms: &[(Key, Option<Arc<Sent>>)]) {
+    /// Gives effect to forms that were decided at `point`.
+    pub fn apply(&mut self, point: usize, forms: &[(Key, Option<Arc<Sent>>)]) {
         for (subject, sent) in forms {
-            if let Some(slot) = self.by_subject.get(subject) {
-                self.slots[*slot].sent.clone_from(sent);
+            if let Some(slot) = self.by_subject.get(subject).map(|slot| &mut self.slots[*slot]) {
+                slot.sent.clone_from(sent);
+                if slot.is(Decision::Forgetting) {
+                    self.last_batch = self.points[point].reach;
+                }
+            } else if self.points[point].site.is_some() {
+                self.site_forms.extend(sent.clone().map(|sent| (*subject, sent)));
             }
         }
+    }
+
+    /// Applies the step that is known at `point`, and says whether there is one.
+    pub fn replay(&mut self, point: usize) -> bool {
+        self.points[point].step.clone().map(|step| self.apply(point, &step.forms)).is_some()
     }
 
     /// Some slots' results, as the model sees them.

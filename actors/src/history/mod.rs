@@ -50,17 +50,14 @@ impl History {
     /// The person's own words in each turn that has any, with that turn's number.
     pub fn asked(&self) -> impl DoubleEndedIterator<Item = (usize, String)> {
         self.passages.chunk_by(|a, b| a.turn == b.turn).filter_map(|turn| {
-            let spoken = turn.iter().filter(|passage| passage.speaker == Speaker::Person);
-            let words: Vec<_> =
-                spoken.filter_map(|passage| passage.text.decode()).map(|text| own_words(&text)).collect();
-            let words = words.join("\n").trim().to_owned();
+            let words = turn.iter().filter_map(Passage::words).collect::<Vec<_>>().join("\n");
             (!words.is_empty()).then_some((turn[0].turn, words))
         })
     }
 }
 
 /// A message without the blocks that harnesses add to it, which change while the person's words do not.
-fn own_words(text: &str) -> String {
+pub(crate) fn own_words(text: &str) -> String {
     let mut words = text.to_owned();
     for tag in ["system-reminder", "environment_context", "available_skills", "INSTRUCTIONS"] {
         let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
@@ -80,6 +77,8 @@ pub struct ToolResult {
     /// The text parts. Images and other parts are not listed, and so are never touched.
     pub parts: Vec<Text>,
     pub is_error: bool,
+    /// How many of the prompt's `text_bytes` come before its message.
+    pub offset: usize,
     /// How many model turns came before it.
     pub turn: usize,
 }
@@ -107,6 +106,14 @@ pub struct Passage {
     pub speaker: Speaker,
     pub text: Text,
     pub turn: usize,
+}
+
+impl Passage {
+    /// The person's own words in it, if it has any.
+    pub fn words(&self) -> Option<String> {
+        let text = (self.speaker == Speaker::Person).then(|| self.text.decode())??;
+        Some(own_words(&text).trim().to_owned()).filter(|words| !words.is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -79,3 +79,35 @@ pub static LOG: Topic = Topic {
     batch: usize::MAX,
     local: Local::Abstains,
 };
+
+/// Old results that a forgetting batch would take. One that is needed stays, and a low answer makes a batch likelier.
+pub static OLD_RESULT: Topic = Topic {
+    asker: "context.forget",
+    name: "old_result",
+    version: 1,
+    questions: &[Question {
+        text: "A coding agent works on `goal`, and `activity` has its latest calls. `ITEM` is an earlier call and the \
+               start of its output. Will the agent need that output again to finish?",
+        form: Form::YesNo,
+        threshold: 0.5,
+    }],
+    batch: usize::MAX,
+    local: Local::Abstains,
+};
+
+/// From this probability, a skill stays described if there is room after the better ones.
+pub const MAY_FIT: f32 = 0.02;
+
+/// The skills of a catalog.
+pub static SKILL: Topic = Topic {
+    asker: "skills.disclosure",
+    name: "skill",
+    version: 1,
+    questions: &[Question {
+        text: "Could the skill that `ITEM` describes help with any part of `goal`?",
+        form: Form::YesNo,
+        threshold: 0.5,
+    }],
+    batch: usize::MAX,
+    local: Local::Meaning { midpoint: 0.45, depth: usize::MAX },
+};

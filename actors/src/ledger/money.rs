@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::conversation::Report;
 use crate::decision::Decision;
+use crate::forgetting::Cache;
 use crate::models::BYTES_PER_TOKEN;
 
 /// The shell call with which a model recalls, and a sentence before it.
@@ -50,8 +51,10 @@ impl Account {
         // The previous request, as it was sent: what the cache would hold if it had kept all of it.
         let removed_before = report.removed.values().map(|removed| removed.before).sum::<i64>();
         let known = tokens(report.size as i64 - report.new_size as i64 - removed_before).max(0.0);
-        let cached = usage.and_then(|usage| usage.cached).map_or(known, |cached| cached as f64).min(tokens_after);
-        let is_warm = cached > known / 2.0;
+        let lost = report.batch.map_or(0.0, |batch| if batch.cache == Cache::Warm { tokens(batch.spoiled as i64) } else { known });
+        let cached = usage.and_then(|usage| usage.cached).map_or((known - lost).max(0.0), |cached| cached as f64).min(tokens_after);
+        // Whether the same request without trommel would have found the previous one cached.
+        let is_warm = report.batch.map_or(cached > known / 2.0, |batch| batch.cache == Cache::Warm);
         let write_price = model.write(report.long_cache);
         let miss_price = match usage {
             Some(usage) if usage.written + usage.new > 0 && usage.cached.is_some() => {
@@ -67,6 +70,9 @@ impl Account {
         for (decision, removed) in &report.removed {
             let saved = tokens(removed.before) * old_price + tokens(removed.now - removed.before) * miss_price;
             shares.insert(*decision, (tokens(removed.now), saved / 1e6));
+        }
+        if report.batch.is_some() && is_warm {
+            shares.entry(Decision::Forgetting).or_default().1 -= (known - cached).max(0.0) * (miss_price - model.cached) / 1e6;
         }
         if report.is_recall_trip {
             // Without trommel there would have been no such request, so it saved nothing and all of it is a cost.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::tools::{bare_name, is_recall_tool};
 use super::{Tools, end_of, shell, start_of};
-use crate::history::{Call, Key};
+use crate::history::{Call, Key, RecallId};
 
 /// Enough to recognise a call by, and short enough to repeat in every marker.
 const LABEL_BYTES: usize = 44;
@@ -52,6 +52,8 @@ pub struct Intent {
     pub files: Vec<String>,
     /// Whether the output may hold search hits, whatever else it holds.
     pub searches: bool,
+    /// What a call of the MCP tool `recall` asks for.
+    pub recalled: Option<RecallId>,
     /// Equal for a call that is repeated.
     pub signature: Key,
 }
@@ -98,11 +100,22 @@ impl Intent {
             (None, Some(path)) => format!("{tool} {}", path_end(path)),
             (None, None) => tool.clone(),
         };
+        let recalled = input.get("id").filter(|_| is_recall_tool(&tool)).and_then(|id| id.as_str()?.parse().ok());
         let signature = match &command {
             Some(command) => Key::of([command.trim()]),
             None => Key::of([tool.clone(), Value::Object(input).to_string()]),
         };
-        Self { kind, tool, label: label.replace('\n', " "), command, files, searches, signature }
+        Self { kind, tool, label: label.replace('\n', " "), command, files, searches, recalled, signature }
+    }
+
+    /// The call, for a judge.
+    pub fn description(&self) -> &str {
+        self.command.as_ref().unwrap_or(&self.label)
+    }
+
+    /// The files without their folders, since one file is named by both relative and absolute paths.
+    pub fn file_names(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().filter_map(|path| path.rsplit(['/', '\\']).next())
     }
 
     /// Whether this is a shell call that names a recall directive.

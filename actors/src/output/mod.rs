@@ -3,7 +3,7 @@
 mod draft;
 mod intent;
 mod markers;
-mod names;
+pub mod names;
 mod shell;
 mod terminal;
 mod tools;

@@ -1,0 +1,128 @@
+//! Puts a request's results before the forgetting actor, and applies its batch.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashSet;
+
+use super::memory::Forms;
+use super::planner::{Draft, Planner};
+use super::report::Batch;
+use super::timeline::{Slot, Timeline};
+use crate::admission;
+use crate::decision::{Decision, Mode};
+use crate::forgetting::{self, Cache, Item, Market, Review, State};
+use crate::history::Rewrite;
+use crate::judge::Choice;
+use crate::output::Kind;
+
+impl Planner<'_> {
+    /// The forms of a batch, if one is due.
+    pub async fn forget(&self, timeline: &Timeline<'_>, draft: &mut Draft) -> Forms {
+        let (history, signpost) = (&self.request.history, self.signpost());
+        if self.mode(Decision::Forgetting) == Mode::Off || self.model.binds_history(history.signed_reasoning) || !signpost.can_recall() {
+            return Vec::new();
+        }
+        let (items, market) = (self.items(timeline), self.market(timeline));
+        let spoiled: Vec<_> = items.iter().map(|item| market.spoiled(item)).collect();
+        let policy = &self.request.policy;
+        let review = Review {
+            items,
+            market,
+            settings: policy.forgetting.clone(),
+            signpost,
+            tools: policy.tools.clone(),
+            docket: self.docket.clone(),
+            task: if matches!(policy.judge.choose(), Choice::Remote(_)) { history.task() } else { String::new() },
+        };
+        let mut forms = Vec::new();
+        for (index, rewrite) in self.contained(self.crew.forgetting.send(review).await).unwrap_or_default() {
+            let slot = &timeline.slots[index];
+            match self.sent(&rewrite) {
+                Some(sent) => {
+                    draft.batch.get_or_insert(Batch { spoiled: spoiled[index], cache: market.cache });
+                    forms.push((slot.subject, Some(sent)));
+                }
+                None => slot.profile.is_observed.store(true, Relaxed),
+            }
+            self.note(rewrite, draft);
+        }
+        forms
+    }
+
+    fn items(&self, timeline: &Timeline<'_>) -> Vec<Item> {
+        let is_observing = self.mode(Decision::Forgetting) == Mode::Observe;
+        let forgotten = || timeline.slots.iter().filter(|slot| slot.is(Decision::Forgetting));
+        let lost_files: HashSet<_> = forgotten().flat_map(|slot| slot.profile.intent.file_names()).collect();
+        let lost_calls: HashSet<_> = forgotten().map(|slot| slot.profile.intent.signature).collect();
+        let given_back = timeline.slots.iter().filter(|slot| slot.is(Decision::Recall)).filter_map(Slot::recall_id);
+        let recalled: HashSet<_> = given_back.chain(timeline.slots.iter().filter_map(|slot| slot.profile.intent.recalled.as_ref())).collect();
+
+        let (mut removed, mut items) = (0, Vec::new());
+        for (index, slot) in timeline.slots.iter().enumerate().rev() {
+            let (result, intent) = (slot.result, &slot.profile.intent);
+            let is_fetched_again = index >= timeline.last_batch
+                && (lost_calls.contains(&intent.signature) || intent.kind == Kind::Read && intent.file_names().any(|file| lost_files.contains(file)));
+            let is_spared = intent.kind == Kind::Lasting
+                || slot.is(Decision::Recall)
+                || slot.recall_id().is_some_and(|id| recalled.contains(id))
+                || slot.profile.lines.count() == 0
+                || result.size() > admission::MAX_BYTES
+                || is_fetched_again
+                || self.request.policy.exempts(intent);
+            let state = match is_spared {
+                _ if slot.is(Decision::Forgetting) || (is_observing && slot.profile.is_observed.load(Relaxed)) => State::Forgotten,
+                true => State::Spared,
+                false => State::Open,
+            };
+            removed += slot.removed();
+            items.push(Item {
+                key: slot.subject,
+                result: result.clone(),
+                profile: slot.profile.clone(),
+                size: (result.size() as i64 - slot.removed()) as usize,
+                depth: (self.request.history.text_bytes as i64 - result.offset as i64 - removed).max(0) as usize,
+                targets: slot.sent.as_ref().map(|sent| sent.form.targets.clone()).unwrap_or_default(),
+                state,
+            });
+        }
+        items.reverse();
+        items
+    }
+
+    fn market(&self, timeline: &Timeline<'_>) -> Market {
+        let (request, history) = (self.request, &self.request.history);
+        let previous = timeline.points.iter().rfind(|point| !point.is_new).and_then(|point| point.step.as_ref());
+        let idle = previous.map(|step| request.now.since(step.decided_at));
+        let cache = match idle.zip(self.model.lifetime(request.long_cache)) {
+            _ if self.crew.shared.memory.is_uncached(&request.host, &self.model.name) => Cache::Absent,
+            Some((idle, lifetime)) if idle > lifetime => Cache::Lapsed,
+            _ => Cache::Warm,
+        };
+        let less = |size: usize, only_new: bool| {
+            let slots = timeline.slots.iter().filter(|slot| !only_new || history.is_new(slot.result.turn));
+            (size as i64 - slots.map(Slot::removed).sum::<i64>()).max(0) as usize
+        };
+        Market {
+            cached: self.model.cached,
+            write: self.model.write(request.long_cache),
+            cache,
+            lookback: self.model.lookback,
+            turn: history.turns,
+            size: less(history.text_bytes, false),
+            new_size: less(history.new_bytes, true),
+        }
+    }
+
+    /// Completes a new result in which the harness says that a file is as the model last saw it.
+    pub fn restore(&self, timeline: &Timeline<'_>, index: usize) -> Option<Rewrite> {
+        let notice = Some(&timeline.slots[index]).filter(|slot| slot.profile.says_unchanged)?;
+        let reads_it = |slot: &&Slot<'_>| {
+            let intent = &slot.profile.intent;
+            intent.kind != Kind::Edit && intent.files == notice.profile.intent.files && (!slot.profile.says_unchanged || slot.sent.is_some())
+        };
+        let mut reads = timeline.slots[..index].iter().rev().filter(reads_it);
+        let same_call = reads.clone().find(|slot| slot.profile.intent.signature == notice.profile.intent.signature);
+        let earlier = same_call.or_else(|| reads.next()).filter(|slot| !slot.is(Decision::Recall))?;
+        forgetting::restore(notice.result, earlier.result, &earlier.sent.as_ref()?.form, &self.signpost(), &self.request.policy.tools)
+    }
+}

@@ -1,0 +1,59 @@
+//! How likely the agent is to ask for a result again once it is forgotten.
+//!
+//! The figures were read off recorded runs: the share of results of each kind and idle time that a later action quoted.
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Item, State};
+use crate::judge::questions::OLD_RESULT;
+use crate::output::Kind;
+
+/// The idle turns after which the risk is half of what it was.
+const HALVING_TURNS: f64 = 15.0;
+
+#[derive(Clone, Copy)]
+pub struct Risk {
+    pub probability: f64,
+    pub reason: &'static str,
+}
+
+/// `None` for a result that must stay.
+pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk>> {
+    let mut touched: HashMap<&str, usize> = HashMap::default();
+    let mut edited = HashSet::default();
+    for item in items {
+        let intent = &item.profile.intent;
+        touched.extend(intent.file_names().map(|file| (file, item.result.turn)));
+        edited.extend(intent.file_names().filter(|_| intent.kind == Kind::Edit && !item.result.is_error));
+    }
+    let mut later_calls = HashSet::default();
+    let assess = |item: &Item| {
+        let intent = &item.profile.intent;
+        let is_repeated = item.state != State::Forgotten && !later_calls.insert(intent.signature);
+        let needed = item.profile.needed.get().copied().flatten();
+        let is_needed = needed.is_some_and(|needed| needed >= OLD_RESULT.questions[0].threshold);
+        let last_use = intent.file_names().filter(|_| intent.kind == Kind::Read).map(|file| touched[file]).max();
+        let idle = turn - last_use.unwrap_or(item.result.turn);
+        if item.state != State::Open || is_needed || turn - item.result.turn < keep_turns.max(1) || idle == 0 {
+            return None;
+        }
+        let is_edited = intent.file_names().any(|file| edited.contains(file));
+        let (fresh, reason) = match intent.kind {
+            _ if is_repeated => (0.02, "the call was made again"),
+            Kind::Read if is_edited => (0.1, "the file was edited since"),
+            Kind::Read => (0.22, "not used lately"),
+            Kind::Edit => (0.02, "the edit is done"),
+            _ => (0.12, "not used lately"),
+        };
+        // A longer text has more in it to want, though far from in proportion.
+        let breadth = (item.size as f64 / 4000.0).powf(0.4);
+        let prior = fresh * breadth / (1.0 + idle as f64 / HALVING_TURNS);
+        Some(match needed {
+            Some(needed) => Risk { probability: prior * (0.5 + f64::from(needed)), reason: "the judge finds it no longer needed" },
+            None => Risk { probability: prior.min(1.0), reason },
+        })
+    };
+    let mut risks: Vec<_> = items.iter().rev().map(assess).collect();
+    risks.reverse();
+    risks
+}
