@@ -1,9 +1,11 @@
 //! Opens connections, with TLS where it is asked for.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use actix_tls::connect::{ConnectError, ConnectInfo, Connection};
+use awc::error::SendRequestError;
 use awc::http::Uri;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
@@ -34,14 +36,37 @@ impl Network {
     }
 }
 
+/// Whether a host, as the URL names it, may be reached at an address that it resolves to.
+pub type Guard = Arc<dyn Fn(&str, SocketAddr) -> bool + Send + Sync>;
+
+/// The address that a guard turned down.
+#[derive(Debug, thiserror::Error)]
+#[error("the address {0} is not allowed")]
+pub struct Refused(pub SocketAddr);
+
+impl Refused {
+    pub fn behind(error: &SendRequestError) -> Option<&Self> {
+        match error {
+            SendRequestError::Connect(awc::error::ConnectError::Io(error)) => error.get_ref()?.downcast_ref(),
+            _ => None,
+        }
+    }
+}
+
 pub async fn connect(
     network: Arc<Network>,
+    guard: Option<Guard>,
     target: ConnectInfo<Uri>,
     secure: bool,
 ) -> Result<Connection<Uri, Framing>, ConnectError> {
     let host = target.hostname().trim_matches(['[', ']']);
     let open = async {
-        let stream = TcpStream::connect((host, target.port())).await?;
+        // Resolved once, so that a name cannot give one answer to the guard and another to the connection.
+        let addresses: Vec<_> = tokio::net::lookup_host((host, target.port())).await?.collect();
+        if let Some(address) = guard.and_then(|allows| addresses.iter().find(|address| !allows(host, **address))) {
+            return Err(io::Error::other(Refused(*address)));
+        }
+        let stream = TcpStream::connect(addresses.as_slice()).await?;
         stream.set_nodelay(true)?;
         if !secure {
             return Ok(Framing::new(stream));

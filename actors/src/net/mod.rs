@@ -11,7 +11,7 @@ use awc::http::{Method, header};
 use url::{Position, Url};
 
 pub use self::base_url::BaseUrl;
-pub use self::dial::Network;
+pub use self::dial::{Guard, Network, Refused};
 
 /// Long enough for a slow link, and short enough that a harness retries before its own timeout.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,9 +27,19 @@ pub struct Client {
 
 impl Client {
     pub fn new(network: &Arc<Network>) -> Self {
+        Self::build(network, None)
+    }
+
+    /// For URLs that strangers choose. Its pool is its own, so it never reuses a connection that `guard` has not seen.
+    pub fn guarded(network: &Arc<Network>, guard: Guard) -> Self {
+        Self::build(network, Some(guard))
+    }
+
+    fn build(network: &Arc<Network>, guard: Option<Guard>) -> Self {
         let client = |secure| {
-            let network = network.clone();
-            let dialer = actix_service::fn_service(move |target| dial::connect(network.clone(), target, secure));
+            let (network, guard) = (network.clone(), guard.clone());
+            let dialer =
+                actix_service::fn_service(move |target| dial::connect(network.clone(), guard.clone(), target, secure));
             let connector = awc::Connector::new()
                 .connector(dialer)
                 .limit(0)

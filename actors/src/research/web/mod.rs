@@ -1,0 +1,107 @@
+//! What research asks of the web: search results, and pages as text.
+
+mod addresses;
+mod decode;
+mod fetch;
+mod search;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use url::Url;
+
+use self::addresses::Rules;
+use super::Settings;
+use crate::net::{Client, Network};
+use crate::recent::Recent;
+
+/// Some hundreds of ordinary pages, or 32 of the largest that the default settings admit.
+const CACHE_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+pub struct Hit {
+    pub title: String,
+    pub url: String,
+    pub snippet: String,
+}
+
+pub struct Page {
+    /// After redirects.
+    pub url: Url,
+    pub media: Media,
+    pub text: String,
+    /// Whether the page goes on past `research.fetch_kib`.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Media {
+    Html,
+    Markdown,
+    Plain,
+}
+
+/// The message says what to set or do, and never holds a key.
+#[derive(Clone, Debug, Serialize)]
+pub struct Problem {
+    pub code: &'static str,
+    pub message: String,
+}
+
+fn problem(code: &'static str, message: impl Into<String>) -> Problem {
+    Problem { code, message: message.into() }
+}
+
+#[derive(Clone)]
+pub struct Web {
+    network: Arc<Network>,
+    /// Unguarded: the operator chooses the provider, and SearXNG is usually local.
+    providers: Client,
+    pages: Rc<RefCell<Option<Rc<Pages>>>>,
+}
+
+/// Connections and pages are only good under the exceptions that admitted them.
+struct Pages {
+    allow_hosts: Vec<String>,
+    client: Client,
+    cache: RefCell<Recent<Url, (Instant, Arc<Page>)>>,
+}
+
+impl Web {
+    pub fn new(network: &Arc<Network>) -> Self {
+        Self { network: network.clone(), providers: Client::new(network), pages: Rc::default() }
+    }
+
+    pub async fn search(&self, query: &str, settings: &Settings) -> Result<Vec<Hit>, Problem> {
+        search::search(&self.providers, query, settings).await
+    }
+
+    /// One page, with all its limits. The caller runs several at once.
+    pub async fn fetch(&self, url: &str, settings: &Settings) -> Result<Arc<Page>, Problem> {
+        let (url, pages) = (fetch::target(Url::parse(url))?, self.pages(&settings.allow_hosts));
+        let stay = Duration::from_secs(u64::from(settings.cache_minutes) * 60);
+        if let Some((_, page)) = pages.cache.borrow_mut().get(&url).filter(|(at, _)| at.elapsed() < stay) {
+            return Ok(page);
+        }
+        let page = Arc::new(fetch::fetch(&pages.client, url.clone(), settings).await?);
+        let weight = size_of::<Page>() + url.as_str().len() + page.url.as_str().len() + page.text.capacity();
+        if !stay.is_zero() && weight <= CACHE_BYTES / 2 {
+            pages.cache.borrow_mut().insert(url, (Instant::now(), page.clone()), weight);
+        }
+        Ok(page)
+    }
+
+    fn pages(&self, allow_hosts: &[String]) -> Rc<Pages> {
+        let mut current = self.pages.borrow_mut();
+        current.take_if(|pages| pages.allow_hosts != allow_hosts);
+        let build = || {
+            let rules = Rules::new(allow_hosts);
+            let client = Client::guarded(&self.network, Arc::new(move |host, address| rules.allow(host, address)));
+            Rc::new(Pages { allow_hosts: allow_hosts.to_vec(), client, cache: RefCell::new(Recent::new(CACHE_BYTES)) })
+        };
+        current.get_or_insert_with(build).clone()
+    }
+}
