@@ -1,6 +1,7 @@
 //! trommel: a reverse proxy that lowers a coding agent's cached input bill.
 
 mod cli;
+mod mcp;
 mod proxy;
 mod server;
 mod settings;

@@ -19,6 +19,7 @@ pub mod output;
 pub mod recall;
 mod recent;
 pub mod redact;
+pub mod research;
 pub mod secret;
 pub mod store;
 pub mod test_log;

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::secret::Secret;
 
-const REDACTED: &str = "[redacted]";
+pub const REDACTED: &str = "[redacted]";
 /// Words in the names of variables and fields that hold a secret.
 const SECRET_NAME: &str = "key|token|secret|passw|passphrase|pwd|credential|authorization|cookie|dsn";
 /// A shorter value is no credential, and would match ordinary words.

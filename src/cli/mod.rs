@@ -1,9 +1,11 @@
 //! The command line.
 
 mod logging;
+mod research;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::anyhow;
 use clap::{Parser, Subcommand};
@@ -13,6 +15,7 @@ use trommel_actors::judge::Embedder;
 use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
 
+use crate::mcp;
 use crate::server::{self, Service};
 use crate::settings::{self, Sources};
 
@@ -38,6 +41,13 @@ enum Command {
         #[arg(long, value_name = "URL")]
         upstream: Option<String>,
     },
+    /// Serve the MCP tools research, evaluate and recall on stdin and stdout
+    Mcp,
+    /// Search the web, and print only the passages that bear on a question
+    #[command(
+        after_help = "Examples:\n  trommel research \"how do I cancel a tokio task?\"\n  trommel research --compare --json \"…\""
+    )]
+    Research(research::Arguments),
     /// Print the original of a shortened result
     #[command(after_help = "Examples:\n  trommel recall 4k7qz0m2xw9d\n  trommel recall 4k7qz0m2xw9d 120-180")]
     Recall {
@@ -59,7 +69,15 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Serve { listen, upstream } => {
             let flags = [("listen", listen), ("upstream", upstream)];
             sources.flags.extend(flags.into_iter().filter_map(|(key, value)| Some((key, value?))));
-            serve(&sources)?;
+            with_service(&sources, serve)?;
+        }
+        Command::Mcp => with_service(&sources, async |service| {
+            tracing::info!("serving MCP on stdio, judge {}", service.judge_in_use());
+            service.fetch_model();
+            mcp::serve_stdio(service).await
+        })?,
+        Command::Research(arguments) => {
+            return with_service(&sources, async |service| research::run(&service, arguments).await);
         }
         Command::Recall { id, lines } => {
             let store = sources.load()?.open_store()?;
@@ -71,19 +89,31 @@ pub fn run() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(sources: &Sources) -> anyhow::Result<()> {
+/// Runs `job` with the store open and the actors started, and closes the books after it.
+fn with_service<T>(sources: &Sources, job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let loaded = sources.load()?;
     logging::start(&loaded.settings.log);
     let store = loaded.open_store()?;
-    let listener = server::bind(&loaded.settings.listen)?;
-    actix::System::new().block_on(async {
-        let (upstream, data) = (loaded.settings.upstream.0.clone(), loaded.data_dir.display().to_string());
+    // Dropping the runtime would wait for a read of stdin that may never return.
+    let system = std::mem::ManuallyDrop::new(actix::System::new());
+    system.block_on(async {
         let service = Service::start(loaded, store);
-        let (address, judge) = (listener.local_addr()?, service.judge());
-        tracing::info!("listening on http://{address}, upstream {upstream}, judge {judge}, data in {data}");
-        service.fetch_model();
-        server::serve(service, listener).await
+        let outcome = job(service.clone()).await;
+        service.ledger.flush().await;
+        outcome
     })
+}
+
+async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
+    let loaded = service.settings();
+    let listener = server::bind(&loaded.settings.listen)?;
+    let (upstream, judge, data) = (&loaded.settings.upstream.0, service.judge_in_use(), loaded.data_dir.display());
+    tracing::info!(
+        "listening on http://{}, upstream {upstream}, judge {judge}, data in {data}",
+        listener.local_addr()?
+    );
+    service.fetch_model();
+    server::serve(service, listener).await
 }
 
 fn fetch_model(sources: &Sources) -> anyhow::Result<()> {

@@ -162,8 +162,8 @@ impl Drop for Exchange {
         metrics.request(self.endpoint.map_or("other", |endpoint| endpoint.format.name()), self.status);
         let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
         if let Some((report, cached)) = self.report.as_ref().zip(reply.usage.and_then(|usage| usage.cached)) {
- self.service.shared.memory.note_cached(report, cached);
-}
+            self.service.shared.memory.note_cached(report, cached);
+        }
         if reply.lost_reasoning {
             metrics.fault(
                 "history_mismatch",

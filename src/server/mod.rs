@@ -14,6 +14,7 @@ use trommel_actors::conversation::{Conversation, Shared};
 use trommel_actors::judge::{Bench, Choice, Embeddings, Judge};
 use trommel_actors::ledger::{Ledger, Metrics};
 use trommel_actors::net::{Client, Network};
+use trommel_actors::research::Research;
 use trommel_actors::store::Store;
 
 use crate::proxy::{self, Room};
@@ -31,6 +32,9 @@ pub struct Service {
     pub ledger: Ledger,
     pub room: Room,
     pub network: Arc<Network>,
+    /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
+    pub judge: Addr<Judge>,
+    pub research: Addr<Research>,
 }
 
 impl Service {
@@ -39,10 +43,14 @@ impl Service {
         let ledger = Ledger::spawn(store.clone(), metrics.clone());
         let bench = Bench::new(&loaded.settings.judge, Some(ledger.clone()));
         let shared = Shared { store, memory: Arc::default(), metrics, bench };
+        let network = Arc::<Network>::default();
+        let judge = Judge::spawn(shared.bench.clone(), Client::new(&network));
         Arc::new(Self {
+            research: Research::spawn(judge.clone(), &network, shared.metrics.clone()),
+            judge,
             ledger,
             room: Room::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
-            network: Arc::default(),
+            network,
             settings: RwLock::new(Arc::new(loaded)),
             shared,
         })
@@ -64,7 +72,7 @@ impl Service {
     }
 
     /// The judge in use, in a few words.
-    pub fn judge(&self) -> String {
+    pub fn judge_in_use(&self) -> String {
         match (self.settings().settings.judge.choose(), self.shared.bench.embedder.state()) {
             (Choice::Local, Embeddings::Ready) => "local (words and embeddings)".to_owned(),
             (Choice::Local, Embeddings::Missing) => "local (words only, until the embedding model is there)".to_owned(),
@@ -106,12 +114,13 @@ pub fn bind(address: &str) -> anyhow::Result<TcpListener> {
 
 /// Serves until a signal, and then until the running requests have ended.
 pub async fn serve(service: Arc<Service>, listener: TcpListener) -> anyhow::Result<()> {
-    let ledger = service.ledger.clone();
+    let mcp = crate::mcp::over_http(&service);
     let app = move || {
         App::new()
             .app_data(web::Data::new(Worker::start(&service)))
             .service(web::resource("/healthz").wrap(from_fn(access::anyone)).to(async || "ok\n"))
             .service(web::resource("/metrics").wrap(from_fn(access::users)).to(metrics))
+            .service(web::scope("/mcp").wrap(from_fn(access::users)).service(mcp.clone().scope()))
             .default_service(web::to(proxy::handle))
     };
     let server = HttpServer::new(app)
@@ -120,9 +129,7 @@ pub async fn serve(service: Arc<Service>, listener: TcpListener) -> anyhow::Resu
         .keep_alive(KEEP_ALIVE)
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .listen(listener)?;
-    server.run().await.context("the server failed")?;
-    ledger.flush().await;
-    Ok(())
+    server.run().await.context("the server failed")
 }
 
 async fn metrics(worker: web::Data<Worker>) -> HttpResponse {

@@ -10,7 +10,13 @@ use trommel_actors::secret::Secret;
 pub const DATA_DIR: &str = "TROMMEL_DATA_DIR";
 
 /// Vendors' own variables, and the setting that each gives. Of two for one setting, the later wins.
-const VENDORS: [(&str, &str); 7] = [
+const VENDORS: [(&str, &str); 13] = [
+    ("SEARCH_API_KEY", "research.brave_api_key"),
+    ("BRAVE_SEARCH_API_KEY", "research.brave_api_key"),
+    ("BRAVE_API_KEY", "research.brave_api_key"),
+    ("BRAVE_BASE_URL", "research.brave_url"),
+    ("SEARXNG_URL", "research.searxng_url"),
+    ("TAVILY_API_KEY", "research.tavily_api_key"),
     ("JEV_API_KEY", "judge.api_key"),
     ("TYPESAFE_API_KEY", "judge.api_key"),
     ("TYPESAFE_BASE_URL", "judge.base_url"),

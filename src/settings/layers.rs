@@ -11,7 +11,7 @@ use trommel_actors::secret::Secret;
 /// The one table whose keys are the user's to choose.
 const OPEN_TABLE: &str = "upstreams";
 /// Settings that take one of a few words, in any letter case.
-const WORDS: [&str; 4] = ["modes.", "forgetting.objective", "log.", "judge.type"];
+const WORDS: [&str; 5] = ["modes.", "research.provider", "forgetting.objective", "log.", "judge.type"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {

@@ -16,7 +16,7 @@ use trommel_actors::models::Models;
 use trommel_actors::net::BaseUrl;
 use trommel_actors::secret::Secret;
 use trommel_actors::store::Store;
-use trommel_actors::{admission, forgetting, judge, store};
+use trommel_actors::{admission, forgetting, judge, research, store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
@@ -35,6 +35,7 @@ pub struct Settings {
     pub admission: admission::Settings,
     pub forgetting: forgetting::Settings,
     pub judge: judge::Settings,
+    pub research: Arc<research::Settings>,
     pub store: store::Settings,
     pub limits: Limits,
     pub access: access::Settings,
@@ -92,6 +93,8 @@ pub struct Sources {
 pub struct Loaded {
     pub settings: Settings,
     pub policy: Arc<Policy>,
+    /// Where the MCP tool `evaluate` goes.
+    pub evaluator: Option<judge::Endpoint>,
     pub data_dir: PathBuf,
 }
 
@@ -111,7 +114,7 @@ impl Sources {
             layers.set_text(key, value, Source::Flag(key))?;
         }
         let settings: Settings = layers.resolve()?;
-        settings.judge.check().map_err(|problem| anyhow!(problem))?;
+        settings.judge.check().and(settings.research.check()).map_err(|problem| anyhow!(problem))?;
 
         let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
         models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
@@ -125,7 +128,13 @@ impl Sources {
             tools: Arc::new(knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?),
             models: Arc::new(models),
         };
-        Ok(Loaded { settings, policy: Arc::new(policy), data_dir })
+        let url = environment
+            .get("TYPESAFE_API_URL")
+            .map(str::parse)
+            .transpose()
+            .map_err(|problem| anyhow!("TYPESAFE_API_URL: {problem}"))?;
+        let evaluator = settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY"), url);
+        Ok(Loaded { settings, evaluator, policy: Arc::new(policy), data_dir })
     }
 
     fn data_dir(&self) -> anyhow::Result<PathBuf> {

@@ -34,8 +34,17 @@ impl<'a> Reader<'a> {
             ..History::default()
         };
         let calls = HashMap::new();
-        let mut reader =
-            Self { body, tools, history, calls, in_turn: false, offset: 0, said: None, is_read_only: false, long_cache: false };
+        let mut reader = Self {
+            body,
+            tools,
+            history,
+            calls,
+            in_turn: false,
+            offset: 0,
+            said: None,
+            is_read_only: false,
+            long_cache: false,
+        };
         reader.offer(request);
         reader
     }
@@ -128,7 +137,14 @@ impl<'a> Reader<'a> {
                 if speaker == Speaker::Person && !has_functions && self.tools.wraps_output(output) =>
             {
                 let call = Some(Call { tool: None, input: said.clone() });
-                self.history.results.push(ToolResult { call_id: said, call, parts: texts, is_error: false, offset: self.offset, turn });
+                self.history.results.push(ToolResult {
+                    call_id: said,
+                    call,
+                    parts: texts,
+                    is_error: false,
+                    offset: self.offset,
+                    turn,
+                });
             }
             _ => self.history.passages.extend(texts.into_iter().map(|text| Passage { speaker, text, turn })),
         }
@@ -145,6 +161,13 @@ impl<'a> Reader<'a> {
     pub fn result(&mut self, id: Option<Value<'a>>, parts: Vec<Text>, is_error: bool) {
         let call = id.and_then(|id| self.calls.get(id.raw())?.1.clone());
         let call_id = id.map(|id| self.text(id)).unwrap_or_default();
-        self.history.results.push(ToolResult { call_id, call, parts, is_error, offset: self.offset, turn: self.history.turns });
+        self.history.results.push(ToolResult {
+            call_id,
+            call,
+            parts,
+            is_error,
+            offset: self.offset,
+            turn: self.history.turns,
+        });
     }
 }

@@ -19,7 +19,10 @@ impl Planner<'_> {
     /// The forms of a batch, if one is due.
     pub async fn forget(&self, timeline: &Timeline<'_>, draft: &mut Draft) -> Forms {
         let (history, signpost) = (&self.request.history, self.signpost());
-        if self.mode(Decision::Forgetting) == Mode::Off || self.model.binds_history(history.signed_reasoning) || !signpost.can_recall() {
+        if self.mode(Decision::Forgetting) == Mode::Off
+            || self.model.binds_history(history.signed_reasoning)
+            || !signpost.can_recall()
+        {
             return Vec::new();
         }
         let (items, market) = (self.items(timeline), self.market(timeline));
@@ -55,13 +58,15 @@ impl Planner<'_> {
         let lost_files: HashSet<_> = forgotten().flat_map(|slot| slot.profile.intent.file_names()).collect();
         let lost_calls: HashSet<_> = forgotten().map(|slot| slot.profile.intent.signature).collect();
         let given_back = timeline.slots.iter().filter(|slot| slot.is(Decision::Recall)).filter_map(Slot::recall_id);
-        let recalled: HashSet<_> = given_back.chain(timeline.slots.iter().filter_map(|slot| slot.profile.intent.recalled.as_ref())).collect();
+        let recalled: HashSet<_> =
+            given_back.chain(timeline.slots.iter().filter_map(|slot| slot.profile.intent.recalled.as_ref())).collect();
 
         let (mut removed, mut items) = (0, Vec::new());
         for (index, slot) in timeline.slots.iter().enumerate().rev() {
             let (result, intent) = (slot.result, &slot.profile.intent);
             let is_fetched_again = index >= timeline.last_batch
-                && (lost_calls.contains(&intent.signature) || intent.kind == Kind::Read && intent.file_names().any(|file| lost_files.contains(file)));
+                && (lost_calls.contains(&intent.signature)
+                    || intent.kind == Kind::Read && intent.file_names().any(|file| lost_files.contains(file)));
             let is_spared = intent.kind == Kind::Lasting
                 || slot.is(Decision::Recall)
                 || slot.recall_id().is_some_and(|id| recalled.contains(id))
@@ -70,7 +75,9 @@ impl Planner<'_> {
                 || is_fetched_again
                 || self.request.policy.exempts(intent);
             let state = match is_spared {
-                _ if slot.is(Decision::Forgetting) || (is_observing && slot.profile.is_observed.load(Relaxed)) => State::Forgotten,
+                _ if slot.is(Decision::Forgetting) || (is_observing && slot.profile.is_observed.load(Relaxed)) => {
+                    State::Forgotten
+                }
                 true => State::Spared,
                 false => State::Open,
             };
@@ -118,11 +125,19 @@ impl Planner<'_> {
         let notice = Some(&timeline.slots[index]).filter(|slot| slot.profile.says_unchanged)?;
         let reads_it = |slot: &&Slot<'_>| {
             let intent = &slot.profile.intent;
-            intent.kind != Kind::Edit && intent.files == notice.profile.intent.files && (!slot.profile.says_unchanged || slot.sent.is_some())
+            intent.kind != Kind::Edit
+                && intent.files == notice.profile.intent.files
+                && (!slot.profile.says_unchanged || slot.sent.is_some())
         };
         let mut reads = timeline.slots[..index].iter().rev().filter(reads_it);
         let same_call = reads.clone().find(|slot| slot.profile.intent.signature == notice.profile.intent.signature);
         let earlier = same_call.or_else(|| reads.next()).filter(|slot| !slot.is(Decision::Recall))?;
-        forgetting::restore(notice.result, earlier.result, &earlier.sent.as_ref()?.form, &self.signpost(), &self.request.policy.tools)
+        forgetting::restore(
+            notice.result,
+            earlier.result,
+            &earlier.sent.as_ref()?.form,
+            &self.signpost(),
+            &self.request.policy.tools,
+        )
     }
 }

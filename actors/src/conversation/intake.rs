@@ -46,8 +46,8 @@ impl Planner<'_> {
 
     async fn admit(&self, timeline: &Timeline<'_>, slot: usize, undecided: &[usize]) -> Option<Rewrite> {
         if let Some(restored) = self.restore(timeline, slot) {
- return Some(restored);
-}
+            return Some(restored);
+        }
         self.contained(Ok(self.decide_on(self.case(timeline, slot, undecided)?).await))?
     }
 

@@ -38,7 +38,12 @@ pub struct Memory {
 impl Default for Memory {
     fn default() -> Self {
         let seed = std::hash::RandomState::new().hash_one(());
-        Self { seed, misses: DashMap::new(), profiles: Mutex::new(Recent::new(CACHE_BYTES)), steps: Mutex::new(Recent::new(CACHE_BYTES)) }
+        Self {
+            seed,
+            misses: DashMap::new(),
+            profiles: Mutex::new(Recent::new(CACHE_BYTES)),
+            steps: Mutex::new(Recent::new(CACHE_BYTES)),
+        }
     }
 }
 
@@ -168,7 +173,8 @@ impl Sent {
 
     /// The lines that this form shows. They are read from the text itself, whichever version's rules wrote it.
     pub fn lines(&self, tools: &Tools) -> &Fingerprints {
-        self.lines.get_or_init(|| fingerprints(&Output::unwrap(self.form.parts.iter().flatten().cloned().collect(), tools)))
+        self.lines
+            .get_or_init(|| fingerprints(&Output::unwrap(self.form.parts.iter().flatten().cloned().collect(), tools)))
     }
 
     /// Bytes that this form takes off `parts`. Negative if it adds to them.

@@ -115,8 +115,8 @@ struct Crew {
     recall: Addr<Recall>,
     test_log: Addr<TestLog>,
     admission: Addr<Admission>,
- forgetting: Addr<Forgetting>,
- disclosure: Addr<Disclosure>,
+    forgetting: Addr<Forgetting>,
+    disclosure: Addr<Disclosure>,
 }
 
 pub struct Conversation(Rc<Crew>);
@@ -130,7 +130,9 @@ impl Conversation {
             store,
             recall,
             test_log: TestLog(judge.clone()).start(),
-            admission: Admission(judge.clone()).start(), forgetting: Forgetting(judge.clone()).start(), disclosure: Disclosure(judge.clone()).start(),
+            admission: Admission(judge.clone()).start(),
+            forgetting: Forgetting(judge.clone()).start(),
+            disclosure: Disclosure(judge.clone()).start(),
         }))
         .start()
     }

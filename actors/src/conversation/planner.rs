@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::memory::{Forms, Sent, Step};
+use super::report::Batch;
 use super::timeline::{Point, Slot, Timeline};
 use super::{Crew, JournalUnreadable, Plan, Purpose, Removed, Report, Request, skills};
-use super::report::Batch;
-use crate::work::Panicked;
-use actix::MailboxError;
 use crate::decision::{Decision, Mode};
 use crate::history::{Key, Rewrite};
 use crate::judge::Docket;
 use crate::models::Model;
 use crate::store::{self, Commit, Entry, Outcome, Store};
+use crate::work::Panicked;
+use actix::MailboxError;
 
 /// Each lost race leaves fewer points to decide, so this many losses in a row mean a broken store.
 const ATTEMPTS: usize = 5;
@@ -86,7 +86,9 @@ impl<'a> Planner<'a> {
         if self.model.binds_history(self.request.history.signed_reasoning) {
             return Err(JournalUnreadable(error.to_string()));
         }
-        for point in 0..timeline.points.len() { timeline.replay(point); }
+        for point in 0..timeline.points.len() {
+            timeline.replay(point);
+        }
         Ok(self.finish(&timeline, Draft::default()))
     }
 
@@ -99,7 +101,8 @@ impl<'a> Planner<'a> {
         open.extend((first_new..timeline.points.len()).filter(|point| !timeline.replay(*point)));
 
         let may_rewrite = may_rewrite && self.request.purpose != Purpose::Inspect;
-        let slots: Vec<_> = open.iter().filter(|_| may_rewrite).filter_map(|point| timeline.points[*point].slot).collect();
+        let slots: Vec<_> =
+            open.iter().filter(|_| may_rewrite).filter_map(|point| timeline.points[*point].slot).collect();
         self.take_in(timeline, &slots, &mut draft).await;
         for point in open {
             let Point { key, slot, site, .. } = timeline.points[point];
@@ -120,7 +123,10 @@ impl<'a> Planner<'a> {
 
     /// An actor's answer. A panic is counted, and costs only that answer.
     pub fn contained<T>(&self, answer: Result<Result<T, Panicked>, MailboxError>) -> Option<T> {
-        answer.unwrap_or(Err(Panicked)).inspect_err(|panicked| self.crew.shared.metrics.fault("rule_panic", panicked)).ok()
+        answer
+            .unwrap_or(Err(Panicked))
+            .inspect_err(|panicked| self.crew.shared.metrics.fault("rule_panic", panicked))
+            .ok()
     }
 
     pub fn mode(&self, decision: Decision) -> Mode {
@@ -205,7 +211,9 @@ impl<'a> Planner<'a> {
         let history = &self.request.history;
         tally(timeline, &mut draft.removed, |removed| &mut removed.now);
         let mut new = timeline.slots.iter().filter(|slot| history.is_new(slot.result.turn)).peekable();
-        let is_recall = |slot: &Slot<'_>| (slot.is(Decision::Recall) && !slot.profile.says_unchanged) || slot.profile.intent.is_recall_tool();
+        let is_recall = |slot: &Slot<'_>| {
+            (slot.is(Decision::Recall) && !slot.profile.says_unchanged) || slot.profile.intent.is_recall_tool()
+        };
         let report = Report {
             conversation: self.docket.conversation.clone(),
             secrets: self.docket.secrets.clone(),
@@ -217,12 +225,15 @@ impl<'a> Planner<'a> {
             new_size: history.new_bytes,
             removed: draft.removed,
             batch: draft.batch,
- host: self.request.host.clone(),
+            host: self.request.host.clone(),
             applied: draft.applied,
             observed: draft.observed,
             is_recall_trip: new.peek().is_some() && new.all(is_recall),
         };
-        Plan { edits: timeline.edits().chain(skills::edits(history, timeline.sites, &timeline.site_forms)).collect(), report }
+        Plan {
+            edits: timeline.edits().chain(skills::edits(history, timeline.sites, &timeline.site_forms)).collect(),
+            report,
+        }
     }
 }
 
@@ -255,7 +266,10 @@ fn settle_old(timeline: &mut Timeline<'_>, first_new: usize, recovered: Forms, d
 
 fn tally(timeline: &Timeline<'_>, removed: &mut BTreeMap<Decision, Removed>, field: fn(&mut Removed) -> &mut i64) {
     let results = timeline.slots.iter().filter_map(|slot| Some((slot.sent.as_ref()?.form.decision, slot.removed())));
-    let sites = timeline.sites.iter().filter_map(|site| Some((Decision::Disclosure, skills::removed(&timeline.site_forms, site)?)));
+    let sites = timeline
+        .sites
+        .iter()
+        .filter_map(|site| Some((Decision::Disclosure, skills::removed(&timeline.site_forms, site)?)));
     for (decision, bytes) in results.chain(sites) {
         *field(removed.entry(decision).or_default()) += bytes;
     }

@@ -36,9 +36,9 @@ pub struct Report {
 /// A forgetting batch that landed in this request.
 #[derive(Clone, Copy, Debug)]
 pub struct Batch {
- /// The bytes of the previous request that it was expected to take out of the cache.
- pub spoiled: usize,
- pub cache: Cache,
+    /// The bytes of the previous request that it was expected to take out of the cache.
+    pub spoiled: usize,
+    pub cache: Cache,
 }
 
 /// What a decision's forms take off the prompt.

@@ -51,7 +51,12 @@ pub fn sites(history: &History) -> Vec<Site> {
     for (turn, words) in asked.iter().filter(|(turn, _)| *turn > first_turn) {
         let end = history.passages.partition_point(|passage| passage.turn <= *turn);
         let passage = history.passages[..end].iter().rposition(|passage| passage.words().is_some());
-        sites.extend(passage.map(|passage| Site { key: key("turn", words), passage, turn: *turn, place: Place::TurnEnd(words.clone()) }));
+        sites.extend(passage.map(|passage| Site {
+            key: key("turn", words),
+            passage,
+            turn: *turn,
+            place: Place::TurnEnd(words.clone()),
+        }));
     }
     sites
 }
@@ -66,13 +71,18 @@ fn is_pasted(catalog: &Catalog, text: &str) -> bool {
 pub fn edits(history: &History, sites: &[Site], forms: &HashMap<Key, Arc<Sent>>) -> Vec<Edit> {
     let mut texts: HashMap<usize, String> = HashMap::default();
     for (site, new) in sites.iter().filter_map(|site| Some((site, text_of(forms, site)?))) {
-        let text = texts.entry(site.passage).or_insert_with(|| history.passages[site.passage].text.decode().unwrap_or_default());
+        let text = texts
+            .entry(site.passage)
+            .or_insert_with(|| history.passages[site.passage].text.decode().unwrap_or_default());
         match &site.place {
             Place::Catalog(catalog) => text.replace_range(catalog.span.clone(), new),
             Place::TurnEnd(_) => text.push_str(new),
         }
     }
-    texts.into_iter().map(|(passage, text)| Edit { span: history.passages[passage].text.span(), replacement: encode(&text) }).collect()
+    texts
+        .into_iter()
+        .map(|(passage, text)| Edit { span: history.passages[passage].text.span(), replacement: encode(&text) })
+        .collect()
 }
 
 /// Bytes that a site's form takes off the prompt.

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::memory::{Profile, Sent, Step};
 use super::skills::Site;
-use crate::decision::Decision;
 use crate::admission::Visible;
+use crate::decision::Decision;
 use crate::history::{Edit, History, Key, RecallId, ToolResult};
 use crate::output::Tools;
 
@@ -58,9 +58,23 @@ pub struct Point {
 
 impl<'a> Timeline<'a> {
     pub fn new(history: &'a History, profiles: &[Arc<Profile>], sites: &'a [Site]) -> Self {
-        let mut timeline = Self { slots: Vec::new(), points: Vec::new(), sites, site_forms: HashMap::default(), last_batch: 0, by_subject: HashMap::default() };
+        let mut timeline = Self {
+            slots: Vec::new(),
+            points: Vec::new(),
+            sites,
+            site_forms: HashMap::default(),
+            last_batch: 0,
+            by_subject: HashMap::default(),
+        };
         for (index, site) in sites.iter().enumerate() {
-            timeline.points.push(Point { key: site.key, slot: None, site: Some(index), reach: 0, is_new: history.is_new(site.turn), step: None });
+            timeline.points.push(Point {
+                key: site.key,
+                slot: None,
+                site: Some(index),
+                reach: 0,
+                is_new: history.is_new(site.turn),
+                step: None,
+            });
         }
         let mut occurrences: HashMap<Key, usize> = HashMap::default();
         let mut chain = Key::default();
@@ -73,7 +87,9 @@ impl<'a> Timeline<'a> {
             timeline.slots.push(Slot { result, profile: profile.clone(), subject, sent: None });
             timeline.points.push(Point {
                 key: chain,
-                slot: Some(index), site: None, reach: index + 1,
+                slot: Some(index),
+                site: None,
+                reach: index + 1,
                 is_new: history.is_new(result.turn),
                 step: None,
             });
@@ -82,7 +98,14 @@ impl<'a> Timeline<'a> {
             let next_turn = history.results.get(index + 1).map_or(history.turns + 1, |next| next.turn);
             for turn in result.turn + 1..next_turn {
                 let key = chain.nth(turn - result.turn);
-                timeline.points.push(Point { key, slot: None, site: None, reach: index + 1, is_new: history.is_new(turn), step: None });
+                timeline.points.push(Point {
+                    key,
+                    slot: None,
+                    site: None,
+                    reach: index + 1,
+                    is_new: history.is_new(turn),
+                    step: None,
+                });
             }
         }
         timeline.points.sort_by_key(|point| point.is_new);

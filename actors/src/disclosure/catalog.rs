@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 /// What a catalog follows, in each harness.
-const OPENINGS: [&str; 3] = ["<available_skills>", "skills are available for use with the Skill tool:", "### Available skills"];
+const OPENINGS: [&str; 3] =
+    ["<available_skills>", "skills are available for use with the Skill tool:", "### Available skills"];
 
 #[derive(Clone)]
 pub struct Catalog {
@@ -23,12 +24,16 @@ pub struct Skill {
 
 /// A quick test on a passage that is still JSON, where a client may have escaped the angle bracket.
 pub fn may_be_in(raw: &[u8]) -> bool {
-    ["vailable_skills", OPENINGS[1], OPENINGS[2]].iter().any(|words| memchr::memmem::find(raw, words.as_bytes()).is_some())
+    ["vailable_skills", OPENINGS[1], OPENINGS[2]]
+        .iter()
+        .any(|words| memchr::memmem::find(raw, words.as_bytes()).is_some())
 }
 
 impl Catalog {
     pub fn find(passage: &str) -> Option<Self> {
-        let mut starts = OPENINGS.iter().flat_map(|opening| passage.match_indices(opening).take(4).map(|(at, _)| at + opening.len()));
+        let mut starts = OPENINGS
+            .iter()
+            .flat_map(|opening| passage.match_indices(opening).take(4).map(|(at, _)| at + opening.len()));
         starts.find_map(|start| {
             let rest = passage[start..].trim_start();
             let start = passage.len() - rest.len();
@@ -56,11 +61,19 @@ fn elements(text: &str) -> (usize, Vec<Skill>) {
     {
         let element = &text[end..end + length];
         let name = element.split_once("<name>").and_then(|(_, rest)| rest.split_once("</name>"));
-        let inside = element.find("<description>").zip(element.rfind("</description>")).filter(|(open, close)| open < close);
+        let inside =
+            element.find("<description>").zip(element.rfind("</description>")).filter(|(open, close)| open < close);
         let (description, removable) = inside.map_or(("", end..end), |(open, close)| {
-            (&element[open + "<description>".len()..close], end + element[..open].trim_end().len()..end + close + "</description>".len())
+            (
+                &element[open + "<description>".len()..close],
+                end + element[..open].trim_end().len()..end + close + "</description>".len(),
+            )
         });
-        skills.extend(name.map(|(name, _)| Skill { name: name.trim().to_owned(), description: description.trim().to_owned(), removable }));
+        skills.extend(name.map(|(name, _)| Skill {
+            name: name.trim().to_owned(),
+            description: description.trim().to_owned(),
+            removable,
+        }));
         end += length + "</skill>".len();
     }
     (end, skills)
@@ -83,7 +96,11 @@ fn list(text: &str) -> (usize, Vec<Skill>) {
         let end = entry.rfind(" (file: ").filter(|file| *file >= name.len()).unwrap_or(entry.len());
         let description = entry[name.len()..end].trim_start_matches(':').trim().to_owned();
         let from = if end < entry.len() { end.min(name.len() + 1) } else { name.len() };
-        (!name.contains(char::is_whitespace)).then(|| Skill { name: name.trim_matches('`').to_owned(), description, removable: at + from..at + end })
+        (!name.contains(char::is_whitespace)).then(|| Skill {
+            name: name.trim_matches('`').to_owned(),
+            description,
+            removable: at + from..at + end,
+        })
     };
     (text.len(), text[2..].split("\n- ").filter_map(skill).collect())
 }
@@ -97,9 +114,18 @@ mod tests {
     #[test]
     fn each_format_loses_only_descriptions() {
         let cases = [
-            ("see <available_skills> below\n<available_skills>\n- `a`: One.\n- `b`: Two.\n</available_skills>", "- `a`\n- `b`: Two."),
-            ("These skills are available for use with the Skill tool:\n\n- p:a: One,\nand more.\n- b: Two.\n- c\n\nToday", "- p:a\n- b: Two.\n- c"),
-            ("### Available skills\n- a: One. (file: r/a.md)\n- b: (file: r/b.md)\n### How", "- a: (file: r/a.md)\n- b: (file: r/b.md)"),
+            (
+                "see <available_skills> below\n<available_skills>\n- `a`: One.\n- `b`: Two.\n</available_skills>",
+                "- `a`\n- `b`: Two.",
+            ),
+            (
+                "These skills are available for use with the Skill tool:\n\n- p:a: One,\nand more.\n- b: Two.\n- c\n\nToday",
+                "- p:a\n- b: Two.\n- c",
+            ),
+            (
+                "### Available skills\n- a: One. (file: r/a.md)\n- b: (file: r/b.md)\n### How",
+                "- a: (file: r/a.md)\n- b: (file: r/b.md)",
+            ),
             (
                 "<available_skills>\n <skill>\n  <name>a</name>\n  <description>x <\n</y></description>\n  <location>p</location>\n </skill>\n</available_skills>",
                 "<skill>\n  <name>a</name>\n  <location>p</location>\n </skill>",

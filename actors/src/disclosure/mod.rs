@@ -75,7 +75,10 @@ impl Handler<Filter> for Disclosure {
             if bytes < SMALL_BYTES || stake <= 0.0 || filter.task.is_empty() || !filter.signpost.can_recall() {
                 return Ok(None);
             }
-            let Some(ratings) = rate(&judge, &filter.catalog.skills, &filter.task, Some(stake), &filter.docket).await else { return Ok(None) };
+            let Some(ratings) = rate(&judge, &filter.catalog.skills, &filter.task, Some(stake), &filter.docket).await
+            else {
+                return Ok(None);
+            };
             isolated(bytes, move || hide(&filter, &ratings)).await
         })
     }
@@ -95,13 +98,23 @@ impl Handler<Announce> for Disclosure {
 
     fn handle(&mut self, Announce { hidden, said, docket }: Announce, _: &mut Context<Self>) -> Self::Result {
         let judge = self.0.clone();
-        Box::pin(async move { announce(&hidden, &said, &rate(&judge, &hidden, &said, None, &docket).await.unwrap_or_default()) })
+        Box::pin(async move {
+            announce(&hidden, &said, &rate(&judge, &hidden, &said, None, &docket).await.unwrap_or_default())
+        })
     }
 }
 
-async fn rate(judge: &Addr<Judge>, skills: &[Skill], goal: &str, stake: Option<f64>, docket: &Arc<Docket>) -> Option<Ratings> {
-    let items = skills.iter().map(|skill| format!("{}: {}", skill.name.replace(['-', '_'], " "), skill.description)).collect();
-    let inquiry = Inquiry { topic: &SKILL, docket: docket.clone(), goal: goal.to_owned(), activity: String::new(), items, stake };
+async fn rate(
+    judge: &Addr<Judge>,
+    skills: &[Skill],
+    goal: &str,
+    stake: Option<f64>,
+    docket: &Arc<Docket>,
+) -> Option<Ratings> {
+    let items =
+        skills.iter().map(|skill| format!("{}: {}", skill.name.replace(['-', '_'], " "), skill.description)).collect();
+    let inquiry =
+        Inquiry { topic: &SKILL, docket: docket.clone(), goal: goal.to_owned(), activity: String::new(), items, stake };
     Judge::ask(judge, inquiry).await.ok()
 }
 
@@ -111,7 +124,8 @@ fn described_bytes(skills: &[Skill]) -> usize {
 
 /// The rated skills, from the best.
 fn ranked(ratings: &Ratings) -> Vec<(usize, f32)> {
-    let mut ranked: Vec<_> = ratings.firsts().enumerate().filter_map(|(skill, probability)| Some((skill, probability?))).collect();
+    let mut ranked: Vec<_> =
+        ratings.firsts().enumerate().filter_map(|(skill, probability)| Some((skill, probability?))).collect();
     ranked.sort_by(|(_, a), (_, b)| b.total_cmp(a));
     ranked
 }
@@ -142,12 +156,17 @@ fn hide(filter: &Filter, ratings: &Ratings) -> Option<Rewrite> {
 
 fn announce(hidden: &[Skill], said: &str, ratings: &Ratings) -> Option<Rewrite> {
     let threshold = SKILL.questions[0].threshold;
-    let fitting: Vec<_> = ranked(ratings).into_iter().filter(|(_, probability)| *probability >= threshold).take(MAX_ANNOUNCED).collect();
+    let fitting: Vec<_> =
+        ranked(ratings).into_iter().filter(|(_, probability)| *probability >= threshold).take(MAX_ANNOUNCED).collect();
     let said = spelled(said);
-    let wanted = hidden.iter().enumerate().filter(|(index, skill)| is_named(skill, &said) || fitting.iter().any(|(fit, _)| fit == index));
+    let wanted = hidden
+        .iter()
+        .enumerate()
+        .filter(|(index, skill)| is_named(skill, &said) || fitting.iter().any(|(fit, _)| fit == index));
     let lines: Vec<_> = wanted.map(|(_, skill)| announcement(skill)).collect();
     let text = format!("\n\n[trommel: these skills were listed by name only, and may fit this turn]{}", lines.concat());
-    (!lines.is_empty()).then(|| rewrite(String::new(), text, None, format!("{} hidden skills fit a new turn", lines.len())))
+    (!lines.is_empty())
+        .then(|| rewrite(String::new(), text, None, format!("{} hidden skills fit a new turn", lines.len())))
 }
 
 pub fn announcement(skill: &Skill) -> String {
@@ -161,7 +180,10 @@ fn rewrite(original: String, sent: String, recall: Option<RecallId>, reason: Str
 
 /// Lower-case words between single spaces, so that `PDF tools` names `pdf-tools`.
 fn spelled(text: &str) -> String {
-    let words: Vec<_> = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter.is_ascii()).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = text
+        .split(|letter: char| !letter.is_ascii_alphanumeric() && letter.is_ascii())
+        .filter(|word| !word.is_empty())
+        .collect();
     format!(" {} ", words.join(" ").to_lowercase())
 }
 

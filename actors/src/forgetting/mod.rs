@@ -86,7 +86,8 @@ impl Handler<Review> for Forgetting {
                 (batch, review) = isolated(weight, move || (plan(&review), review)).await?;
             }
             let size = batch.iter().map(|(item, _)| review.items[*item].result.size()).sum();
-            let stub = move |(item, reason): (usize, &str)| Some((item, stub::of(&review.items[item], reason, &review)?));
+            let stub =
+                move |(item, reason): (usize, &str)| Some((item, stub::of(&review.items[item], reason, &review)?));
             // A batch is whole or nothing: a stub that is left out could leave a reference without its target.
             isolated(size, move || batch.into_iter().map(stub).collect::<Option<_>>().unwrap_or_default()).await
         })
@@ -102,7 +103,8 @@ fn plan(review: &Review) -> Vec<(usize, &'static str)> {
 
 /// Asks the judge about the batch's results that it has not seen. Its answer, or its failure, stays with each.
 async fn consult(review: &Review, batch: &[(usize, &str)], judge: &Addr<Judge>) {
-    let asked: Vec<_> = batch.iter().map(|(item, _)| &review.items[*item]).filter(|item| item.profile.needed.get().is_none()).collect();
+    let asked: Vec<_> =
+        batch.iter().map(|(item, _)| &review.items[*item]).filter(|item| item.profile.needed.get().is_none()).collect();
     if asked.is_empty() {
         return;
     }

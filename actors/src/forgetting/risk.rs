@@ -49,7 +49,9 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk
         let breadth = (item.size as f64 / 4000.0).powf(0.4);
         let prior = fresh * breadth / (1.0 + idle as f64 / HALVING_TURNS);
         Some(match needed {
-            Some(needed) => Risk { probability: prior * (0.5 + f64::from(needed)), reason: "the judge finds it no longer needed" },
+            Some(needed) => {
+                Risk { probability: prior * (0.5 + f64::from(needed)), reason: "the judge finds it no longer needed" }
+            }
             None => Risk { probability: prior.min(1.0), reason },
         })
     };

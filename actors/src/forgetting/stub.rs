@@ -26,7 +26,9 @@ pub fn of(item: &Item, reason: &str, review: &Review) -> Option<Rewrite> {
     let original = output.text();
     let id = review.signpost.id(&original);
     let held = match intent.kind {
-        Kind::Listing => names::pick(original.lines().filter_map(names::entry), names_bytes(item), &mut HashSet::default()),
+        Kind::Listing => {
+            names::pick(original.lines().filter_map(names::entry), names_bytes(item), &mut HashSet::default())
+        }
         _ => names::pick(original.lines().flat_map(names::names), names_bytes(item), &mut HashSet::default()),
     };
     let held = if held.is_empty() { String::new() } else { format!(", with {}", held.join(" ")) };
@@ -35,7 +37,8 @@ pub fn of(item: &Item, reason: &str, review: &Review) -> Option<Rewrite> {
 
     // Project rules can come as a note in the middle of the output.
     let draft = Draft::new(Output::unwrap(parts, &review.tools), &review.tools);
-    let notes = draft.lines.chunk_by(|a, b| a.fate == b.fate).filter(|run| run[0].fate == Fate::Pinned && run.len() > 1);
+    let notes =
+        draft.lines.chunk_by(|a, b| a.fate == b.fate).filter(|run| run[0].fate == Fate::Pinned && run.len() > 1);
     notes.flatten().for_each(|line| stub.extend(["\n", &line.text]));
 
     let texts = std::iter::once(stub.clone()).chain(std::iter::repeat("[omitted]".to_owned()));
@@ -49,18 +52,34 @@ pub fn of(item: &Item, reason: &str, review: &Review) -> Option<Rewrite> {
 }
 
 /// Completes a harness's "file unchanged", which counts on an `earlier` read that the model no longer sees whole.
-pub fn restore(notice: &ToolResult, earlier: &ToolResult, form: &Form, signpost: &Signpost, tools: &Tools) -> Option<Rewrite> {
+pub fn restore(
+    notice: &ToolResult,
+    earlier: &ToolResult,
+    form: &Form,
+    signpost: &Signpost,
+    tools: &Tools,
+) -> Option<Rewrite> {
     let output = Output::unwrap(notice.decode()?, tools);
     let addition = match form.decision {
-        Decision::Forgetting => format!("[that earlier read is omitted above, and had this text]\n{}", Output::unwrap(earlier.decode()?, tools).text()),
-        _ if signpost.can_recall() => format!("[that earlier read is shortened above; recall: {}]", signpost.way_to(form.recall.as_ref()?)),
+        Decision::Forgetting => format!(
+            "[that earlier read is omitted above, and had this text]\n{}",
+            Output::unwrap(earlier.decode()?, tools).text()
+        ),
+        _ if signpost.can_recall() => {
+            format!("[that earlier read is shortened above; recall: {}]", signpost.way_to(form.recall.as_ref()?))
+        }
         _ => return None,
     };
     let mut texts: Vec<_> = output.bodies().map(str::to_owned).collect();
     texts.last_mut()?.extend(["\n", &addition]);
     Some(Rewrite {
         sent: texts.join("\n"),
-        form: Form { decision: Decision::Recall, parts: output.rewrap(texts), recall: form.recall.clone(), targets: Vec::new() },
+        form: Form {
+            decision: Decision::Recall,
+            parts: output.rewrap(texts),
+            recall: form.recall.clone(),
+            targets: Vec::new(),
+        },
         original: output.text(),
         label: "an unchanged file".to_owned(),
         reason: "the harness pointed at a read that was not sent whole".to_owned(),

@@ -2,6 +2,7 @@
 //! applies its threshold.
 
 mod breaker;
+mod evaluate;
 mod kernel;
 mod local;
 mod protocol;
@@ -16,6 +17,7 @@ use std::time::Instant;
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
 use self::breaker::Breaker;
+pub use self::evaluate::Evaluation;
 use self::kernel::Kernel;
 pub use self::local::{Embedder, Embeddings};
 use self::questions::Topic;

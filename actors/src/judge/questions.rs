@@ -111,3 +111,52 @@ pub static SKILL: Topic = Topic {
     batch: usize::MAX,
     local: Local::Meaning { midpoint: 0.45, depth: usize::MAX },
 };
+
+/// Search results, before any is fetched. The thresholds and batch sizes of research are settings.
+pub static SEARCH_RESULT: Topic = Topic {
+    asker: "research",
+    name: "search_result",
+    version: 1,
+    questions: &[
+        Question {
+            text: "Is the search result `ITEM` about the subject of `goal`?",
+            form: Form::YesNo,
+            threshold: 0.5,
+        },
+        Question {
+            text: "Is the page behind the search result `ITEM` likely to help answer `goal`?",
+            form: Form::YesNo,
+            threshold: 0.5,
+        },
+        Question {
+            text: "How authoritative on the subject of `goal` is the source of the search result `ITEM`?",
+            form: Form::Score(&[
+                "spam, or a copy of another site",
+                "a personal post or a forum",
+                "an established publication or a reviewed answer",
+                "official documentation, a standard or the source code",
+            ]),
+            threshold: 0.0,
+        },
+    ],
+    batch: usize::MAX,
+    // A snippet shows little of its page, so only what is plainly about something else falls short.
+    local: Local::Meaning { midpoint: 0.1, depth: usize::MAX },
+};
+
+/// Blocks of fetched pages, each under its headings.
+pub static PAGE_BLOCK: Topic = Topic {
+    asker: "research",
+    name: "page_block",
+    version: 1,
+    questions: &[
+        Question { text: "Is `ITEM`, a part of a web page, relevant to `goal`?", form: Form::YesNo, threshold: 0.5 },
+        Question {
+            text: "Does `ITEM` give a fact, a step or code that someone could use to answer `goal`?",
+            form: Form::YesNo,
+            threshold: 0.5,
+        },
+    ],
+    batch: usize::MAX,
+    local: Local::Meaning { midpoint: 0.35, depth: 96 },
+};

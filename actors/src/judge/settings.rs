@@ -89,6 +89,15 @@ impl Settings {
         })
     }
 
+    /// The endpoint for an agent's own questions. The agent asks for each call, so a plain OpenRouter key may pay, and
+    /// `url` may give the whole address.
+    pub fn for_evaluate(&self, openrouter_key: Option<&str>, url: Option<BaseUrl>) -> Option<Endpoint> {
+        let openrouter_api_key = Secret::new(self.openrouter_api_key.get().or(openrouter_key).unwrap_or_default());
+        let base_url = url.clone().or(self.base_url.clone());
+        let endpoint = Self { openrouter_api_key, base_url, ..self.clone() }.system_one()?;
+        Some(Endpoint { url: url.map_or(endpoint.url.clone(), |url| url.0), ..endpoint })
+    }
+
     pub fn check(&self) -> Result<(), String> {
         if self.kind == Kind::SystemOne && self.system_one().is_none() {
             return Err(

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 pub use self::embedder::{Embedder, Embeddings};
 use super::questions::Local;
-use super::{Failure, Inquiry, Ratings};
+use super::settings::Kind;
+use super::{Failure, Inquiry, Ratings, Settings};
 use crate::work::isolated;
 
 /// The word score of an item that shares one rare word with the goal is about twice this.
@@ -29,13 +30,32 @@ pub async fn rate(inquiry: Inquiry, embedder: &Arc<Embedder>) -> Result<Ratings,
         let scores = word_scores(&inquiry);
         let by_meaning = by_meaning(&inquiry, &scores, &embedder);
         ratings.by_words_alone = by_meaning.is_none();
-        let by_words = || scores.iter().map(|score| Some(0.75 * score / (score + WORDS_MIDPOINT))).collect();
+        let by_words = || scores.iter().map(|score| Some(word_probability(*score))).collect();
         for (answers, probability) in ratings.items.iter_mut().zip(by_meaning.unwrap_or_else(by_words)) {
             answers[0] = probability;
         }
         ratings
     });
     rated.await.map_err(|error| Failure::Local(error.to_string()))
+}
+
+impl Settings {
+    /// The same settings with the local judge, for when another has failed.
+    pub fn with_local_judge(&self) -> Self {
+        Self { kind: Kind::Local, ..self.clone() }
+    }
+}
+
+impl Ratings {
+    /// What keywords alone make of the items, with no judge asked.
+    pub fn by_words(goal: &str, items: &[String]) -> Self {
+        let items = words::scores(goal, items).into_iter().map(|score| vec![Some(word_probability(score))]).collect();
+        Self { items, by_words_alone: true, ..Self::default() }
+    }
+}
+
+fn word_probability(score: f32) -> f32 {
+    0.75 * score / (score + WORDS_MIDPOINT)
 }
 
 fn word_scores(inquiry: &Inquiry) -> Vec<f32> {

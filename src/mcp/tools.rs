@@ -1,0 +1,119 @@
+//! What each tool does. A problem comes back as a result that the model can read.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rmcp::model::{CallToolResult, ContentBlock};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio::sync::mpsc::UnboundedSender;
+use trommel_actors::judge::{Docket, Evaluation};
+use trommel_actors::recall::{self, Lines};
+use trommel_actors::research::{Ask, Findings, Mode};
+
+use crate::server::Service;
+
+/// Room for a judge's longest `Retry-After`, and an answer after it.
+const EVALUATE_DEADLINE: Duration = Duration::from_secs(90);
+
+/// `None` if there is no such tool.
+pub async fn call(
+    service: &Service,
+    tool: &str,
+    arguments: Map<String, Value>,
+    progress: UnboundedSender<String>,
+) -> Option<CallToolResult> {
+    let text = |text| CallToolResult::success(vec![ContentBlock::text(text)]);
+    let result = match tool {
+        "research" => research_tool(service, arguments, progress).await,
+        "evaluate" => evaluate(service, arguments).await.map(text),
+        "recall" => recall(service, arguments).await.map(text),
+        _ => return None,
+    };
+    Some(result.unwrap_or_else(|problem| CallToolResult::error(vec![ContentBlock::text(problem)])))
+}
+
+fn parse<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T, String> {
+    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| format!("bad arguments: {error}"))
+}
+
+#[derive(Deserialize)]
+pub struct Question {
+    pub query: String,
+    pub max_sources: Option<usize>,
+    pub max_evidence_tokens: Option<usize>,
+    pub mode: Option<Mode>,
+}
+
+/// The findings in the question's mode or, to `compare`, in both. The work stops when `progress` is closed.
+pub async fn research(
+    service: &Service,
+    question: Question,
+    compare: bool,
+    progress: UnboundedSender<String>,
+) -> Result<Vec<Findings>, String> {
+    let loaded = service.settings();
+    let ask = Ask {
+        query: question.query,
+        max_sources: question.max_sources,
+        max_evidence_tokens: question.max_evidence_tokens,
+        modes: if compare { vec![Mode::Jev, Mode::Baseline] } else { vec![question.mode.unwrap_or(Mode::Jev)] },
+        settings: loaded.settings.research.clone(),
+        judge: loaded.policy.judge.clone(),
+        secrets: loaded.policy.secrets.clone(),
+        progress,
+    };
+    service.research.send(ask).await.map_err(|error| format!("the research actor has stopped: {error}"))
+}
+
+async fn research_tool(
+    service: &Service,
+    arguments: Map<String, Value>,
+    progress: UnboundedSender<String>,
+) -> Result<CallToolResult, String> {
+    let findings =
+        research(service, parse(arguments)?, false, progress).await?.pop().ok_or("the research was cancelled")?;
+    let value = serde_json::to_value(&findings).map_err(|error| error.to_string())?;
+    Ok(if findings.error.is_some() {
+        CallToolResult::structured_error(value)
+    } else {
+        CallToolResult::structured(value)
+    })
+}
+
+async fn evaluate(service: &Service, arguments: Map<String, Value>) -> Result<String, String> {
+    #[derive(Deserialize)]
+    struct Arguments {
+        state: Value,
+        questions: Map<String, Value>,
+        model: Option<String>,
+    }
+    let Arguments { state, questions, model } = parse(arguments)?;
+    let loaded = service.settings();
+    let missing = "evaluate needs a System One judge: set TYPESAFE_API_KEY or OPENROUTER_API_KEY, or TYPESAFE_API_URL for a server of your own";
+    let docket = Docket {
+        settings: loaded.policy.judge.clone(),
+        deadline: Instant::now() + EVALUATE_DEADLINE,
+        conversation: String::new(),
+        secrets: loaded.policy.secrets.clone(),
+    };
+    let evaluation =
+        Evaluation::new(state, questions, model, loaded.evaluator.clone().ok_or(missing)?, Arc::new(docket))?;
+    service.judge.send(evaluation).await.map_err(|error| error.to_string())?.map_err(|failure| failure.to_string())
+}
+
+async fn recall(service: &Service, arguments: Map<String, Value>) -> Result<String, String> {
+    #[derive(Deserialize)]
+    struct Arguments {
+        id: String,
+        lines: Option<Value>,
+    }
+    let Arguments { id, lines } = parse(arguments)?;
+    let lines = match lines.map(|lines| lines.as_str().map_or_else(|| lines.to_string(), str::to_owned)) {
+        Some(range) if !range.trim().is_empty() => range.parse()?,
+        _ => Lines::ALL,
+    };
+    let (id, store) = (id.parse()?, service.shared.store.clone());
+    tokio::task::spawn_blocking(move || recall::read(&store, &id, lines)).await.map_err(|error| error.to_string())?
+}
