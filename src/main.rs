@@ -1,5 +1,6 @@
 //! trommel: a reverse proxy that lowers a coding agent's cached input bill.
 
+mod admin;
 mod cli;
 mod mcp;
 mod proxy;

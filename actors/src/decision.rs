@@ -73,6 +73,16 @@ pub enum Mode {
     Off,
 }
 
+impl fmt::Display for Mode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Active => "active",
+            Self::Observe => "observe",
+            Self::Off => "off",
+        })
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "ModeSettings")]
 pub struct Modes(pub BTreeMap<Decision, Mode>);

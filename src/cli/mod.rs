@@ -2,22 +2,24 @@
 
 mod logging;
 mod research;
+mod status;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
+use trommel_actors::decision::{Decision, Mode};
 use trommel_actors::history::RecallId;
 use trommel_actors::judge::Embedder;
 use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
 
-use crate::mcp;
 use crate::server::{self, Service};
 use crate::settings::{self, Sources};
+use crate::{admin, mcp};
 
 /// A reverse proxy that lowers a coding agent's cached input bill, and loses nothing.
 #[derive(Parser)]
@@ -42,7 +44,34 @@ enum Command {
         upstream: Option<String>,
     },
     /// Serve the MCP tools research, evaluate and recall on stdin and stdout
-    Mcp,
+    Mcp {
+        /// Also serve the admin page, by default on a free port that is logged
+        #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:0")]
+        ui: Option<String>,
+    },
+    /// Show the judge, the modes, and what each decision has saved
+    Status {
+        /// Count only this many of the latest hours
+        #[arg(long, value_name = "N")]
+        hours: Option<u32>,
+        /// Print JSON, as the admin API gives it
+        #[arg(long)]
+        json: bool,
+    },
+    /// Set a decision's mode. It applies at once, and survives a restart
+    #[command(
+        after_help = "Examples:\n  trommel mode context.forget observe\n  trommel mode tool.admission off --conversation 3f9c01d2a7be"
+    )]
+    Mode {
+        /// tool.admission, tool.admission.test-log, context.forget or skills.disclosure
+        decision: Decision,
+        /// `reset` goes back to the settings file's mode
+        #[arg(ignore_case = true)]
+        mode: NewMode,
+        /// Only for this conversation, as the admin page names it
+        #[arg(long, value_name = "ID")]
+        conversation: Option<String>,
+    },
     /// Search the web, and print only the passages that bear on a question
     #[command(
         after_help = "Examples:\n  trommel research \"how do I cancel a tokio task?\"\n  trommel research --compare --json \"…\""
@@ -61,6 +90,17 @@ enum Command {
     FetchModel,
     /// Print every setting with its default and its explanation, as a trommel.toml
     Settings,
+    /// Print a script of shell completions
+    #[command(after_help = "Example:\n  trommel completions bash > ~/.local/share/bash-completion/completions/trommel")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum NewMode {
+    Active,
+    Observe,
+    Off,
+    Reset,
 }
 
 pub fn run() -> anyhow::Result<ExitCode> {
@@ -71,11 +111,19 @@ pub fn run() -> anyhow::Result<ExitCode> {
             sources.flags.extend(flags.into_iter().filter_map(|(key, value)| Some((key, value?))));
             with_service(&sources, serve)?;
         }
-        Command::Mcp => with_service(&sources, async |service| {
-            tracing::info!("serving MCP on stdio, judge {}", service.judge_in_use());
-            service.fetch_model();
-            mcp::serve_stdio(service).await
-        })?,
+        Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
+        Command::Status { hours, json } => {
+            let status = blocking(&sources, move |service| admin::status(service, hours))?;
+            print(&if json { format!("{status:#}") } else { status::report(&status) });
+        }
+        Command::Mode { decision, mode, conversation } => {
+            print(&blocking(&sources, move |service| set_mode(service, decision, mode, conversation))?)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "trommel", &mut script);
+            print(&String::from_utf8(script)?);
+        }
         Command::Research(arguments) => {
             return with_service(&sources, async |service| research::run(&service, arguments).await);
         }
@@ -102,6 +150,42 @@ fn with_service<T>(sources: &Sources, job: impl AsyncFnOnce(Arc<Service>) -> any
         service.ledger.flush().await;
         outcome
     })
+}
+
+/// Like `with_service`, for a job that blocks on the store.
+fn blocking<T: Send + 'static>(
+    sources: &Sources,
+    job: impl FnOnce(&Service) -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    with_service(sources, async |service| tokio::task::spawn_blocking(move || job(&service)).await?)
+}
+
+fn set_mode(
+    service: &Service,
+    decision: Decision,
+    mode: NewMode,
+    conversation: Option<String>,
+) -> anyhow::Result<String> {
+    let mode = match mode {
+        NewMode::Active => Some(Mode::Active),
+        NewMode::Observe => Some(Mode::Observe),
+        NewMode::Off => Some(Mode::Off),
+        NewMode::Reset => None,
+    };
+    service.set_mode(decision, mode, conversation.as_deref())?;
+    let scope = conversation.map(|id| format!(" in {id}")).unwrap_or_default();
+    Ok(format!("{decision} is {}{scope}", mode.unwrap_or(service.settings().policy.modes.of(decision))))
+}
+
+async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<()> {
+    tracing::info!("serving MCP on stdio, judge {}", service.judge_in_use());
+    service.fetch_model();
+    let Some(listener) = ui.as_deref().map(server::bind).transpose()? else { return mcp::serve_stdio(service).await };
+    tracing::info!("the admin page is at http://{}/admin", listener.local_addr()?);
+    tokio::select! {
+        ended = mcp::serve_stdio(service.clone()) => ended,
+        ended = server::serve(service, listener) => ended,
+    }
 }
 
 async fn serve(service: Arc<Service>) -> anyhow::Result<()> {

@@ -4,10 +4,11 @@ use std::net::IpAddr;
 
 use actix_web::body::MessageBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::error::{ErrorForbidden, ErrorUnauthorized};
+use actix_web::error::{ErrorForbidden, InternalError};
 use actix_web::http::header;
 use actix_web::middleware::Next;
-use actix_web::{HttpRequest, Result, web};
+use actix_web::{HttpRequest, HttpResponse, Result, web};
+use base64::prelude::*;
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use trommel_actors::secret::Secret;
@@ -47,6 +48,7 @@ macro_rules! guard {
 
 guard!(anyone, Rank::Anyone);
 guard!(users, Rank::User);
+guard!(admins, Rank::Admin);
 
 fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result<()> {
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
@@ -61,9 +63,11 @@ fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result<()>
     }
     if rank(request, settings) < needed {
         let setting = if needed == Rank::Admin { "admin_token" } else { "user_token" };
-        return Err(ErrorUnauthorized(format!(
-            "a caller that is not local needs access.{setting} as a bearer token\n"
-        )));
+        let message = format!("a caller that is not local needs access.{setting}, as a bearer token or a password\n");
+        let response = HttpResponse::Unauthorized()
+            .insert_header((header::WWW_AUTHENTICATE, "Basic realm=\"trommel\""))
+            .body(message);
+        return Err(InternalError::from_response("", response).into());
     }
     Ok(())
 }
@@ -78,13 +82,12 @@ fn is_own_host(authority: &str, settings: &Settings) -> bool {
 pub fn rank(request: &HttpRequest, settings: &Settings) -> Rank {
     let headers = request.headers();
     let is_loopback = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    let offered = || {
-        ["authorization", "x-trommel-token"]
-            .into_iter()
-            .filter_map(|name| headers.get(name)?.to_str().ok()?.split(' ').next_back())
-    };
-    let holds = |token: &Secret| {
-        token.get().is_some_and(|token| offered().any(|offer| offer.as_bytes().ct_eq(token.as_bytes()).into()))
+    let offered: Vec<_> = ["authorization", "x-trommel-token"]
+        .into_iter()
+        .filter_map(|name| token(headers.get(name)?.to_str().ok()?))
+        .collect();
+    let holds = |own: &Secret| {
+        own.get().is_some_and(|own| offered.iter().any(|offer| offer.as_bytes().ct_eq(own.as_bytes()).into()))
     };
     if holds(&settings.admin_token) || (is_loopback && !FORWARDED.iter().any(|name| headers.contains_key(*name))) {
         Rank::Admin
@@ -92,5 +95,15 @@ pub fn rank(request: &HttpRequest, settings: &Settings) -> Rank {
         Rank::User
     } else {
         Rank::Anyone
+    }
+}
+
+/// The token in a header's value: bare, as a bearer token, or as the password with which a browser sends it.
+fn token(value: &str) -> Option<String> {
+    match value.split_once(' ') {
+        Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
+            Some(String::from_utf8(BASE64_STANDARD.decode(pair).ok()?).ok()?.split_once(':')?.1.to_owned())
+        }
+        split => Some(split.map_or(value, |(_, token)| token).to_owned()),
     }
 }

@@ -11,12 +11,14 @@ use actix_web::{App, HttpResponse, HttpServer, web};
 use anyhow::{Context, anyhow};
 use parking_lot::RwLock;
 use trommel_actors::conversation::{Conversation, Shared};
+use trommel_actors::decision::{Decision, Mode};
 use trommel_actors::judge::{Bench, Choice, Embeddings, Judge};
 use trommel_actors::ledger::{Ledger, Metrics};
 use trommel_actors::net::{Client, Network};
 use trommel_actors::research::Research;
 use trommel_actors::store::Store;
 
+use crate::admin;
 use crate::proxy::{self, Room};
 use crate::settings::Loaded;
 
@@ -81,8 +83,30 @@ impl Service {
         }
     }
 
+    /// The settings as they are now. If what was saved does not load, the earlier ones stay.
     pub fn settings(&self) -> Arc<Loaded> {
-        self.settings.read().clone()
+        let loaded = self.settings.read().clone();
+        if !loaded.is_outdated() {
+            return loaded;
+        }
+        self.reload().inspect_err(|error| self.shared.metrics.fault("settings", error)).unwrap_or(loaded)
+    }
+
+    pub fn reload(&self) -> anyhow::Result<Arc<Loaded>> {
+        let mut settings = self.settings.write();
+        *settings = Arc::new(settings.sources.load()?);
+        self.shared.bench.wake();
+        Ok(settings.clone())
+    }
+
+    /// Sets a decision's mode, everywhere or for one conversation. It blocks on the store.
+    pub fn set_mode(&self, decision: Decision, mode: Option<Mode>, conversation: Option<&str>) -> anyhow::Result<()> {
+        if let Some(id) = conversation.filter(|_| mode.is_some()) {
+            let is_known = self.shared.store.conversation(id)?["requests"][0].is_object();
+            anyhow::ensure!(is_known, "no conversation has the id {id:?}; the admin page lists them");
+        }
+        self.settings().set_mode(decision, mode, conversation)?;
+        self.reload().map(drop)
     }
 }
 
@@ -121,6 +145,7 @@ pub async fn serve(service: Arc<Service>, listener: TcpListener) -> anyhow::Resu
             .service(web::resource("/healthz").wrap(from_fn(access::anyone)).to(async || "ok\n"))
             .service(web::resource("/metrics").wrap(from_fn(access::users)).to(metrics))
             .service(web::scope("/mcp").wrap(from_fn(access::users)).service(mcp.clone().scope()))
+            .service(web::scope("/admin").wrap(from_fn(access::admins)).wrap(admin::headers()).configure(admin::routes))
             .default_service(web::to(proxy::handle))
     };
     let server = HttpServer::new(app)

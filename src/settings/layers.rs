@@ -17,8 +17,15 @@ const WORDS: [&str; 5] = ["modes.", "research.provider", "forgetting.objective",
 pub enum Source {
     Default,
     File(PathBuf),
+    Saved,
     Variable(String),
     Flag(&'static str),
+}
+
+impl Source {
+    pub fn outranks_saved(&self) -> bool {
+        matches!(self, Self::Variable(_) | Self::Flag(_))
+    }
 }
 
 impl fmt::Display for Source {
@@ -26,6 +33,7 @@ impl fmt::Display for Source {
         match self {
             Self::Default => formatter.write_str("the default"),
             Self::File(path) => path.display().fmt(formatter),
+            Self::Saved => formatter.write_str("saved.toml"),
             Self::Variable(name) => formatter.write_str(name),
             Self::Flag(name) => write!(formatter, "--{name}"),
         }

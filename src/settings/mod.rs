@@ -1,9 +1,10 @@
-//! Settings: the built-in file, then the user's, then the environment, then flags.
+//! Settings: the built-in file, then the user's, then what the admin page saved, then the environment, then flags.
 
 mod environment;
 mod layers;
+mod saved;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use trommel_actors::{admission, forgetting, judge, research, store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
+use self::saved::{Saved, Stamp};
 use crate::server::access;
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
@@ -96,17 +98,26 @@ pub struct Loaded {
     /// Where the MCP tool `evaluate` goes.
     pub evaluator: Option<judge::Endpoint>,
     pub data_dir: PathBuf,
+    pub sources: Sources,
+    layers: Layers,
+    stamp: Stamp,
 }
 
 impl Sources {
     pub fn load(&self) -> anyhow::Result<Loaded> {
         let data_dir = self.data_dir()?;
+        let (stamp, saved) = (saved::stamp(&data_dir), Saved::read(&data_dir)?);
+        self.load_with(data_dir, &saved, stamp)
+    }
+
+    fn load_with(&self, data_dir: PathBuf, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
         let environment = Environment::read(self.env_file.as_deref(), &data_dir)?;
         let mut layers = Layers::new(DEFAULTS);
         let file = self.config.clone().unwrap_or_else(|| data_dir.join("trommel.toml"));
         if let Some(table) = read_table(&file, self.config.is_some())? {
             layers.merge(table, &Source::File(file))?;
         }
+        layers.merge(saved.settings.clone(), &Source::Saved)?;
         for (key, variable, value) in environment.settings() {
             layers.set_text(&key, value, Source::Variable(variable.to_owned()))?;
         }
@@ -120,7 +131,7 @@ impl Sources {
         models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
         let policy = Policy {
             modes: settings.modes.clone(),
-            overrides: HashMap::new(),
+            overrides: saved.overrides(),
             admission: settings.admission.clone(),
             forgetting: settings.forgetting.clone(),
             judge: Arc::new(settings.judge.clone()),
@@ -134,7 +145,7 @@ impl Sources {
             .transpose()
             .map_err(|problem| anyhow!("TYPESAFE_API_URL: {problem}"))?;
         let evaluator = settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY"), url);
-        Ok(Loaded { settings, evaluator, policy: Arc::new(policy), data_dir })
+        Ok(Loaded { settings, evaluator, policy: Arc::new(policy), data_dir, sources: self.clone(), layers, stamp })
     }
 
     fn data_dir(&self) -> anyhow::Result<PathBuf> {
@@ -151,6 +162,11 @@ impl Sources {
 }
 
 impl Loaded {
+    /// Whether settings have been saved since these were loaded, by this process or another.
+    pub fn is_outdated(&self) -> bool {
+        saved::stamp(&self.data_dir) != self.stamp
+    }
+
     pub fn open_store(&self) -> anyhow::Result<Store> {
         let mut builder = std::fs::DirBuilder::new();
         #[cfg(unix)]

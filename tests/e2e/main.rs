@@ -11,6 +11,7 @@ mod mcp;
 mod operations;
 mod random_histories;
 mod recall;
+mod research;
 mod research_web;
 mod skills;
 mod store;

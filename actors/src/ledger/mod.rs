@@ -2,6 +2,7 @@
 
 mod metrics;
 mod money;
+mod queries;
 mod rows;
 mod tokens;
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-pub(crate) use self::journal::compress;
+pub(crate) use self::journal::{compress, decompress};
 pub use self::journal::{Commit, Entry, Outcome};
 pub use self::retention::Usage;
 pub(crate) use self::sql::{Sql, Value, params};

@@ -78,3 +78,4 @@ CREATE TABLE judgments (
     outcome TEXT NOT NULL
 );
 CREATE INDEX judgments_by_time ON judgments (at);
+CREATE INDEX judgments_by_conversation ON judgments (conversation);

@@ -1,0 +1,161 @@
+//! The admin page, and the JSON API under it. `docs/admin.md` describes the API.
+
+mod status;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use actix_web::error::InternalError;
+use actix_web::http::StatusCode;
+use actix_web::middleware::DefaultHeaders;
+use actix_web::{HttpResponse, web};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use trommel_actors::decision::Mode;
+use trommel_actors::redact::redact;
+
+pub use self::status::status;
+use crate::mcp::{self, Question};
+use crate::server::{Service, Worker};
+
+/// Each file's path under `/admin`, its type and its text.
+const FILES: [(&str, &str, &str); 1] = [("", "text/html", include_str!("page/index.html"))];
+
+/// The page shows hostile text. Whatever goes wrong in it, it can run and reach nothing but trommel's own.
+pub fn headers() -> DefaultHeaders {
+    let policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
+        base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    DefaultHeaders::new()
+        .add(("content-security-policy", policy))
+        .add(("cross-origin-resource-policy", "same-origin"))
+        .add(("x-content-type-options", "nosniff"))
+        .add(("referrer-policy", "no-referrer"))
+        .add(("cache-control", "no-store"))
+}
+
+pub fn routes(routes: &mut web::ServiceConfig) {
+    for (path, kind, text) in FILES {
+        let serve = move || async move { HttpResponse::Ok().content_type(format!("{kind}; charset=utf-8")).body(text) };
+        routes.route(path, web::get().to(serve));
+    }
+    routes
+        .app_data(web::JsonConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
+        .service(web::redirect("/", "../admin"))
+        .route("/api/status", web::get().to(overview))
+        .route("/api/conversations", web::get().to(conversations))
+        .route("/api/conversations/{id}", web::get().to(conversation))
+        .route("/api/conversations/{id}/modes/{decision}", web::put().to(set_mode))
+        .route("/api/rewrites/{id}", web::get().to(rewrite))
+        .service(web::resource("/api/settings").get(settings).patch(save))
+        .route("/api/research", web::post().to(research))
+        .default_service(web::to(async || -> Reply { Err(not_found("route")) }));
+}
+
+type Reply = actix_web::Result<web::Json<Value>>;
+
+fn problem(status: StatusCode, message: impl std::fmt::Display) -> actix_web::Error {
+    let response = HttpResponse::build(status).json(json!({"error": {"message": format!("{message:#}")}}));
+    InternalError::from_response("", response).into()
+}
+
+fn not_found(what: &str) -> actix_web::Error {
+    problem(StatusCode::NOT_FOUND, format!("there is no such {what}"))
+}
+
+/// Runs `job` off the server's thread, on an up-to-date ledger. If it fails, the answer has the status `failure`.
+async fn answer(
+    worker: &Worker,
+    failure: StatusCode,
+    job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static,
+) -> Reply {
+    let service = Arc::clone(&worker.service);
+    service.ledger.flush().await;
+    web::block(move || job(&service)).await?.map(web::Json).map_err(|error| problem(failure, error))
+}
+
+async fn read(worker: &Worker, job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static) -> Reply {
+    answer(worker, StatusCode::SERVICE_UNAVAILABLE, job).await
+}
+
+#[derive(Deserialize)]
+struct Period {
+    hours: Option<u32>,
+}
+
+async fn overview(worker: web::Data<Worker>, period: web::Query<Period>) -> Reply {
+    read(&worker, move |service| status(service, period.hours)).await
+}
+
+async fn conversations(worker: web::Data<Worker>) -> Reply {
+    read(&worker, |service| Ok(service.shared.store.conversations()?)).await
+}
+
+async fn conversation(worker: web::Data<Worker>, id: web::Path<String>) -> Reply {
+    let reply = read(&worker, move |service| {
+        let mut conversation = service.shared.store.conversation(&id)?;
+        let policy = service.settings().policy.clone();
+        let own = policy.overrides.iter().filter(|((conversation, _), _)| *conversation == *id);
+        conversation["overrides"] = own.map(|((_, decision), mode)| (decision.id(), mode.to_string())).collect();
+        Ok(conversation)
+    });
+    Some(reply.await?)
+        .filter(|conversation| conversation["requests"] != json!([]))
+        .ok_or_else(|| not_found("conversation"))
+}
+
+async fn rewrite(worker: web::Data<Worker>, id: web::Path<String>) -> Reply {
+    let reply = read(&worker, move |service| {
+        let secrets = &service.settings().policy.secrets;
+        let texts = |(original, sent): (Option<String>, _)| json!({"original": original.map(|text| redact(&text, secrets)), "sent": sent});
+        Ok(service.shared.store.rewrite(&id)?.map(texts).into())
+    });
+    Some(reply.await?).filter(|texts| !texts.is_null()).ok_or_else(|| not_found("rewrite"))
+}
+
+#[derive(Deserialize)]
+struct NewMode {
+    mode: Option<Mode>,
+}
+
+async fn set_mode(worker: web::Data<Worker>, path: web::Path<(String, String)>, new: web::Json<NewMode>) -> Reply {
+    let (id, decision) = path.into_inner();
+    let decision = decision.parse().map_err(|why| problem(StatusCode::NOT_FOUND, why))?;
+    answer(&worker, StatusCode::BAD_REQUEST, move |service| {
+        service.set_mode(decision, new.mode, Some(&id))?;
+        Ok(json!({"mode": new.mode}))
+    })
+    .await
+}
+
+async fn settings(worker: web::Data<Worker>) -> Reply {
+    Ok(web::Json(worker.service.settings().describe()))
+}
+
+async fn save(worker: web::Data<Worker>, changes: web::Json<BTreeMap<String, Value>>) -> Reply {
+    let as_typed = |value: Value| match value {
+        Value::Null => None,
+        Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    };
+    let changes = changes.0.into_iter().map(|(key, value)| (key, as_typed(value))).collect();
+    answer(&worker, StatusCode::BAD_REQUEST, |service| {
+        service.settings().save(changes)?;
+        Ok(service.reload()?.describe())
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+struct Research {
+    #[serde(flatten)]
+    question: Question,
+    #[serde(default)]
+    compare: bool,
+}
+
+async fn research(worker: web::Data<Worker>, web::Json(asked): web::Json<Research>) -> Reply {
+    // A browser that leaves drops this future, and with it the receiver that keeps the work going.
+    let (progress, _stages) = tokio::sync::mpsc::unbounded_channel();
+    let findings = mcp::research(&worker.service, asked.question, asked.compare, progress).await;
+    Ok(web::Json(json!(findings.map_err(|why| problem(StatusCode::SERVICE_UNAVAILABLE, why))?)))
+}

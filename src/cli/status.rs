@@ -1,0 +1,54 @@
+//! `trommel status`.
+
+use comfy_table::{CellAlignment, Table};
+use serde_json::Value;
+
+pub fn report(status: &Value) -> String {
+    let number = |value: &Value| value.as_f64().unwrap_or(0.0);
+    let text = |value: &Value| value.as_str().unwrap_or("-").to_owned();
+    let (totals, records) = (&status["totals"], &status["records"]);
+
+    let mut table = Table::new();
+    table.set_header(["decision", "mode", "applied", "observed", "tokens removed", "net saving"]);
+    for row in status["decisions"].as_array().into_iter().flatten() {
+        let counts = ["applied", "observed", "tokens"].map(|name| row[name].to_string());
+        table.add_row(
+            [text(&row["decision"]), text(&row["mode"])]
+                .into_iter()
+                .chain(counts)
+                .chain([dollars(number(&row["saved"]))]),
+        );
+    }
+    table.column_iter_mut().skip(2).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+
+    let cache = match number(&totals["input_tokens"]) {
+        0.0 => "not reported".to_owned(),
+        input => format!("{:.0}% of input", 100.0 * number(&totals["cached_tokens"]) / input),
+    };
+    let mut lines = vec![
+        format!(
+            "Judge       {}, {}",
+            text(&status["judge"]["name"]),
+            text(&status["judge"]["health"]).replace('_', " ")
+        ),
+        format!(
+            "Records     {} requests, {} journal entries, {} originals",
+            totals["requests"], records["journal_entries"], records["originals"]
+        ),
+        format!("Cache hits  {cache}"),
+        format!(
+            "Net saving  {} beside a bill of {} (estimates)",
+            dollars(number(&totals["saved"])),
+            dollars(number(&totals["cost"]))
+        ),
+        table.to_string(),
+    ];
+    lines.extend(status["explanation"]["message"].as_str().map(str::to_owned));
+    lines.join("\n")
+}
+
+/// Single runs save cents or less, so small amounts get more digits.
+pub fn dollars(amount: f64) -> String {
+    let digits = if amount.abs() < 1.0 && amount != 0.0 { 4 } else { 2 };
+    format!("{}${:.digits$}", if amount < 0.0 { "-" } else { "" }, amount.abs())
+}

@@ -1,0 +1,131 @@
+//! The settings that the admin page and `trommel mode` change, in the data directory's `saved.toml`.
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, anyhow, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use toml::Table;
+use trommel_actors::decision::{Decision, Mode};
+
+use super::layers::{Source, is_secret};
+use super::{Loaded, Sources};
+
+/// Addresses are left out: whoever could change one could have a stored key sent to it.
+const EDITABLE: [&str; 5] = ["modes.", "admission.", "forgetting.", "judge.", "research."];
+const FIXED: [&str; 4] = ["_url", ".model_dir", ".download", ".allow_hosts"];
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Saved {
+    /// By dotted key.
+    pub settings: Table,
+    /// Modes by conversation and decision.
+    conversations: HashMap<String, HashMap<Decision, Mode>>,
+}
+
+/// Differs when the file has been written.
+pub type Stamp = Option<(SystemTime, u64)>;
+
+pub fn file(data_dir: &Path) -> PathBuf {
+    data_dir.join("saved.toml")
+}
+
+pub fn stamp(data_dir: &Path) -> Stamp {
+    let metadata = file(data_dir).metadata().ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
+}
+
+impl Saved {
+    pub fn read(data_dir: &Path) -> anyhow::Result<Self> {
+        let file = file(data_dir);
+        let table = super::read_table(&file, false)?.unwrap_or_default();
+        table.try_into().map_err(|error: toml::de::Error| anyhow!("{}: {}", file.display(), error.message()))
+    }
+
+    pub fn overrides(&self) -> HashMap<(String, Decision), Mode> {
+        let modes = self.conversations.iter().flat_map(|(id, modes)| modes.iter().map(move |mode| (id, mode)));
+        modes.map(|(id, (decision, mode))| ((id.clone(), *decision), *mode)).collect()
+    }
+}
+
+fn is_editable(key: &str) -> bool {
+    EDITABLE.iter().any(|start| key.starts_with(start)) && !FIXED.iter().any(|end| key.ends_with(end))
+}
+
+impl Loaded {
+    /// Every setting with its source. A key's value is never shown.
+    pub fn describe(&self) -> serde_json::Value {
+        let describe = |(key, (value, source)): (&String, &(toml::Value, Source))| {
+            json!({
+                "key": key,
+                "value": (!is_secret(key)).then_some(value),
+                "secret": is_secret(key),
+                "is_set": value.as_str() != Some(""),
+                "source": source.to_string(),
+                "saved": *source == Source::Saved,
+                "editable": is_editable(key) && !source.outranks_saved(),
+            })
+        };
+        self.layers.0.iter().map(describe).collect()
+    }
+
+    /// Saves values as typed. `None` goes back to the settings file's value or the default.
+    pub fn save(&self, changes: Vec<(String, Option<String>)>) -> anyhow::Result<()> {
+        for (key, _) in &changes {
+            match self.layers.0.get(key).filter(|_| is_editable(key)) {
+                None => bail!("{key:?} is not a setting that can be changed here"),
+                Some((_, source)) if source.outranks_saved() => bail!("{key} is set by {source}; change it there"),
+                Some(_) => {}
+            }
+        }
+        self.sources.change(&self.data_dir, |saved| {
+            for (key, value) in changes {
+                saved.settings.remove(&key);
+                saved.settings.extend(value.map(|value| (key, value.into())));
+            }
+        })
+    }
+
+    /// Sets a decision's mode, everywhere or for one conversation. `None` undoes that.
+    pub fn set_mode(&self, decision: Decision, mode: Option<Mode>, conversation: Option<&str>) -> anyhow::Result<()> {
+        let Some(id) = conversation else {
+            return self.save(vec![(format!("modes.{}", decision.setting()), mode.map(|mode| mode.to_string()))]);
+        };
+        self.sources.change(&self.data_dir, |saved| {
+            let modes = saved.conversations.entry(id.to_owned()).or_default();
+            modes.remove(&decision);
+            modes.extend(mode.map(|mode| (decision, mode)));
+            saved.conversations.retain(|_, modes| !modes.is_empty());
+        })
+    }
+}
+
+impl Sources {
+    /// Edits the file under a lock. It is replaced whole, and only if the settings still load with it.
+    fn change(&self, data_dir: &Path, edit: impl FnOnce(&mut Saved)) -> anyhow::Result<()> {
+        let create = |name: &str| -> std::io::Result<File> {
+            let mut options = OpenOptions::new();
+            #[cfg(unix)]
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+            options.write(true).create(true).truncate(true).open(data_dir.join(name))
+        };
+        let unwritable = || format!("cannot write to {}", data_dir.display());
+        let lock = create("saved.lock").with_context(unwritable)?;
+        lock.lock()?;
+        let mut saved = Saved::read(data_dir)?;
+        edit(&mut saved);
+        self.load_with(data_dir.to_owned(), &saved, None)?;
+
+        let text = toml::to_string(&saved)?;
+        let write = |mut new: File| new.write_all(text.as_bytes()).and_then(|()| new.sync_all());
+        let replaced = create("saved.new")
+            .and_then(write)
+            .and_then(|()| std::fs::rename(data_dir.join("saved.new"), file(data_dir)));
+        replaced.with_context(unwritable)
+    }
+}
