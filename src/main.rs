@@ -2,8 +2,10 @@
 
 mod admin;
 mod cli;
+mod hosts;
 mod mcp;
 mod proxy;
+mod replay;
 mod server;
 mod settings;
 mod wire;

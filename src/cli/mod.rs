@@ -1,6 +1,7 @@
 //! The command line.
 
 mod logging;
+mod replay;
 mod research;
 mod status;
 
@@ -49,6 +50,14 @@ enum Command {
         #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:0")]
         ui: Option<String>,
     },
+    /// Register the MCP server with Claude Code, Codex, Claude Desktop and pi
+    #[command(
+        after_help = "Examples:\n  trommel setup\n  trommel setup claude-code codex --dry-run\n  trommel setup --remove"
+    )]
+    Setup(crate::hosts::setup::Arguments),
+    /// Estimate from your agents' logs what trommel would have saved. It is offline, and stores nothing
+    #[command(after_help = "Examples:\n  trommel replay\n  trommel replay ~/.codex/sessions --model gpt-5.5 --json")]
+    Replay(replay::Arguments),
     /// Show the judge, the modes, and what each decision has saved
     Status {
         /// Count only this many of the latest hours
@@ -112,6 +121,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             with_service(&sources, serve)?;
         }
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
+        Command::Replay(arguments) => replay::run(sources, arguments)?,
         Command::Status { hours, json } => {
             let status = blocking(&sources, move |service| admin::status(service, hours))?;
             print(&if json { format!("{status:#}") } else { status::report(&status) });
@@ -131,6 +141,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             let store = sources.load()?.open_store()?;
             print(&recall::read(&store, &id, lines.unwrap_or(Lines::ALL)).map_err(|problem| anyhow!(problem))?);
         }
+        Command::Setup(arguments) => print(&crate::hosts::setup::run(&sources, arguments)?),
         Command::FetchModel => fetch_model(&sources)?,
         Command::Settings => print(settings::DEFAULTS),
     }
@@ -140,8 +151,12 @@ pub fn run() -> anyhow::Result<ExitCode> {
 /// Runs `job` with the store open and the actors started, and closes the books after it.
 fn with_service<T>(sources: &Sources, job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let loaded = sources.load()?;
-    logging::start(&loaded.settings.log);
     let store = loaded.open_store()?;
+    start(loaded, store, job)
+}
+
+fn start<T>(loaded: settings::Loaded, store: trommel_actors::store::Store, job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    logging::start(&loaded.settings.log);
     // Dropping the runtime would wait for a read of stdin that may never return.
     let system = std::mem::ManuallyDrop::new(actix::System::new());
     system.block_on(async {

@@ -3,11 +3,15 @@
 use comfy_table::{CellAlignment, Table};
 use serde_json::Value;
 
-pub fn report(status: &Value) -> String {
-    let number = |value: &Value| value.as_f64().unwrap_or(0.0);
-    let text = |value: &Value| value.as_str().unwrap_or("-").to_owned();
-    let (totals, records) = (&status["totals"], &status["records"]);
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or(0.0)
+}
 
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or("-").to_owned()
+}
+
+pub fn decisions(status: &Value) -> Table {
     let mut table = Table::new();
     table.set_header(["decision", "mode", "applied", "observed", "tokens removed", "net saving"]);
     for row in status["decisions"].as_array().into_iter().flatten() {
@@ -20,7 +24,11 @@ pub fn report(status: &Value) -> String {
         );
     }
     table.column_iter_mut().skip(2).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+}
 
+pub fn report(status: &Value) -> String {
+    let (totals, records) = (&status["totals"], &status["records"]);
     let cache = match number(&totals["input_tokens"]) {
         0.0 => "not reported".to_owned(),
         input => format!("{:.0}% of input", 100.0 * number(&totals["cached_tokens"]) / input),
@@ -41,7 +49,7 @@ pub fn report(status: &Value) -> String {
             dollars(number(&totals["saved"])),
             dollars(number(&totals["cost"]))
         ),
-        table.to_string(),
+        decisions(status).to_string(),
     ];
     lines.extend(status["explanation"]["message"].as_str().map(str::to_owned));
     lines.join("\n")

@@ -2,17 +2,21 @@
 
 #![cfg(unix)]
 
+mod admin;
 mod admission;
 mod bad_input;
 mod forgetting;
 mod history;
 mod judge;
+mod ledger;
 mod mcp;
 mod operations;
 mod random_histories;
 mod recall;
+mod replay;
 mod research;
 mod research_web;
+mod setup;
 mod skills;
 mod store;
 mod support;

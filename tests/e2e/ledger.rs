@@ -1,0 +1,87 @@
+//! Whether the reported saving is the true one.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use crate::support::{Conversation, Format, Message, Proxy, eventually, markers, outputs};
+
+/// Bills by a prefix cache that matches whole messages, at four bytes a token.
+struct Provider {
+    /// Dollars for a million new, cached and output tokens.
+    prices: [f64; 3],
+    prefixes: HashSet<String>,
+    bill: f64,
+}
+
+impl Provider {
+    fn answer(&mut self, request: &Value) -> Message {
+        let (mut prefix, mut cached) = (String::new(), 0);
+        for part in [&request["tools"]].into_iter().chain(request["messages"].as_array().unwrap()) {
+            prefix += &part.to_string();
+            if !self.prefixes.insert(prefix.clone()) {
+                cached = prefix.len() / 4;
+            }
+        }
+        let (input, output) = (prefix.len() / 4, 40);
+        self.bill += [input - cached, cached, output]
+            .iter()
+            .zip(self.prices)
+            .map(|(tokens, price)| *tokens as f64 * price / 1e6)
+            .sum::<f64>();
+        let usage = json!({"prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": {"cached_tokens": cached}});
+        Message::response(200).with("content-type", "application/json").with_body(json!({"usage": usage}).to_string())
+    }
+}
+
+/// Runs one agent with and without trommel, checks the reported saving against the two bills, and returns the totals.
+fn check(model: &'static str, prices: [f64; 3], steps: usize, recalls: bool) -> Value {
+    let proxy = Proxy::start();
+    let [mut direct, mut proxied] = [(); 2].map(|()| Provider { prices, prefixes: HashSet::new(), bill: 0.0 });
+    let mut plain = Conversation::new(Format::Chat);
+    plain.model = model;
+    let (mut through, mut requests) = (plain.clone(), 0);
+    let mut send = |conversation: &Conversation| {
+        let handed = proxy.upstream.hand_over();
+        let mut client = proxy.open(&conversation.request());
+        let (mut upstream, received) = (handed(), proxy.upstream.take_one());
+        upstream.send(&proxied.answer(&received.json()).with("connection", "close"));
+        assert_eq!(client.read().unwrap().status(), 200);
+        requests += 1;
+        conversation.results_in(&received).pop().unwrap()
+    };
+    for step in 0..steps {
+        for conversation in [&mut plain, &mut through] {
+            match step % 2 {
+                0 => conversation.shell(&format!("./ship {step}"), &outputs::bulk(step)),
+                _ => conversation.read(&format!("src/part{step}.rs"), &outputs::source(step, 0..200)),
+            };
+        }
+        direct.answer(&plain.body());
+        let sent = send(&through);
+        if recalls && step % 2 == 0 {
+            send(through.recall(&markers::id(&sent), ""));
+        }
+    }
+    let totals = || proxy.call(&Message::get("/admin/api/status")).json()["totals"].take();
+    eventually("every request is booked", || totals()["requests"] == requests);
+    let (reported, truth) = (totals()["saved"].as_f64().unwrap(), direct.bill - proxied.bill);
+    eprintln!("{model}: reported {reported:.5}, true {truth:.5}");
+    assert!((reported / truth - 1.0).abs() < 0.05, "reported {reported}, true {truth}");
+    totals()
+}
+
+#[test]
+fn the_saving_is_the_difference_between_two_bills() {
+    assert!(check("deepseek-flash", [0.3, 0.006, 1.2], 12, false)["saved"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn cache_rewrites_are_subtracted() {
+    assert!(check("gpt-5.5", [5.0, 0.5, 30.0], 40, false)["batches"].as_u64().unwrap() > 0);
+}
+
+#[test]
+fn a_run_that_recalls_everything_is_reported_as_a_loss() {
+    assert!(check("deepseek-flash", [0.3, 0.006, 1.2], 12, true)["saved"].as_f64().unwrap() < 0.0);
+}
