@@ -1,0 +1,3 @@
+//! The programs that trommel works with: harnesses and MCP hosts.
+
+pub mod setup;

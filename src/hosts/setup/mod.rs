@@ -1,0 +1,115 @@
+//! `trommel setup`: registers the MCP server with the programs that can host it.
+
+mod change;
+mod host;
+mod json;
+mod pi;
+mod toml;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use clap::ValueEnum;
+
+use self::change::Change;
+use self::host::Host;
+use crate::settings::Sources;
+
+/// What hosts call the server. Markers point to `recall` only if its full name holds this word.
+const NAME: &str = "trommel";
+
+#[derive(clap::Args)]
+#[group(id = "setup")]
+pub struct Arguments {
+    /// The hosts to set up [default: those that have been used on this account]
+    #[arg(value_name = "HOST", ignore_case = true)]
+    hosts: Vec<Host>,
+    /// Say what would change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Take trommel's entry out, and leave everything else
+    #[arg(long)]
+    remove: bool,
+}
+
+/// How a host starts the server.
+#[derive(serde::Serialize)]
+struct Launch {
+    command: String,
+    args: Vec<String>,
+}
+
+/// Returns a report for the user.
+pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
+    let Arguments { hosts: named, dry_run, remove } = arguments;
+    let home = etcetera::home_dir().context("there is no home folder")?;
+    let is_wanted = |host: &Host| if named.is_empty() { host.is_present(&home) } else { named.contains(host) };
+    let hosts: Vec<Host> = Host::value_variants().iter().copied().filter(is_wanted).collect();
+    if hosts.is_empty() && remove {
+        return Ok("No host was found, so there is nothing to remove.".to_owned());
+    }
+    if hosts.is_empty() {
+        bail!("no host was found; name one of claude-code, codex, claude-desktop and pi");
+    }
+
+    // Every file is parsed before any is written.
+    let launch = if remove { None } else { Some(Launch::new(sources)?) };
+    let plan = |host: &Host| Change::plan(&host.file(&home), |text| host.edit(text, launch.as_ref()));
+    let changes = hosts.iter().map(plan).collect::<anyhow::Result<Vec<_>>>().context("nothing was changed")?;
+    if !dry_run {
+        change::apply(&changes)?;
+    }
+
+    let mut report = Vec::new();
+    for (host, change) in hosts.iter().zip(&changes) {
+        let outcome = match (change.is_needed(), remove, dry_run) {
+            (false, false, _) => "already registered in",
+            (false, true, _) => "not registered in",
+            (true, false, false) => "registered in",
+            (true, false, true) => "would be registered in",
+            (true, true, false) => "removed from",
+            (true, true, true) => "would be removed from",
+        };
+        report.push(format!("{}: {outcome} {}", host.title(), host.file(&home).display()));
+    }
+    report.extend(launch.map(|launch| format!("The server is: {} {}", launch.command, launch.args.join(" "))));
+    if !dry_run && changes.iter().any(Change::is_needed) {
+        report.push("A host that is running sees this when it next starts.".to_owned());
+    }
+    Ok(report.join("\n"))
+}
+
+impl Launch {
+    /// Hosts start servers in any folder and with few of the shell's variables, so every path is spelled out.
+    fn new(sources: &Sources) -> anyhow::Result<Self> {
+        let command = absolute(&std::env::current_exe().context("cannot tell where this program is")?)?;
+        let data_dir = sources.data_dir.clone().or_else(|| variable("TROMMEL_DATA_DIR"));
+        let mut args = vec!["mcp".to_owned()];
+        if let Some(directory) = data_dir {
+            args.extend(["--data-dir".to_owned(), absolute(&directory)?]);
+        }
+        for (flag, file) in [("--config", &sources.config), ("--env-file", &sources.env_file)] {
+            let Some(file) = file else { continue };
+            // The server would refuse to start, and hosts hide the reason.
+            if !file.is_file() {
+                bail!("{flag}: there is no file {}", file.display());
+            }
+            args.extend([flag.to_owned(), absolute(file)?]);
+        }
+        Ok(Self { command, args })
+    }
+}
+
+fn absolute(path: &Path) -> anyhow::Result<String> {
+    let path = std::path::absolute(path)?;
+    path.to_str().map(str::to_owned).with_context(|| format!("hosts need UTF-8 paths, unlike {}", path.display()))
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// An entry with both a URL and a command would stop its host from starting.
+fn reached_by_url() -> anyhow::Error {
+    anyhow::anyhow!("its server `{NAME}` is reached by URL; to replace it, run this with --remove first")
+}
