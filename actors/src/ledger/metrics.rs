@@ -39,6 +39,10 @@ pub struct Metrics {
     judge_latency: Histogram,
     judge_tokens: Counter,
     judge_cost: Counter<f64, AtomicU64>,
+    research_calls: Counters,
+    research_latency: Histogram,
+    research_tokens: Counters,
+    research_diagnostics: Counters,
     faults: Counters,
     store_rows: Family<Labels, Gauge>,
     archive_bytes: Gauge,
@@ -83,6 +87,14 @@ impl Default for Metrics {
             ),
             judge_tokens: metric!("judge_tokens", "Input tokens that the judge reported"),
             judge_cost: metric!("judge_dollars", "The judge's fees"),
+            research_calls: metric!("research_calls", "Research calls, by mode and how they ended"),
+            research_latency: metric!(
+                "research_latency_seconds",
+                "Time that a research call took",
+                Histogram::new(exponential_buckets(0.05, 2.0, 12))
+            ),
+            research_tokens: metric!("research_tokens", "Tokens of fetched pages and of the evidence kept"),
+            research_diagnostics: metric!("research_diagnostics", "What research calls went on without, by code"),
             faults: metric!("faults", "Internal faults that a request went on without, by kind"),
             store_rows: metric!("store_rows", "Rows in the journal and the archive"),
             archive_bytes: metric!("archive_bytes", "Compressed size of the archived originals"),
@@ -116,6 +128,18 @@ impl Metrics {
 
     pub fn added_latency(&self, latency: Duration) {
         self.added_latency.observe(latency.as_secs_f64());
+    }
+
+    pub(crate) fn research(&self, mode: &'static str, outcome: &'static str, latency: Duration, tokens: [usize; 2]) {
+        self.research_calls.get_or_create(&labels([("mode", mode), ("outcome", outcome)])).inc();
+        self.research_latency.observe(latency.as_secs_f64());
+        for (stage, tokens) in ["before", "after"].into_iter().zip(tokens) {
+            self.research_tokens.get_or_create(&labels([("mode", mode), ("stage", stage)])).inc_by(tokens as u64);
+        }
+    }
+
+    pub(crate) fn research_diagnostic(&self, code: &'static str) {
+        self.research_diagnostics.get_or_create(&labels([("code", code)])).inc();
     }
 
     /// Counts and logs something that went wrong.
