@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use trommel_actors::output::start_of;
 use trommel_actors::time::Timestamp;
 
 use crate::wire::Format;
@@ -115,6 +116,13 @@ impl Log {
 
     fn push(&mut self, format: Format, mut message: Value) {
         let Some(members) = message.as_object_mut() else { return };
+        if let Some(Value::String(role)) = members.get_mut("role") {
+            *role = role.trim().to_lowercase();
+            if !["system", "developer", "user", "assistant", "tool", "function"].contains(&role.as_str()) {
+                tracing::warn!("skipped a message with the unknown role {:?}", start_of(role, 40));
+                return;
+            }
+        }
         members.retain(|name, _| !name.starts_with("internal_"));
         let kind = message["type"].as_str().unwrap_or_default();
         let by_model = message["role"] == "assistant" || kind == "reasoning" || kind.ends_with("_call");
