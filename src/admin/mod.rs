@@ -19,7 +19,17 @@ use crate::mcp::{self, Question};
 use crate::server::{Service, Worker};
 
 /// Each file's path under `/admin`, its type and its text.
-const FILES: [(&str, &str, &str); 1] = [("", "text/html", include_str!("page/index.html"))];
+const FILES: [(&str, &str, &str); 9] = [
+    ("", "text/html", include_str!("page/index.html")),
+    ("/style.css", "text/css", include_str!("page/style.css")),
+    ("/app.js", "text/javascript", include_str!("page/app.js")),
+    ("/chart.js", "text/javascript", include_str!("page/chart.js")),
+    ("/conversations.js", "text/javascript", include_str!("page/conversations.js")),
+    ("/dom.js", "text/javascript", include_str!("page/dom.js")),
+    ("/overview.js", "text/javascript", include_str!("page/overview.js")),
+    ("/research.js", "text/javascript", include_str!("page/research.js")),
+    ("/settings.js", "text/javascript", include_str!("page/settings.js")),
+];
 
 /// The page shows hostile text. Whatever goes wrong in it, it can run and reach nothing but trommel's own.
 pub fn headers() -> DefaultHeaders {

@@ -46,7 +46,8 @@ fn explain(status: &Value, modes: &Modes) -> Option<(&'static str, &'static str)
     } else if status["totals"]["requests"] == 0 {
         (
             "no_traffic",
-            "No request has arrived. Check the agent's base URL: its settings file can override the shell's.",
+            "No request has arrived for Chat Completions, Messages or Responses. Check the agent's base URL: its \
+            settings file can override the shell's.",
         )
     } else if saved < 0.0 {
         ("net_loss", "So far, recalls, cache rewrites and the judge's fees have cost more than the cuts have saved.")

@@ -57,6 +57,16 @@ fn is_editable(key: &str) -> bool {
     EDITABLE.iter().any(|start| key.starts_with(start)) && !FIXED.iter().any(|end| key.ends_with(end))
 }
 
+/// The comment right above a setting in the built-in file.
+fn help(key: &str) -> String {
+    let (section, name) = key.split_once('.').unwrap_or(("", key));
+    let text = super::DEFAULTS.split_once(&format!("\n[{section}]")).map_or(super::DEFAULTS, |(_, rest)| rest);
+    let before = text.split_once(&format!("\n{name} = ")).map_or("", |(before, _)| before);
+    let mut comment: Vec<_> = before.lines().rev().map_while(|line| line.strip_prefix("# ")).collect();
+    comment.reverse();
+    comment.join(" ")
+}
+
 impl Loaded {
     /// Every setting with its source. A key's value is never shown.
     pub fn describe(&self) -> serde_json::Value {
@@ -64,6 +74,7 @@ impl Loaded {
             json!({
                 "key": key,
                 "value": (!is_secret(key)).then_some(value),
+                "help": help(key),
                 "secret": is_secret(key),
                 "is_set": value.as_str() != Some(""),
                 "source": source.to_string(),

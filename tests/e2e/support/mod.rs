@@ -1,5 +1,6 @@
 //! What the tests share. Most start with [`Proxy::start`], build a [`Conversation`], and look at [`Proxy::results`].
 
+pub mod browser;
 mod conversation;
 mod http;
 pub mod judge;
