@@ -18,6 +18,7 @@ use trommel_actors::judge::Embedder;
 use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
 
+pub use self::status::dollars;
 use crate::server::{self, Service};
 use crate::settings::{self, Sources};
 use crate::{admin, mcp};
@@ -44,6 +45,11 @@ enum Command {
         #[arg(long, value_name = "URL")]
         upstream: Option<String>,
     },
+    /// Run a coding agent through a proxy of its own, with its usual upstream and login
+    #[command(
+        after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue"
+    )]
+    Run(crate::hosts::run::Arguments),
     /// Serve the MCP tools research, evaluate and recall on stdin and stdout
     Mcp {
         /// Also serve the admin page, by default on a free port that is logged
@@ -120,6 +126,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             sources.flags.extend(flags.into_iter().filter_map(|(key, value)| Some((key, value?))));
             with_service(&sources, serve)?;
         }
+        Command::Run(arguments) => return crate::hosts::run::run(sources, arguments),
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
         Command::Replay(arguments) => replay::run(sources, arguments)?,
         Command::Status { hours, json } => {
@@ -196,6 +203,7 @@ async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<
     tracing::info!("serving MCP on stdio, judge {}", service.judge_in_use());
     service.fetch_model();
     let Some(listener) = ui.as_deref().map(server::bind).transpose()? else { return mcp::serve_stdio(service).await };
+    service.settings().settings.access.check(listener.local_addr()?)?;
     tracing::info!("the admin page is at http://{}/admin", listener.local_addr()?);
     tokio::select! {
         ended = mcp::serve_stdio(service.clone()) => ended,
@@ -206,6 +214,9 @@ async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<
 async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
     let loaded = service.settings();
     let listener = server::bind(&loaded.settings.listen)?;
+    loaded.settings.access.check(listener.local_addr()?)?;
+    // Each stream takes two descriptors, and many systems start a process with room for 256 or 1,024.
+    rlimit::increase_nofile_limit(65_536).ok();
     let (upstream, judge, data) = (&loaded.settings.upstream.0, service.judge_in_use(), loaded.data_dir.display());
     tracing::info!(
         "listening on http://{}, upstream {upstream}, judge {judge}, data in {data}",
@@ -216,10 +227,11 @@ async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
 }
 
 fn fetch_model(sources: &Sources) -> anyhow::Result<()> {
-    let embedder = Embedder::new(&sources.load()?.settings.judge);
+    let loaded = sources.load()?;
+    let embedder = Embedder::new(&loaded.settings.judge);
     let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left")?;
     let bar = ProgressBar::new(Embedder::DOWNLOAD_BYTES as u64).with_style(style);
-    let fetch = async { embedder.fetch(&Client::new(&Default::default()), |bytes| bar.inc(bytes as u64)).await };
+    let fetch = async { embedder.fetch(&Client::new(&loaded.network), |bytes| bar.inc(bytes as u64)).await };
     let fetched = actix::System::new().block_on(fetch);
     bar.finish_and_clear();
     fetched.map_err(|problem| anyhow!(problem))?;

@@ -55,6 +55,10 @@ async fn forward(
     exchange: &mut Exchange,
 ) -> Result<relay::Answer, Refusal> {
     let loaded = worker.service.settings();
+    if !loaded.settings.access.admits_to_proxy(request) {
+        let message = "this trommel needs its access.user_token in the header x-trommel-token";
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, message));
+    }
     if request
         .headers()
         .get(header::UPGRADE)

@@ -1,6 +1,6 @@
 //! Who may use trommel's own routes. A check that cannot decide refuses.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use actix_web::body::MessageBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
@@ -8,6 +8,7 @@ use actix_web::error::{ErrorForbidden, InternalError};
 use actix_web::http::header;
 use actix_web::middleware::Next;
 use actix_web::{HttpRequest, HttpResponse, Result, web};
+use anyhow::ensure;
 use base64::prelude::*;
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
@@ -15,6 +16,7 @@ use trommel_actors::secret::Secret;
 
 use super::Worker;
 
+const TOKEN_HEADER: &str = "x-trommel-token";
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.
 const FORWARDED: [&str; 5] = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"];
 
@@ -24,6 +26,26 @@ pub struct Settings {
     pub hosts: Vec<String>,
     pub user_token: Secret,
     pub admin_token: Secret,
+    pub protect_proxy: bool,
+}
+
+impl Settings {
+    /// Refuses to listen where others can connect, unless they can be told apart.
+    pub fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
+        let tokens = self.user_token.get().zip(self.admin_token.get());
+        let advice = "set TROMMEL_ACCESS__USER_TOKEN and TROMMEL_ACCESS__ADMIN_TOKEN to two different secrets";
+        ensure!(tokens.is_none_or(|(user, admin)| user != admin), "the two access tokens are the same; {advice}");
+        ensure!(
+            tokens.is_some() || address.ip().is_loopback(),
+            "{address} is open to other machines; {advice}, or listen on 127.0.0.1"
+        );
+        Ok(())
+    }
+
+    /// The proxy routes take a token only in trommel's own header, since `Authorization` goes on to the upstream.
+    pub fn admits_to_proxy(&self, request: &HttpRequest) -> bool {
+        !self.protect_proxy || rank(request, self, &[TOKEN_HEADER]) >= Rank::User
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +83,7 @@ fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result<()>
     if !text(header::ORIGIN).is_none_or(is_own_page) {
         return Err(ErrorForbidden("trommel does not answer pages of other sites\n"));
     }
-    if rank(request, settings) < needed {
+    if rank(request, settings, &["authorization", TOKEN_HEADER]) < needed {
         let setting = if needed == Rank::Admin { "admin_token" } else { "user_token" };
         let message = format!("a caller that is not local needs access.{setting}, as a bearer token or a password\n");
         let response = HttpResponse::Unauthorized()
@@ -79,13 +101,11 @@ fn is_own_host(authority: &str, settings: &Settings) -> bool {
         || settings.hosts.iter().map(String::as_str).chain(["localhost"]).any(|known| known.eq_ignore_ascii_case(host))
 }
 
-pub fn rank(request: &HttpRequest, settings: &Settings) -> Rank {
+fn rank(request: &HttpRequest, settings: &Settings, token_headers: &[&str]) -> Rank {
     let headers = request.headers();
     let is_loopback = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
-    let offered: Vec<_> = ["authorization", "x-trommel-token"]
-        .into_iter()
-        .filter_map(|name| token(headers.get(name)?.to_str().ok()?))
-        .collect();
+    let offered: Vec<_> =
+        token_headers.iter().copied().filter_map(|name| token(headers.get(name)?.to_str().ok()?)).collect();
     let holds = |own: &Secret| {
         own.get().is_some_and(|own| offered.iter().any(|offer| offer.as_bytes().ct_eq(own.as_bytes()).into()))
     };

@@ -45,7 +45,7 @@ impl Service {
         let ledger = Ledger::spawn(store.clone(), metrics.clone());
         let bench = Bench::new(&loaded.settings.judge, Some(ledger.clone()));
         let shared = Shared { store, memory: Arc::default(), metrics, bench };
-        let network = Arc::<Network>::default();
+        let network = loaded.network.clone();
         let judge = Judge::spawn(shared.bench.clone(), Client::new(&network));
         Arc::new(Self {
             research: Research::spawn(judge.clone(), &network, shared.metrics.clone()),
@@ -138,6 +138,17 @@ pub fn bind(address: &str) -> anyhow::Result<TcpListener> {
 
 /// Serves until a signal, and then until the running requests have ended.
 pub async fn serve(service: Arc<Service>, listener: TcpListener) -> anyhow::Result<()> {
+    start(service, listener, Signals::Stop)?.await.context("the server failed")
+}
+
+/// What a server does on SIGINT and SIGTERM.
+pub enum Signals {
+    Stop,
+    Ignore,
+}
+
+/// A server, which runs while it is polled.
+pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> anyhow::Result<actix_web::dev::Server> {
     let mcp = crate::mcp::over_http(&service);
     let app = move || {
         App::new()
@@ -154,7 +165,10 @@ pub async fn serve(service: Arc<Service>, listener: TcpListener) -> anyhow::Resu
         .keep_alive(KEEP_ALIVE)
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .listen(listener)?;
-    server.run().await.context("the server failed")
+    Ok(match signals {
+        Signals::Stop => server.run(),
+        Signals::Ignore => server.disable_signals().run(),
+    })
 }
 
 async fn metrics(worker: web::Data<Worker>) -> HttpResponse {

@@ -10,7 +10,9 @@ use trommel_actors::secret::Secret;
 pub const DATA_DIR: &str = "TROMMEL_DATA_DIR";
 
 /// Vendors' own variables, and the setting that each gives. Of two for one setting, the later wins.
-const VENDORS: [(&str, &str); 13] = [
+const VENDORS: [(&str, &str); 15] = [
+    ("HTTPS_PROXY", "network.https_proxy"),
+    ("NO_PROXY", "network.no_proxy"),
     ("SEARCH_API_KEY", "research.brave_api_key"),
     ("BRAVE_SEARCH_API_KEY", "research.brave_api_key"),
     ("BRAVE_API_KEY", "research.brave_api_key"),

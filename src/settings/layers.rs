@@ -65,7 +65,7 @@ impl Layers {
                 text.to_lowercase().into()
             }
             None | Some(Value::String(_)) => text.into(),
-            Some(Value::Array(_)) if !text.starts_with('[') => {
+            Some(Value::Array(_)) if text.parse::<Value>().ok().is_none_or(|value| !value.is_array()) => {
                 text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>().into()
             }
             Some(_) => text.parse().or_else(|_| text.to_lowercase().parse()).unwrap_or_else(|_| text.into()),
@@ -116,7 +116,7 @@ impl Layers {
 
 /// Whether a setting's value must never be shown.
 pub fn is_secret(key: &str) -> bool {
-    key.ends_with("_key") || key.ends_with("_token")
+    key.ends_with("_key") || key.ends_with("_token") || ["store.url", "network.https_proxy"].contains(&key)
 }
 
 /// A table's values by dotted key, in lower case and with `_` for `-`. An upstream's name keeps its dashes.

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use trommel_actors::conversation::Policy;
 use trommel_actors::decision::Modes;
 use trommel_actors::models::Models;
-use trommel_actors::net::BaseUrl;
+use trommel_actors::net::{self, BaseUrl, Network};
 use trommel_actors::secret::Secret;
 use trommel_actors::store::Store;
 use trommel_actors::{admission, forgetting, judge, research, store};
@@ -39,6 +39,7 @@ pub struct Settings {
     pub judge: judge::Settings,
     pub research: Arc<research::Settings>,
     pub store: store::Settings,
+    pub network: net::Settings,
     pub limits: Limits,
     pub access: access::Settings,
     pub log: Log,
@@ -98,6 +99,7 @@ pub struct Loaded {
     /// Where the MCP tool `evaluate` goes.
     pub evaluator: Option<judge::Endpoint>,
     pub data_dir: PathBuf,
+    pub network: Arc<Network>,
     pub sources: Sources,
     layers: Layers,
     stamp: Stamp,
@@ -145,7 +147,17 @@ impl Sources {
             .transpose()
             .map_err(|problem| anyhow!("TYPESAFE_API_URL: {problem}"))?;
         let evaluator = settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY"), url);
-        Ok(Loaded { settings, evaluator, policy: Arc::new(policy), data_dir, sources: self.clone(), layers, stamp })
+        let network = Arc::new(Network::new(&settings.network).map_err(|problem| anyhow!(problem))?);
+        Ok(Loaded {
+            network,
+            settings,
+            evaluator,
+            policy: Arc::new(policy),
+            data_dir,
+            sources: self.clone(),
+            layers,
+            stamp,
+        })
     }
 
     fn data_dir(&self) -> anyhow::Result<PathBuf> {
@@ -177,6 +189,12 @@ impl Loaded {
             .recursive(true)
             .create(&self.data_dir)
             .map_err(|error| anyhow!("cannot create {directory} ({error}); {advice}"))?;
+        if let Some(url) = self.settings.store.url.get() {
+            let connected = Store::connect(url, &self.network, &self.settings.store);
+            return connected.map_err(|error| {
+                anyhow!("cannot open the PostgreSQL store ({error}); check store.url and the server")
+            });
+        }
         Store::open(&self.data_dir, &self.settings.store).map_err(|error| match error {
             store::Error::Newer(_) => error.into(),
             _ => anyhow!("cannot open the store in {directory} ({error}); mend it, or {advice}"),

@@ -1,40 +1,21 @@
-//! Opens connections, with TLS where it is asked for.
+//! Opens connections, through a forward proxy and with TLS where they are asked for.
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use actix_tls::connect::{ConnectError, ConnectInfo, Connection};
 use awc::error::SendRequestError;
 use awc::http::Uri;
-use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::framing::Framing;
+use super::network::{ForwardProxy, Network};
 
-/// How this process reaches other hosts.
-#[derive(Default)]
-pub struct Network {
-    /// Built at first need: reading the system's roots takes a while, and a local upstream never needs them.
-    tls: OnceLock<Result<Arc<ClientConfig>, String>>,
-}
-
-impl Network {
-    fn tls(&self) -> io::Result<Arc<ClientConfig>> {
-        let build = || {
-            let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-            let verifier = rustls_platform_verifier::Verifier::new(provider.clone())?;
-            let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-            // `dangerous` is how rustls takes any verifier but its own. This one checks against the system's roots.
-            Ok(Arc::new(config.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth()))
-        };
-        self.tls
-            .get_or_init(|| build().map_err(|error: rustls::Error| error.to_string()))
-            .clone()
-            .map_err(io::Error::other)
-    }
-}
+/// A forward proxy's answer to CONNECT is a few lines.
+const MAX_ANSWER_BYTES: usize = 8192;
 
 /// Whether a host, as the URL names it, may be reached at an address that it resolves to.
 pub type Guard = Arc<dyn Fn(&str, SocketAddr) -> bool + Send + Sync>;
@@ -61,12 +42,16 @@ pub async fn connect(
 ) -> Result<Connection<Uri, Framing>, ConnectError> {
     let host = target.hostname().trim_matches(['[', ']']);
     let open = async {
-        // Resolved once, so that a name cannot give one answer to the guard and another to the connection.
-        let addresses: Vec<_> = tokio::net::lookup_host((host, target.port())).await?.collect();
-        if let Some(address) = guard.and_then(|allows| addresses.iter().find(|address| !allows(host, **address))) {
-            return Err(io::Error::other(Refused(*address)));
-        }
-        let stream = TcpStream::connect(addresses.as_slice()).await?;
+        let port = target.port();
+        let stream = match (network.proxy_for(host, port).filter(|_| secure), guard) {
+            (None, None) => TcpStream::connect((host, port)).await?,
+            (None, Some(guard)) => TcpStream::connect(checked(host, port, &guard).await?.as_slice()).await?,
+            (Some(proxy), None) => tunnel(proxy, &format!("{}:{port}", target.hostname())).await?,
+            (Some(proxy), Some(guard)) => {
+                let address = checked(host, port, &guard).await?.into_iter().min_by_key(SocketAddr::is_ipv6);
+                tunnel(proxy, &address.ok_or(io::ErrorKind::NotFound)?.to_string()).await?
+            }
+        };
         stream.set_nodelay(true)?;
         if !secure {
             return Ok(Framing::new(stream));
@@ -75,4 +60,30 @@ pub async fn connect(
         Ok(Framing::new(tokio_rustls::TlsConnector::from(network.tls()?).connect(name, stream).await?))
     };
     Ok(Connection::new(target.request().clone(), open.await.map_err(ConnectError::Io)?))
+}
+
+/// Resolves once, so that a name cannot give one answer to the guard and another to the connection.
+async fn checked(host: &str, port: u16, allows: &Guard) -> io::Result<Vec<SocketAddr>> {
+    let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
+    match addresses.iter().find(|address| !allows(host, **address)) {
+        Some(address) => Err(io::Error::other(Refused(*address))),
+        None => Ok(addresses),
+    }
+}
+
+async fn tunnel(proxy: &ForwardProxy, authority: &str) -> io::Result<TcpStream> {
+    let unreachable = |error| io::Error::other(format!("the forward proxy at {}:{}: {error}", proxy.host, proxy.port));
+    let mut stream = TcpStream::connect((proxy.host.as_str(), proxy.port)).await.map_err(unreachable)?;
+    stream
+        .write_all(format!("CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n{}\r\n", proxy.credentials).as_bytes())
+        .await?;
+    // Byte by byte, because what follows the answer belongs to the tunnel.
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\r\n\r\n") && answer.len() < MAX_ANSWER_BYTES {
+        answer.push(stream.read_u8().await.map_err(unreachable)?);
+    }
+    match String::from_utf8_lossy(&answer).split_whitespace().nth(1).and_then(|status| status.parse::<u16>().ok()) {
+        Some(200..300) => Ok(stream),
+        status => Err(unreachable(io::Error::other(format!("it answered {}", status.unwrap_or(0))))),
+    }
 }

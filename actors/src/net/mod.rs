@@ -3,6 +3,7 @@
 mod base_url;
 mod dial;
 mod framing;
+mod network;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,8 @@ use awc::http::{Method, header};
 use url::{Position, Url};
 
 pub use self::base_url::BaseUrl;
-pub use self::dial::{Guard, Network, Refused};
+pub use self::dial::{Guard, Refused};
+pub use self::network::{Network, Settings};
 
 /// Long enough for a slow link, and short enough that a harness retries before its own timeout.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);

@@ -63,11 +63,11 @@ impl Store {
                     return Ok(false);
                 }
             }
-            for (id, body) in originals {
+            for (id, body) in &originals {
                 sql.execute(
                     "INSERT INTO archive (id, used_at, size, body) VALUES ($1, $2, $3, $4)
                      ON CONFLICT (id) DO UPDATE SET used_at = excluded.used_at",
-                    params![id.as_str(), now, body.len(), body],
+                    params![id.as_str(), now, body.len(), body.clone()],
                 )?;
             }
             Ok(true)

@@ -1,6 +1,7 @@
 //! The journal, the archive and the ledger's tables, in one database.
 
 mod journal;
+mod postgres;
 mod retention;
 mod schema;
 mod sql;
@@ -15,10 +16,12 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-pub(crate) use self::journal::{compress, decompress};
 pub use self::journal::{Commit, Entry, Outcome};
+pub(crate) use self::journal::{compress, decompress};
 pub use self::retention::Usage;
 pub(crate) use self::sql::{Sql, Value, params};
+use crate::net::Network;
+use crate::secret::Secret;
 
 /// How long a request waits for a connection, and again for a lock, before it goes on without the store.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -27,6 +30,7 @@ const CONNECTIONS: usize = 8;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    pub url: Secret,
     pub archive_days: u32,
     pub archive_mib: u32,
     pub journal_days: u32,
@@ -37,6 +41,8 @@ pub struct Settings {
 pub enum Error {
     #[error("{0}")]
     Database(String),
+    #[error("{0}")]
+    Disconnected(String),
     #[error("the store is busy")]
     Busy,
     #[error("the store has format version {0}, which a newer trommel wrote; upgrade trommel")]
@@ -55,8 +61,22 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Store(Arc<Pool>);
 
+enum Location {
+    File(PathBuf),
+    Server(Box<postgres::Server>),
+}
+
+impl Location {
+    fn connect(&self) -> Result<Box<dyn Sql>> {
+        match self {
+            Self::File(file) => sqlite::connect(file),
+            Self::Server(server) => server.connect(),
+        }
+    }
+}
+
 struct Pool {
-    file: PathBuf,
+    location: Location,
     settings: Settings,
     secret: [u8; 32],
     idle: Mutex<Vec<Box<dyn Sql>>>,
@@ -66,12 +86,21 @@ struct Pool {
 }
 
 impl Store {
+    /// The SQLite store in `directory`.
     pub fn open(directory: &Path, settings: &Settings) -> Result<Self> {
-        let file = directory.join("trommel.db");
-        let mut connection = sqlite::connect(&file)?;
+        Self::at(Location::File(directory.join("trommel.db")), settings)
+    }
+
+    /// The PostgreSQL store at `url`.
+    pub fn connect(url: &str, network: &Network, settings: &Settings) -> Result<Self> {
+        Self::at(Location::Server(postgres::Server::at(url, network)?.into()), settings)
+    }
+
+    fn at(location: Location, settings: &Settings) -> Result<Self> {
+        let mut connection = location.connect()?;
         let secret = schema::prepare(connection.as_mut())?;
         Ok(Self(Arc::new(Pool {
-            file,
+            location,
             settings: settings.clone(),
             secret,
             idle: Mutex::new(vec![connection]),
@@ -93,18 +122,25 @@ impl Store {
         actor.send(Job(Box::new(job))).await.map_err(Error::of)?
     }
 
-    pub(crate) fn read<T>(&self, job: impl FnOnce(&mut dyn Sql) -> Result<T>) -> Result<T> {
+    pub(crate) fn read<T>(&self, job: impl Fn(&mut dyn Sql) -> Result<T>) -> Result<T> {
+        let run = |mut connection: Box<dyn Sql>| {
+            // A connection that failed is dropped, which also ends its transaction.
+            let value = job(connection.as_mut())?;
+            self.0.idle.lock().push(connection);
+            Ok(value)
+        };
         let idle = self.0.idle.lock().pop();
-        let mut connection = idle.map_or_else(|| sqlite::connect(&self.0.file), Ok)?;
-        // A connection that failed is dropped, which also ends its transaction.
-        let value = job(connection.as_mut())?;
-        self.0.idle.lock().push(connection);
-        Ok(value)
+        match idle.map(run) {
+            // The server may have restarted. If a commit did land before the line broke, its repeat is overtaken by it.
+            None | Some(Err(Error::Disconnected(_))) => run(self.0.location.connect()?),
+            Some(done) => done,
+        }
     }
 
     /// Runs `job` in a transaction, which is kept if `job` returns true.
-    pub(crate) fn write(&self, job: impl FnOnce(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
-        let _turn = self.0.writer.try_lock_for(PATIENCE).ok_or(Error::Busy)?;
+    pub(crate) fn write(&self, job: impl Fn(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
+        let is_file = matches!(self.0.location, Location::File(_));
+        let _turn = is_file.then(|| self.0.writer.try_lock_for(PATIENCE).ok_or(Error::Busy)).transpose()?;
         self.read(|sql| {
             sql.begin()?;
             let keep = job(sql)?;

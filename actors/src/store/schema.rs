@@ -10,7 +10,7 @@ pub fn prepare(sql: &mut dyn Sql) -> Result<[u8; 32]> {
     let found = version(sql)?;
     sql.adopt()?;
     if found < MIGRATIONS.len() {
-        sql.begin()?;
+        sql.begin_alone()?;
         // Another process may have got there first.
         let found = version(sql)?;
         for statement in MIGRATIONS[found..].iter().flat_map(|step| step.split_terminator(";\n")) {

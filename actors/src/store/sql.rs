@@ -10,10 +10,21 @@ pub trait Sql: Send {
     fn query(&mut self, statement: &str, parameters: &[Value]) -> Result<Vec<Row>>;
     fn begin(&mut self) -> Result<()>;
     fn has_table(&mut self, name: &str) -> Result<bool>;
+
+    /// Begins a transaction that no other of its kind overlaps.
+    fn begin_alone(&mut self) -> Result<()> {
+        self.begin()
+    }
+
     /// Sets the database up for use, once it is known to be one that this version may touch.
-    fn adopt(&mut self) -> Result<()>;
+    fn adopt(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Does the housekeeping that would otherwise fall on a request's commit.
-    fn tidy(&mut self) -> Result<()>;
+    fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug)]
