@@ -17,6 +17,7 @@ mod replay;
 mod research;
 mod research_web;
 mod setup;
+mod run;
 mod skills;
 mod store;
 mod support;

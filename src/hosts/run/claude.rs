@@ -1,0 +1,93 @@
+//! Claude Code. A settings file's `env` outranks the shell's, so the redirection goes in `--settings`.
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
+
+use super::files::{self, string, variable};
+use super::launch::Launch;
+
+const BASE: &str = "ANTHROPIC_BASE_URL";
+const DEFAULT: &str = "https://api.anthropic.com";
+const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+const MANAGED: &str = if cfg!(target_os = "macos") {
+    "/Library/Application Support/ClaudeCode/managed-settings.json"
+} else if cfg!(windows) {
+    r"C:\Program Files\ClaudeCode\managed-settings.json"
+} else {
+    "/etc/claude-code/managed-settings.json"
+};
+
+pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
+    let managed = files::json(Path::new(MANAGED))?;
+    ensure!(managed["env"][BASE].is_null(), "{MANAGED} sets {BASE}, and nothing overrides that file");
+    // Only one `--settings` counts, so the user's own is carried over.
+    let mut own = match launch.take_option(&["--settings"]) {
+        Some(inline) if inline.trim_start().starts_with('{') => files::parse_json(&inline).context("--settings")?,
+        Some(path) if Path::new(&path).exists() => files::json(Path::new(&path))?,
+        Some(path) => bail!("--settings: there is no file {path}"),
+        None => json!({}),
+    };
+    let mut settings = from_files(launch)?;
+    files::merge(&mut settings, own.clone());
+    files::merge(&mut settings, managed);
+    let get = |name: &str| match &settings["env"][name] {
+        Value::Null => variable(name),
+        Value::String(_) => string(&settings["env"][name]),
+        other => Some(other.to_string()),
+    };
+    if let Some(cloud) = CLOUDS.iter().find(|name| get(name).is_some_and(|value| value != "0" && value != "false")) {
+        bail!("{cloud} is set, and trommel does not carry that provider's API");
+    }
+
+    let upstream = get(BASE).unwrap_or(DEFAULT.to_owned());
+    let mut environment = vec![(BASE, launch.via(&upstream, BASE)?)];
+    // These headers tell a compaction from a turn.
+    let mut defaults = vec![("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")];
+    // Behind the user's own gateway these were off already, and the gateway may not carry them.
+    if url::Url::parse(&upstream).is_ok_and(|url| url.host_str() == Some("api.anthropic.com")) {
+        defaults.extend([("ENABLE_TOOL_SEARCH", "true"), ("_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL", "1")]);
+        launch.notes.push("Claude Code turns Remote Control off behind any proxy".to_owned());
+    }
+    environment
+        .extend(defaults.into_iter().filter(|(name, _)| get(name).is_none()).map(|(name, on)| (name, on.into())));
+    for (name, value) in environment {
+        files::merge(&mut own, json!({"env": {name: value}}));
+        launch.set(name, value);
+    }
+    let file = launch.write("settings.json", &own.to_string())?;
+    launch.insert(0, "--settings", file);
+    Ok(())
+}
+
+/// The user's settings, with the project's over them.
+fn from_files(launch: &Launch) -> anyhow::Result<Value> {
+    let user = launch.folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
+    let sources = launch.option(&["--setting-sources"]);
+    let mut settings = json!({});
+    for (source, path) in [
+        ("user", user.clone()),
+        ("project", launch.directory.join(".claude/settings.json")),
+        ("local", launch.directory.join(".claude/settings.local.json")),
+    ] {
+        if sources.as_ref().is_none_or(|sources| sources.contains(source)) {
+            let layer = files::json(&path)?;
+            ensure!(
+                path == user || layer["env"][BASE].is_null() || is_trusted(launch),
+                "{} sets {BASE}; start claude here once by itself, to say whether you trust this folder",
+                path.display()
+            );
+            files::merge(&mut settings, layer);
+        }
+    }
+    Ok(settings)
+}
+
+/// A cloned repository must not redirect keys any sooner than Claude Code would let it. With `-p` it never asks.
+fn is_trusted(launch: &Launch) -> bool {
+    let state = files::json(&launch.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json")).unwrap_or_default();
+    let is_accepted = |folder: &Path| state["projects"][&*folder.to_string_lossy()]["hasTrustDialogAccepted"] == true;
+    launch.options().any(|option| option == "-p" || option == "--print")
+        || launch.directory.ancestors().any(is_accepted)
+}

@@ -1,0 +1,57 @@
+//! Codex. Only the provider's address is overridden: under another provider id, Codex would hide earlier threads.
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+
+use super::files::{self, string, variable};
+use super::launch::Launch;
+
+/// The proxy sends a request with a ChatGPT login on to that login's own host.
+const DEFAULT: &str = "https://api.openai.com/v1";
+
+pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
+    ensure!(!launch.options().any(|option| option == "--oss"), "--oss picks its own server; name it as a provider");
+    let settings = settings(launch)?;
+    let id = string(&settings["model_provider"]).unwrap_or("openai".to_owned());
+    let mut overrides = Vec::new();
+    if id == "openai" {
+        let own = string(&settings["openai_base_url"]);
+        ensure!(
+            own.is_some() || variable("OPENAI_BASE_URL").is_none(),
+            "OPENAI_BASE_URL is set, which only some versions of Codex read; unset it, or add -c openai_base_url=URL"
+        );
+        let url = launch.via(own.as_deref().unwrap_or(DEFAULT), "openai_base_url")?;
+        overrides.push(format!("openai_base_url={}", json!(url)));
+    } else {
+        ensure!(!id.contains('.'), "-c cannot reach the provider {id:?}, because its id has a dot");
+        let key = format!("model_providers.{id}.base_url");
+        let own = string(&settings["model_providers"][&id]["base_url"]).with_context(|| format!("{key} is not set"))?;
+        overrides.push(format!("{key}={}", json!(launch.via(&own, &key)?)));
+        overrides.push(format!("model_providers.{id}.supports_websockets=false"));
+    }
+    // After the user's own, since the last wins, and a subcommand's may replace those before it.
+    let at = launch.uses(&["-c", "--config"]).pop().map_or(0, |(range, _)| range.end);
+    overrides.into_iter().for_each(|setting| launch.insert(at, "-c", setting));
+    Ok(())
+}
+
+/// The system's settings, then the user's, then a profile, then `-c`.
+fn settings(launch: &Launch) -> anyhow::Result<Value> {
+    let folder = launch.folder("CODEX_HOME", ".codex");
+    let mut settings = files::toml("/etc/codex/config.toml".as_ref())?;
+    if !launch.options().any(|option| option == "--ignore-user-config") {
+        files::merge(&mut settings, files::toml(&folder.join("config.toml"))?);
+    }
+    if let Some(name) = launch.option(&["-p", "--profile"]).or_else(|| string(&settings["profile"])) {
+        if let inline @ Value::Object(_) = settings["profiles"][&name].clone() {
+            files::merge(&mut settings, inline);
+        }
+        files::merge(&mut settings, files::toml(&folder.join(format!("{name}.config.toml")))?);
+    }
+    for (_, setting) in launch.uses(&["-c", "--config"]) {
+        let Some((key, text)) = setting.split_once('=') else { continue };
+        let value = text.trim().parse::<toml::Value>().map_or(Ok(text.trim().into()), serde_json::to_value)?;
+        files::merge(&mut settings, key.trim().rsplit('.').fold(value, |inner, name| json!({name: inner})));
+    }
+    Ok(settings)
+}

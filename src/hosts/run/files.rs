@@ -1,0 +1,76 @@
+//! Reads a harness's own settings. A file that is missing is empty; one that is damaged could hide the user's
+//! gateway, so it is an error.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::{Value, json};
+
+/// A variable that is empty counts as not set.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+pub fn string(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned)
+}
+
+pub fn text(path: &Path) -> anyhow::Result<String> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(String::new()),
+        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+pub fn json(path: &Path) -> anyhow::Result<Value> {
+    parse_json(&text(path)?).with_context(|| path.display().to_string())
+}
+
+/// An object, which may have comments.
+pub fn parse_json(text: &str) -> anyhow::Result<Value> {
+    let value = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default())?.value;
+    let value = value.map_or_else(|| json!({}), Value::from);
+    ensure!(value.is_object(), "expected a JSON object");
+    Ok(value)
+}
+
+pub fn toml(path: &Path) -> anyhow::Result<Value> {
+    // The parser's full report quotes the line, which may hold a key.
+    let table = text(path)?.parse::<toml::Table>().map_err(|error| anyhow!("{}: {}", path.display(), error.message()));
+    Ok(serde_json::to_value(table?)?)
+}
+
+/// The harnesses' own readers skip a line that they do not understand.
+pub fn dotenv(path: &Path) -> anyhow::Result<BTreeMap<String, String>> {
+    let text = text(path)?;
+    let pairs = text.lines().filter_map(|line| dotenvy::from_read_iter(line.as_bytes()).next()?.ok());
+    Ok(pairs.filter(|(_, value)| !value.is_empty()).collect())
+}
+
+/// Lays `over` on `base`, object by object.
+pub fn merge(base: &mut Value, over: Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, over) => *base = over,
+    }
+}
+
+/// Every text under the key `name`, at any depth.
+pub fn fields<'a>(value: &'a mut Value, name: &str) -> Vec<&'a mut String> {
+    match value {
+        Value::Array(items) => items.iter_mut().flat_map(|item| fields(item, name)).collect(),
+        Value::Object(entries) => entries
+            .iter_mut()
+            .flat_map(|(key, value)| match value {
+                Value::String(text) => Vec::from_iter((key == name).then_some(text)),
+                other => fields(other, name),
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
+}

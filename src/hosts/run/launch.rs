@@ -1,0 +1,130 @@
+//! How a harness is to be started: its arguments, its variables, and the upstreams that the proxy needs for it.
+
+use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, anyhow};
+use tempfile::TempDir;
+use trommel_actors::net::BaseUrl;
+
+use super::files::variable;
+
+pub struct Launch {
+    pub arguments: Vec<OsString>,
+    /// What the user is told before the harness starts.
+    pub notes: Vec<String>,
+    pub home: PathBuf,
+    pub directory: PathBuf,
+    proxy: SocketAddr,
+    origins: Vec<String>,
+    environment: Vec<(&'static str, OsString)>,
+    scratch: Option<TempDir>,
+}
+
+impl Launch {
+    pub fn new(proxy: SocketAddr, arguments: Vec<OsString>) -> anyhow::Result<Self> {
+        Ok(Self {
+            arguments,
+            notes: Vec::new(),
+            home: etcetera::home_dir().context("there is no home folder")?,
+            directory: std::env::current_dir().context("there is no working directory")?,
+            proxy,
+            origins: Vec::new(),
+            environment: Vec::new(),
+            scratch: None,
+        })
+    }
+
+    /// The address that leads to `url` through the proxy. The path stays with the harness, so it arrives unchanged.
+    /// An error names `source` and not the URL, which may hold a password.
+    pub fn via(&mut self, url: &str, source: &str) -> anyhow::Result<String> {
+        let BaseUrl(url) = url.trim().parse().map_err(|problem| anyhow!("{source}: {problem}"))?;
+        let origin = url.origin().ascii_serialization();
+        let index = self.origins.iter().position(|known| *known == origin).unwrap_or_else(|| {
+            self.origins.push(origin);
+            self.origins.len() - 1
+        });
+        Ok(format!("http://{}/via/run-{index}{}", self.proxy, url.path().trim_end_matches('/')))
+    }
+
+    /// The proxy's settings for this run.
+    pub fn settings(&self) -> impl Iterator<Item = (String, String)> {
+        // A request that has lost its /via/ is refused, and does not take its key to the default upstream.
+        let nowhere = ("upstream".to_owned(), format!("http://{}/via/nowhere", self.proxy));
+        let named = self.origins.iter().enumerate();
+        named.map(|(index, origin)| (format!("upstreams.run-{index}"), origin.clone())).chain([nowhere])
+    }
+
+    pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.environment.push((name, value.into()));
+    }
+
+    /// The folder that a variable names, or else `default` in the home folder.
+    pub fn folder(&self, name: &str, default: &str) -> PathBuf {
+        variable(name).map_or_else(|| self.home.join(default), PathBuf::from)
+    }
+
+    /// The harness's arguments, up to a `--`.
+    pub fn options(&self) -> impl Iterator<Item = &str> {
+        self.arguments.iter().map(|argument| argument.to_str().unwrap_or_default()).take_while(|text| *text != "--")
+    }
+
+    /// Each use of an option: the arguments that it takes up, and its value.
+    pub fn uses(&self, names: &[&str]) -> Vec<(std::ops::Range<usize>, String)> {
+        let options: Vec<_> = self.options().collect();
+        let read = |at: usize, name: &str| match options[at].strip_prefix(name)? {
+            "" => Some((at..at + 2, (*options.get(at + 1)?).to_owned())),
+            rest => Some((at..at + 1, rest.strip_prefix('=').or((name.len() == 2).then_some(rest))?.to_owned())),
+        };
+        (0..options.len()).filter_map(|at| names.iter().find_map(|name| read(at, name))).collect()
+    }
+
+    pub fn option(&self, names: &[&str]) -> Option<String> {
+        self.uses(names).pop().map(|(_, value)| value)
+    }
+
+    /// Removes an option from the arguments, and gives its last value.
+    pub fn take_option(&mut self, names: &[&str]) -> Option<String> {
+        let mut last = None;
+        while let Some((range, value)) = self.uses(names).pop() {
+            self.arguments.drain(range);
+            last.get_or_insert(value);
+        }
+        last
+    }
+
+    pub fn insert(&mut self, at: usize, option: &str, value: impl Into<OsString>) {
+        self.arguments.splice(at..at, [option.into(), value.into()]);
+    }
+
+    /// Writes a file that only the user can read, and that goes when the run ends.
+    pub fn write(&mut self, name: &str, text: &str) -> anyhow::Result<PathBuf> {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let scratch = match self.scratch.take() {
+            Some(scratch) => scratch,
+            None => builder.prefix("trommel-run-").tempdir().context("cannot create a temporary folder")?,
+        };
+        let path = self.scratch.insert(scratch).path().join(name);
+        std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(path)
+    }
+
+    pub fn command(&self, program: &OsStr) -> Command {
+        let mut command = Command::new(program);
+        command.args(&self.arguments).envs(self.environment.iter().cloned());
+        // A company's proxy cannot reach this machine's loopback. Programs differ in which spelling they read.
+        for (name, other) in [("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")] {
+            let hosts = match variable(name).or_else(|| variable(other)) {
+                Some(all) if all == "*" => all,
+                Some(own) => format!("{own},127.0.0.1"),
+                None => "127.0.0.1".to_owned(),
+            };
+            command.env(name, hosts);
+        }
+        command
+    }
+}

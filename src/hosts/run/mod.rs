@@ -1,0 +1,89 @@
+//! `trommel run`: one harness, through a proxy that lives as long as it does.
+//!
+//! Each run has its own proxy over the shared data directory, so that no session depends on another's process.
+
+mod child;
+mod claude;
+mod codex;
+mod dsh;
+mod files;
+mod launch;
+mod mini;
+mod opencode;
+mod pi;
+mod qwen;
+mod summary;
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+
+use self::launch::Launch;
+use crate::server::{self, Service, Signals};
+use crate::settings::Sources;
+
+type Redirect = fn(&mut Launch) -> anyhow::Result<()>;
+
+const HARNESSES: [(&str, Redirect); 7] = [
+    ("claude", claude::redirect),
+    ("codex", codex::redirect),
+    ("opencode", opencode::redirect),
+    ("pi", pi::redirect),
+    ("dsh", dsh::redirect),
+    ("qwen", qwen::redirect),
+    ("mini", mini::redirect),
+];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// claude, codex, opencode, pi, dsh, qwen or mini, or a path to one of them
+    harness: OsString,
+    /// The harness's own arguments
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) -> anyhow::Result<ExitCode> {
+    let (name, redirect) = recognise(&harness)?;
+    let listener = server::bind("127.0.0.1:0")?;
+    let mut launch = Launch::new(listener.local_addr()?, arguments)?;
+    redirect(&mut launch).with_context(|| format!("cannot run {name} through trommel"))?;
+    // The keys are made once, and are needed until the process ends.
+    sources.flags.extend(launch.settings().map(|(key, url)| (&*key.leak(), url)));
+    let loaded = sources.load()?;
+    let store = loaded.open_store()?;
+    launch.notes.iter().for_each(|note| say(note));
+
+    // Logging stays off: a line in the middle of the harness's screen would garble it.
+    // Dropping the runtime would wait for work in the background, such as a download.
+    let system = std::mem::ManuallyDrop::new(actix::System::new());
+    system.block_on(async {
+        let service = Service::start(loaded, store);
+        service.fetch_model();
+        let server = server::start(service.clone(), listener, Signals::Ignore)?;
+        let handle = server.handle();
+        actix::spawn(server);
+        let code = child::run(launch.command(&harness)).await;
+        handle.stop(false).await;
+        service.ledger.flush().await;
+        let code = code?;
+        say(&summary::line(&service.shared.metrics.render()));
+        Ok(code)
+    })
+}
+
+fn recognise(program: &OsStr) -> anyhow::Result<(&'static str, Redirect)> {
+    let stem = Path::new(program).file_stem().unwrap_or_default();
+    HARNESSES.into_iter().find(|(name, _)| stem.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let known = HARNESSES.map(|(name, _)| name).join(", ");
+        anyhow!("{program:?} is not one of {known}; for another agent, point its base URL at `trommel serve`")
+    })
+}
+
+/// A terminal that has closed is no reason to lose the exit code.
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "trommel: {line}").ok();
+}

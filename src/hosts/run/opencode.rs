@@ -1,0 +1,79 @@
+//! OpenCode. Its inline configuration outranks its files, and holds a new address for each provider.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use anyhow::{Context, ensure};
+use regex::{Captures, Regex};
+use serde_json::{Value, json};
+
+use super::files::{self, string, variable};
+use super::launch::Launch;
+
+const INLINE: &str = "OPENCODE_CONFIG_CONTENT";
+/// Built-in providers: the id, the key's variable, the variable that the SDK takes an address from, and the default.
+const BUILT_IN: [(&str, &str, Option<&str>, &str); 4] = [
+    ("anthropic", "ANTHROPIC_API_KEY", Some("ANTHROPIC_BASE_URL"), "https://api.anthropic.com/v1"),
+    ("openai", "OPENAI_API_KEY", Some("OPENAI_BASE_URL"), "https://api.openai.com/v1"),
+    ("deepseek", "DEEPSEEK_API_KEY", None, "https://api.deepseek.com"),
+    ("openrouter", "OPENROUTER_API_KEY", None, "https://openrouter.ai/api/v1"),
+];
+
+pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
+    let mut inline = files::parse_json(&variable(INLINE).unwrap_or_default()).context(INLINE)?;
+    let mut settings = json!({});
+    for path in paths(launch) {
+        files::merge(&mut settings, files::json(&path)?);
+    }
+    files::merge(&mut settings, inline.clone());
+    let logins = files::json(&launch.folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"))?;
+
+    let own = |provider: &Value| string(&provider["options"]["baseURL"]).or_else(|| string(&provider["api"]));
+    let providers = settings["provider"].as_object().into_iter().flatten();
+    let mut upstreams: Vec<_> = providers.filter_map(|(id, entry)| Some((id.as_str(), expand(&own(entry)?)))).collect();
+    for (id, key, base, default) in BUILT_IN {
+        // An entry for a provider that the user does not have would add its models to the list.
+        let is_used = variable(key).is_some() || logins[id]["type"] == "api" || settings["provider"][id].is_object();
+        if is_used && logins[id]["type"] != "oauth" && own(&settings["provider"][id]).is_none() {
+            upstreams.push((id, base.and_then(variable).unwrap_or(default.to_owned())));
+        }
+    }
+    let mut is_redirected = false;
+    for (id, upstream) in upstreams {
+        // What is left in braces is OpenCode's to fill in.
+        match launch.via(&upstream, id).ok().filter(|_| !upstream.contains('{')) {
+            Some(url) => {
+                files::merge(&mut inline, json!({"provider": {id: {"options": {"baseURL": url}}}}));
+                is_redirected = true;
+            }
+            None => launch.notes.push(format!("the provider {id} goes direct, as its baseURL is not a plain URL")),
+        }
+    }
+    ensure!(is_redirected, "no provider has a known address; set provider.ID.options.baseURL in opencode.json");
+    launch.set(INLINE, inline.to_string());
+    Ok(())
+}
+
+/// Its files, the weakest first.
+fn paths(launch: &Launch) -> Vec<PathBuf> {
+    let both = |folder: PathBuf| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
+    let global = launch.folder("XDG_CONFIG_HOME", ".config").join("opencode");
+    let mut project: Vec<_> = launch.directory.ancestors().collect();
+    if variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_some_and(|value| value == "1" || value == "true") {
+        project.clear();
+    } else if let Some(root) = project.iter().position(|folder| folder.join(".git").exists()) {
+        project.truncate(root + 1);
+    }
+    let mut paths = vec![global.join("config.json")];
+    paths.extend(both(global));
+    paths.extend(variable("OPENCODE_CONFIG").map(PathBuf::from));
+    paths.extend(project.iter().rev().flat_map(|folder| both(folder.into())));
+    paths.extend(project.iter().chain([&launch.home.as_path()]).flat_map(|folder| both(folder.join(".opencode"))));
+    paths.extend(variable("OPENCODE_CONFIG_DIR").into_iter().flat_map(|folder| both(folder.into())));
+    paths
+}
+
+fn expand(text: &str) -> String {
+    static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{env:([^}]+)\}").expect("a valid pattern"));
+    VARIABLE.replace_all(text, |found: &Captures| variable(&found[1]).unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,182 @@
+//! `trommel run`, with shell scripts in the place of harnesses. The test sends the requests for them.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::support::{Conversation, Format, Message, Setup, Upstream, Wire, markers, outputs};
+
+fn home(setup: &Setup) -> &Path {
+    setup.data_dir.parent().unwrap()
+}
+
+fn write(setup: &Setup, path: &str, text: impl ToString) -> PathBuf {
+    let path = home(setup).join(path);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, text.to_string()).unwrap();
+    path
+}
+
+fn command(setup: &Setup, harness: &str, arguments: &[&str]) -> Command {
+    // A link, because a script that another thread's child still holds open for writing cannot be run.
+    let program = home(setup).join(harness);
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/support/harness.sh");
+    std::os::unix::fs::symlink(script, &program).ok();
+    let mut command = setup.command(&["run"]);
+    command.env("PATH", "/usr/bin:/bin").env("TMPDIR", home(setup)).arg("--").arg(program).args(arguments);
+    command
+}
+
+fn refusal(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+struct Session {
+    process: Child,
+    shown: Vec<String>,
+}
+
+impl Session {
+    fn start(command: &mut Command) -> Self {
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(process.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+        Self { shown: lines.take_while(|line| line != "ready").collect(), process }
+    }
+
+    fn values(&self, name: &str) -> Vec<&str> {
+        self.shown.iter().filter_map(|line| line.strip_prefix(name)?.strip_prefix('=')).collect()
+    }
+
+    /// The JSON in the file that the second argument names.
+    fn settings(&self) -> Value {
+        serde_json::from_slice(&fs::read(self.values("argument")[1]).unwrap()).unwrap()
+    }
+
+    fn end(mut self, code: u8) -> (Option<i32>, String) {
+        writeln!(self.process.stdin.as_mut().unwrap(), "{code}").unwrap();
+        let output = self.process.wait_with_output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    }
+}
+
+fn post(base: &str, path: &str, body: &str, key: &str) {
+    let url = url::Url::parse(&format!("{base}{path}")).unwrap();
+    assert_eq!(url.host_str(), Some("127.0.0.1"));
+    let mut wire = Wire::new(TcpStream::connect(("127.0.0.1", url.port().unwrap())).unwrap());
+    wire.send(&Message::post(url.path(), body).with("x-api-key", key));
+    assert_eq!(wire.read().unwrap().status(), 200);
+}
+
+fn dsh(setup: &Setup, upstream: &Upstream) -> Session {
+    Session::start(command(setup, "dsh", &[]).env("DEEPSEEK_BASE_URL", upstream.url()))
+}
+
+#[test]
+fn the_exit_code_passes_through_and_one_line_says_why_nothing_was_saved() {
+    let setup = Setup::new();
+    let (code, said) = dsh(&setup, &setup.upstream).end(7);
+    assert_eq!((code, said.lines().count()), (Some(7), 1));
+    assert!(said.contains("nothing saved: no request arrived"), "{said}");
+}
+
+#[test]
+fn sigterm_reaches_the_harness() {
+    let setup = Setup::new();
+    let mut session = dsh(&setup, &setup.upstream);
+    let _open = session.process.stdin.take();
+    Command::new("sh").args(["-c", &format!("kill -TERM {}", session.process.id())]).status().unwrap();
+    assert_eq!(session.process.wait().unwrap().code(), Some(42));
+}
+
+#[test]
+fn each_key_reaches_its_own_upstream_and_either_session_can_end_first() {
+    let setup = Setup::new();
+    let mut conversation = Conversation::new(Format::Messages);
+    let body = conversation.shell("./report", &outputs::bulk(1)).body().to_string();
+    for first in [0, 1] {
+        let start = |key| {
+            let upstream = Upstream::start();
+            (dsh(&setup, &upstream), upstream, key)
+        };
+        let mut sessions = [start("one"), start("two")];
+        sessions.rotate_left(first);
+        for (session, upstream, key) in sessions {
+            post(session.values("DEEPSEEK_BASE_URL")[0], "/v1/messages", &body, key);
+            let received = upstream.take_one();
+            assert_eq!(received.header("x-api-key"), Some(key));
+            markers::id(&conversation.results_in(&received)[0]);
+            let (_, said) = session.end(0);
+            assert!(said.contains("net saving") && said.contains("in 1 request "), "{said}");
+        }
+    }
+    assert!(setup.upstream.take().is_empty());
+}
+
+#[test]
+fn codex_keeps_its_provider_id_and_a_hard_kill_leaves_its_settings_alone() {
+    let setup = Setup::new();
+    let text = format!("model_provider = 'work'\n[model_providers.work]\nbase_url = '{}/a/v1'", setup.upstream_url);
+    let file = write(&setup, ".codex/config.toml", &text);
+    let mut session = Session::start(&mut command(&setup, "codex", &["exec", "-c", "model=x", "task"]));
+    let arguments = session.values("argument");
+    assert_eq!(arguments[..3], ["exec", "-c", "model=x"]);
+    assert!(!arguments.iter().any(|argument| argument.starts_with("model_provider=")));
+    let base = arguments.iter().find_map(|argument| argument.strip_prefix("model_providers.work.base_url=")).unwrap();
+    post(base.trim_matches('"'), "/responses", "{}", "key");
+    assert_eq!(setup.upstream.take_one().path(), "/a/v1/responses");
+    session.process.kill().unwrap();
+    session.process.wait().unwrap();
+    assert_eq!(fs::read_to_string(&file).unwrap(), text);
+    assert_eq!(fs::read_dir(file.parent().unwrap()).unwrap().count(), 1);
+}
+
+#[test]
+fn claude_code_keeps_tool_search_and_its_window_and_is_told_what_is_lost() {
+    let setup = Setup::new().env("no_proxy", "corp.test");
+    let session = Session::start(&mut command(&setup, "claude", &["--settings", r#"{"model": "opus"}"#]));
+    let settings = session.settings();
+    assert_eq!((session.values("argument").len(), &settings["model"]), (2, &json!("opus")));
+    assert_eq!(settings["env"]["ENABLE_TOOL_SEARCH"], "true");
+    assert_eq!(settings["env"]["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"], "1");
+    assert_eq!(session.values("NO_PROXY"), ["corp.test,127.0.0.1"]);
+    let scratch = Path::new(session.values("argument")[1]).parent().unwrap().to_owned();
+    assert_eq!(scratch.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    assert!(session.end(0).1.contains("Remote Control"));
+    assert!(!scratch.exists());
+}
+
+#[test]
+fn a_gateway_in_claude_codes_settings_outranks_the_shells() {
+    let (setup, gateway) = (Setup::new(), Upstream::start());
+    write(&setup, ".claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": gateway.url()}}));
+    let mut command = command(&setup, "claude", &[]);
+    command.current_dir(write(&setup, "project/README", "").parent().unwrap());
+    let session = Session::start(command.env("ANTHROPIC_BASE_URL", &setup.upstream_url));
+    let environment = &session.settings()["env"];
+    post(environment["ANTHROPIC_BASE_URL"].as_str().unwrap(), "/v1/messages", "{}", "key");
+    assert_eq!(gateway.take_one().path(), "/v1/messages");
+    assert!(environment["ENABLE_TOOL_SEARCH"].is_null());
+    session.end(0);
+
+    write(&setup, "project/.claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": setup.upstream_url}}));
+    assert!(refusal(command.stdin(Stdio::null())).contains("trust this folder"));
+}
+
+#[test]
+fn an_unknown_harness_or_upstream_is_refused() {
+    let setup = Setup::new();
+    assert!(refusal(&mut command(&setup, "vim", &[])).contains("not one of claude, codex"));
+    assert!(refusal(&mut command(&setup, "qwen", &[])).contains("OPENAI_BASE_URL"));
+    assert!(refusal(&mut command(&setup, "opencode", &[])).contains("options.baseURL"));
+    assert!(refusal(&mut command(&setup, "codex", &["-c", "model_provider=a"])).contains("a.base_url is not set"));
+    assert!(refusal(command(&setup, "dsh", &[]).env("DEEPSEEK_BASE_URL", "nonsense")).contains("DEEPSEEK_BASE_URL"));
+    write(&setup, ".pi/agent/models.json", "{");
+    assert!(refusal(&mut command(&setup, "pi", &[])).contains("models.json"));
+}
