@@ -162,7 +162,11 @@ fn with_service<T>(sources: &Sources, job: impl AsyncFnOnce(Arc<Service>) -> any
     start(loaded, store, job)
 }
 
-fn start<T>(loaded: settings::Loaded, store: trommel_actors::store::Store, job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>) -> anyhow::Result<T> {
+fn start<T>(
+    loaded: settings::Loaded,
+    store: trommel_actors::store::Store,
+    job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     logging::start(&loaded.settings.log);
     // Dropping the runtime would wait for a read of stdin that may never return.
     let system = std::mem::ManuallyDrop::new(actix::System::new());
@@ -223,6 +227,7 @@ async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
         listener.local_addr()?
     );
     service.fetch_model();
+    service.ledger.start_retention();
     server::serve(service, listener).await
 }
 

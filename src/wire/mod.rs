@@ -1,6 +1,8 @@
 //! Translates between the providers' API formats and the history vocabulary.
 
 mod chat;
+#[cfg(test)]
+mod fuzz;
 mod messages;
 mod reader;
 mod responses;

@@ -60,7 +60,13 @@ impl<'a> Planner<'a> {
         let mut store_works = true;
         for attempt in 1.. {
             let mut timeline = Timeline::new(&self.request.history, &profiles, &sites);
-            let recovered = match self.look_up(&mut timeline, attempt > 1 && store_works).await {
+            // Even a commit that failed calls for a look: the request may be a retry, or the commit may have landed.
+            let found = match self.look_up(&mut timeline, attempt > 1).await {
+                // Writers that wait for a lock hold every connection. That does not make the journal unreadable.
+                Err(store::Error::Busy) if !store_works => self.look_up(&mut timeline, false).await,
+                found => found,
+            };
+            let recovered = match found {
                 Ok(recovered) => recovered,
                 Err(error) => return self.without_journal(timeline, &error),
             };

@@ -17,7 +17,7 @@ pub use self::money::Usage;
 use self::rows::Rows;
 pub use self::tokens::count_tokens;
 use crate::conversation::Report;
-use crate::store::Store;
+use crate::store::{self, Store};
 use crate::time::Timestamp;
 
 /// Writing in batches keeps the ledger out of the way of the journal's commits. A killed process loses this much.
@@ -88,6 +88,12 @@ impl Ledger {
         }
     }
 
+    /// From now on, deletes what is past the store's limits. It is for a proxy alone: a command that only looks may not
+    /// have the proxy's settings.
+    pub fn start_retention(&self) {
+        self.actor.do_send(Retain);
+    }
+
     /// Returns once everything recorded so far is in the store.
     pub async fn flush(&self) {
         self.actor.send(Flush).await.ok();
@@ -114,13 +120,12 @@ impl Bookkeeper {
         }
     }
 
-    /// A database driver may run a runtime of its own, which cannot be done on this actor's thread.
     fn off_runtime<T: Send>(
         &self,
         task: &'static str,
-        job: impl FnOnce(&Store) -> crate::store::Result<T> + Send,
+        job: impl FnOnce(&Store) -> store::Result<T> + Send,
     ) -> Option<T> {
-        let done = std::thread::scope(|scope| scope.spawn(|| job(&self.store)).join()).ok()?;
+        let done = store::off_runtime(|| job(&self.store))?;
         done.inspect_err(|error| self.metrics.fault(task, error)).ok()
     }
 }
@@ -129,8 +134,19 @@ impl Actor for Bookkeeper {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.expire();
         context.run_interval(FLUSH_INTERVAL, |keeper, _| keeper.flush());
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Retain;
+
+impl Handler<Retain> for Bookkeeper {
+    type Result = ();
+
+    fn handle(&mut self, _: Retain, context: &mut Context<Self>) {
+        self.expire();
         context.run_interval(RETENTION_INTERVAL, |keeper, _| keeper.expire());
     }
 }

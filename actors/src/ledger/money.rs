@@ -51,8 +51,13 @@ impl Account {
         // The previous request, as it was sent: what the cache would hold if it had kept all of it.
         let removed_before = report.removed.values().map(|removed| removed.before).sum::<i64>();
         let known = tokens(report.size as i64 - report.new_size as i64 - removed_before).max(0.0);
-        let lost = report.batch.map_or(0.0, |batch| if batch.cache == Cache::Warm { tokens(batch.spoiled as i64) } else { known });
-        let cached = usage.and_then(|usage| usage.cached).map_or((known - lost).max(0.0), |cached| cached as f64).min(tokens_after);
+        let lost = report
+            .batch
+            .map_or(0.0, |batch| if batch.cache == Cache::Warm { tokens(batch.spoiled as i64) } else { known });
+        let cached = usage
+            .and_then(|usage| usage.cached)
+            .map_or((known - lost).max(0.0), |cached| cached as f64)
+            .min(tokens_after);
         // Whether the same request without trommel would have found the previous one cached.
         let is_warm = report.batch.map_or(cached > known / 2.0, |batch| batch.cache == Cache::Warm);
         let write_price = model.write(report.long_cache);
@@ -72,7 +77,8 @@ impl Account {
             shares.insert(*decision, (tokens(removed.now), saved / 1e6));
         }
         if report.batch.is_some() && is_warm {
-            shares.entry(Decision::Forgetting).or_default().1 -= (known - cached).max(0.0) * (miss_price - model.cached) / 1e6;
+            shares.entry(Decision::Forgetting).or_default().1 -=
+                (known - cached).max(0.0) * (miss_price - model.cached) / 1e6;
         }
         if report.is_recall_trip {
             // Without trommel there would have been no such request, so it saved nothing and all of it is a cost.

@@ -56,7 +56,10 @@ impl Settings {
         if let Some((name, _, most)) = counts.iter().find(|(_, value, most)| !(1..=*most).contains(value)) {
             return Err(format!("research.{name} must be from 1 to {most}"));
         }
-        match [("threshold", self.threshold), ("doubt_band", self.doubt_band)].iter().find(|(_, value)| !(0.0..=1.0).contains(value)) {
+        match [("threshold", self.threshold), ("doubt_band", self.doubt_band)]
+            .iter()
+            .find(|(_, value)| !(0.0..=1.0).contains(value))
+        {
             Some((name, _)) => Err(format!("research.{name} must be from 0 to 1")),
             None => Ok(()),
         }

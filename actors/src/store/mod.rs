@@ -85,6 +85,18 @@ struct Pool {
     writer: Mutex<()>,
 }
 
+impl Drop for Pool {
+    fn drop(&mut self) {
+        off_runtime(|| self.idle.get_mut().clear());
+    }
+}
+
+/// Runs `job` and waits for it, from a thread that drives async tasks. The PostgreSQL driver has a runtime of its own,
+/// which cannot start on such a thread. `None` if `job` panics.
+pub(crate) fn off_runtime<T: Send>(job: impl FnOnce() -> T + Send) -> Option<T> {
+    std::thread::scope(|scope| scope.spawn(job).join()).ok()
+}
+
 impl Store {
     /// The SQLite store in `directory`.
     pub fn open(directory: &Path, settings: &Settings) -> Result<Self> {

@@ -1,5 +1,7 @@
 //! `tool.admission.test-log`: folds the passing tests and the progress of a test or build log.
 
+#[cfg(test)]
+mod fuzz;
 mod rules;
 
 use std::sync::Arc;

@@ -63,6 +63,7 @@ pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) ->
     system.block_on(async {
         let service = Service::start(loaded, store);
         service.fetch_model();
+        service.ledger.start_retention();
         let server = server::start(service.clone(), listener, Signals::Ignore)?;
         let handle = server.handle();
         actix::spawn(server);

@@ -4,8 +4,10 @@ pub mod browser;
 mod conversation;
 mod http;
 pub mod judge;
+pub mod load;
 pub mod markers;
 pub mod outputs;
+pub mod postgres;
 mod proxy;
 mod upstream;
 

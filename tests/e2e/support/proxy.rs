@@ -16,6 +16,8 @@ pub struct Setup {
     pub upstream_url: String,
     pub listen: String,
     pub data_dir: PathBuf,
+    /// A command that runs the binary in its own place.
+    pub launcher: &'static [&'static str],
     home: TempDir,
     environment: BTreeMap<String, String>,
 }
@@ -27,7 +29,7 @@ impl Setup {
         let names = ["ANTHROPIC", "CHATGPT", "DEEPSEEK", "OPENAI", "OPENROUTER"];
         let environment = names.map(|name| (format!("TROMMEL_UPSTREAMS__{name}"), upstream.url())).into();
         let (listen, data_dir) = ("127.0.0.1:0".to_owned(), home.path().join("data"));
-        Self { upstream_url: upstream.url(), upstream, listen, data_dir, home, environment }
+        Self { upstream_url: upstream.url(), upstream, listen, data_dir, launcher: &[], home, environment }
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -37,8 +39,10 @@ impl Setup {
 
     /// A subcommand on this data directory.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_trommel"));
+        let mut words = self.launcher.iter().chain(&[env!("CARGO_BIN_EXE_trommel")]);
+        let mut command = Command::new(words.next().unwrap());
         command
+            .args(words)
             .env_clear()
             .env("HOME", self.home.path())
             .env("TROMMEL_JUDGE__DOWNLOAD", "false")
@@ -126,8 +130,12 @@ impl Proxy {
         self.kill().start()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
     pub fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.process.0.id());
+        let kill = format!("kill -TERM {}", self.pid());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 

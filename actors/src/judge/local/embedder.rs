@@ -147,7 +147,8 @@ fn infer(model: &Model, tokens: &[i32], pool: &Arc<ThreadPool>) -> Option<Vector
         ("attention_mask", NdTensor::full(shape, 1)),
         ("token_type_ids", NdTensor::zeros(shape)),
     ];
-    let inputs = inputs.into_iter().filter_map(|(name, tensor)| Some((model.find_node(name)?, tensor.into()))).collect();
+    let inputs =
+        inputs.into_iter().filter_map(|(name, tensor)| Some((model.find_node(name)?, tensor.into()))).collect();
     let options = RunOptions::default().with_thread_pool(Some(pool.clone()));
     let [states] = model.run_n(inputs, [*model.output_ids().first()?], Some(options)).ok()?;
     let states: NdTensor<f32, 3> = states.try_into().ok()?;
