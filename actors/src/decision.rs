@@ -24,7 +24,7 @@ pub enum Decision {
 impl Decision {
     pub const WITH_MODES: [Self; 4] = [Self::Admission, Self::TestLog, Self::Forgetting, Self::Disclosure];
 
-    pub fn id(self) -> &'static str {
+    pub const fn id(self) -> &'static str {
         match self {
             Self::Admission => "tool.admission",
             Self::TestLog => "tool.admission.test-log",
@@ -88,10 +88,6 @@ impl fmt::Display for Mode {
 pub struct Modes(pub BTreeMap<Decision, Mode>);
 
 impl Modes {
-    pub fn all(mode: Mode) -> Self {
-        Self(Decision::WITH_MODES.into_iter().map(|decision| (decision, mode)).collect())
-    }
-
     pub fn of(&self, decision: Decision) -> Mode {
         self.0.get(&decision).copied().unwrap_or(Mode::Active)
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use crate::output::Pattern;
+use crate::time::Timestamp;
 
 /// Agents' histories of code and JSON run at about this. It serves where a provider reports no usage.
 pub const BYTES_PER_TOKEN: f64 = 3.8;
@@ -31,11 +32,19 @@ pub struct Model {
     write: Option<f64>,
     long_write: Option<f64>,
     pub output: f64,
+    off_peak: Option<OffPeak>,
     lifetime_minutes: Option<u32>,
     long_lifetime_minutes: Option<u32>,
     /// How many steps back the cache is searched for a matching prefix; all of them if absent.
     pub lookback: Option<usize>,
     binds_history: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OffPeak {
+    factor: f64,
+    peak_hours: Vec<i64>,
 }
 
 impl Models {
@@ -47,7 +56,14 @@ impl Models {
     /// Names the first price that cannot be right.
     pub fn check(&self) -> Result<(), String> {
         for model in self.known.iter().chain([&self.unknown]) {
-            let prices = [model.input, model.cached, model.write(false), model.write(true), model.output];
+            let prices = [
+                model.input,
+                model.cached,
+                model.write(false),
+                model.write(true),
+                model.output,
+                model.off_peak.as_ref().map_or(1.0, |off_peak| off_peak.factor),
+            ];
             if prices.iter().any(|price| !price.is_finite() || *price < 0.0) {
                 return Err(format!("the prices of {:?} must be numbers from 0 up", model.name));
             }
@@ -57,6 +73,15 @@ impl Models {
 }
 
 impl Model {
+    /// The model at the prices of one moment.
+    pub fn at(&self, now: Timestamp) -> Self {
+        let is_off = |off_peak: &&OffPeak| !now.weekday_hour().is_some_and(|hour| off_peak.peak_hours.contains(&hour));
+        let factor = self.off_peak.as_ref().filter(is_off).map_or(1.0, |off_peak| off_peak.factor);
+        let [input, cached, output] = [self.input, self.cached, self.output].map(|price| price * factor);
+        let [write, long_write] = [false, true].map(|long| Some(self.write(long) * factor));
+        Self { input, cached, output, write, long_write, ..self.clone() }
+    }
+
     /// The price of a token that is not yet cached. `long` is whether the request asks for the long cache lifetime.
     pub fn write(&self, long: bool) -> f64 {
         self.long_write.filter(|_| long).or(self.write).unwrap_or(self.input)
@@ -65,7 +90,7 @@ impl Model {
     /// The idle time after which the cache has surely lapsed, if there is one.
     pub fn lifetime(&self, long: bool) -> Option<Duration> {
         let minutes = self.long_lifetime_minutes.filter(|_| long).or(self.lifetime_minutes)?;
-        Some(Duration::from_secs(u64::from(minutes) * 60))
+        Some(Duration::from_mins(minutes.into()))
     }
 
     /// The dollars that one more byte of prompt costs: written once, and read on each of `later` requests.
@@ -75,5 +100,30 @@ impl Model {
 
     pub fn binds_history(&self, signed_reasoning: bool) -> bool {
         self.binds_history.unwrap_or(signed_reasoning)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn built_in() -> Models {
+        toml::from_str(include_str!("../../config/models.toml")).unwrap()
+    }
+
+    #[test]
+    fn deepseeks_own_host_is_cheaper_off_peak() {
+        // Friday 25 December 2026, at midnight.
+        let price = |host, hours: i64| {
+            built_in().find(host, "deepseek-flash").at(Timestamp((1_798_156_800 + hours * 3600) * 1000)).input
+        };
+        assert_eq!([2, 5, 26].map(|hours| price("api.deepseek.com", hours)), [0.3, 0.15, 0.15]);
+        assert_eq!(price("gateway.test", 5), 0.3);
+    }
+
+    #[test]
+    fn a_version_may_be_spelt_with_a_dash() {
+        let binds = |name| built_in().find("gateway.test", name).binds_history(false);
+        assert_eq!(["gpt-6-sol", "gpt-6-1-sol", "gpt-6-2-sol", "gpt-6.3-astra"].map(binds), [false, false, true, true]);
     }
 }

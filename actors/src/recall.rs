@@ -1,9 +1,10 @@
 //! Gives the model back the lines that it asks for with `echo trommel:recall ID A-B`.
 
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
+use regex::{Captures, Regex};
 
 use crate::admission::Case;
 use crate::decision::Decision;
@@ -11,7 +12,7 @@ use crate::history::{Form, RecallId, Rewrite};
 use crate::output::Output;
 use crate::store::{Store, StoreActor};
 
-pub const DIRECTIVE: &str = "trommel:recall";
+const DIRECTIVE: &str = RecallId::DIRECTIVE;
 /// More than any model asks for in one call. It bounds what one result can grow to.
 const MAX_RANGES: usize = 32;
 pub const MISSING: &str = "is not in the archive; the call that produced it can be run again";
@@ -67,7 +68,7 @@ impl Handler<Expand> for Recall {
         let store = self.0.clone();
         Box::pin(async move {
             let output = Output::unwrap(case.parts.clone(), &case.tools);
-            let wanted = directives(case.intent.command.as_deref()?, &output.text());
+            let wanted = directives(case.intent.directives.as_deref()?, &output.text());
             let mut texts: Vec<String> = output.bodies().map(str::to_owned).collect();
             let appended = texts.last_mut()?;
             for (id, lines) in &wanted {
@@ -104,6 +105,11 @@ fn section(id: &str, lines: Lines, original: Option<&str>) -> String {
 /// What the command asks for, as far as the output shows that it ran: a refusal quotes a directive, but not at the
 /// start of a line.
 fn directives(command: &str, output: &str) -> Vec<(String, Lines)> {
+    // PowerShell echoes each word on a line of its own.
+    static SPREAD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!(r"(?m)^{DIRECTIVE}\r?\n[0-9A-Za-z]+(\r?\n[0-9]+-[0-9]*)*")).expect("a valid pattern")
+    });
+    let output = SPREAD.replace_all(output, |found: &Captures<'_>| found[0].replace(['\r', '\n'], " "));
     let echoed =
         output.lines().map(|line| line.trim_matches([' ', '"', '\''])).filter(|line| line.starts_with(DIRECTIVE));
     let mut wanted = Vec::new();

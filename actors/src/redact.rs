@@ -8,11 +8,24 @@ use crate::secret::Secret;
 
 pub const REDACTED: &str = "[redacted]";
 /// Words in the names of variables and fields that hold a secret.
-const SECRET_NAME: &str = "key|token|secret|passw|passphrase|pwd|credential|authorization|cookie|dsn";
+const SECRET_NAME: &str = "key|token|secret|passw|passphrase|_pass|pwd|credential|authorization|_auth|cookie|dsn";
 /// A shorter value is no credential, and would match ordinary words.
 const MIN_SECRET_BYTES: usize = 6;
 
+/// Takes out what `redact_shapes` does, and any value under a name such as `password`.
 pub fn redact(text: &str, known: &[Secret]) -> String {
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+        let name = format!(
+            r#"(?i-u:{SECRET_NAME})[A-Za-z0-9_.-]*\\?["']?[ \t]*(?:=>|:=|[=:])[ \t]*|--[a-z-]*(?:{SECRET_NAME})[a-z-]* "#
+        );
+        let pattern = format!(r#"({name})(?:\\?"[^"\n]+"|'[^'\n]+'|[^ \t\r\n]+)"#);
+        Regex::new(&pattern).expect("a valid pattern")
+    });
+    NAMED.replace_all(&redact_shapes(text, known), format!("${{1}}{REDACTED}")).into_owned()
+}
+
+/// Takes out the `known` values and what looks like a credential. It spares an error such as `KeyError: port`.
+pub fn redact_shapes(text: &str, known: &[Secret]) -> String {
     static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
         let shapes = [
             // A private key, also one whose start or end lies in another block.
@@ -23,20 +36,14 @@ pub fn redact(text: &str, known: &[Secret]) -> String {
             r"(?-u:\b)((AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30,}|ya29\.[A-Za-z0-9_.-]{20,})",
             r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*",
             r"(?i-u:\b(bearer|basic)) [A-Za-z0-9_.+/=~-]{12,}",
+            r"(?<user>://[^/ \n:@]*:)[^/ \n]+@",
         ];
         Regex::new(&shapes.join("|")).expect("valid patterns")
-    });
-    static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-        let name = format!(
-            r#"(?i-u:{SECRET_NAME})[A-Za-z0-9_.-]*\\?["']?[ \t]*(?:=>|:=|[=:])[ \t]*|--[a-z-]*(?:{SECRET_NAME})[a-z-]* "#
-        );
-        let pattern = format!(r#"({name})(?:\\?"[^"\n]+"|'[^'\n]+'|[^ \t\r\n]+)|(://[^/ \n:@]*:)[^/ \n]+@"#);
-        Regex::new(&pattern).expect("a valid pattern")
     });
     let values = known.iter().filter_map(Secret::get).filter(|value| value.len() >= MIN_SECRET_BYTES);
     let text = values
         .fold(text.to_owned(), |text, value| if text.contains(value) { text.replace(value, REDACTED) } else { text });
-    NAMED.replace_all(&SHAPES.replace_all(&text, REDACTED), format!("${{1}}${{2}}{REDACTED}")).into_owned()
+    SHAPES.replace_all(&text, format!("${{user}}{REDACTED}")).into_owned()
 }
 
 /// Whether a variable of this name holds a secret. `PWD` and `OLDPWD` hold the directory that is in every path.
@@ -56,6 +63,7 @@ mod tests {
             (format!("token ghp_{long} end"), "token [redacted] end"),
             ("DB_PASSWORD=Zq9 next".into(), "DB_PASSWORD=[redacted] next"),
             (r#"{"apiKey": "Zq9 Zq9", "a": 1}"#.into(), r#"{"apiKey": [redacted], "a": 1}"#),
+            ("DB_PASS=Zq9 next".into(), "DB_PASS=[redacted] next"),
             ("Authorization: Bearer Zq9Zq9Zq9Zq9".into(), "Authorization: [redacted]"),
             (
                 "psql postgres://me:Zq9@db/app --password Zq9".into(),

@@ -17,13 +17,20 @@ impl Timestamp {
         Self(self.0.saturating_sub(millis(span)))
     }
 
+    /// The hour in UTC, on Monday to Friday.
+    pub fn weekday_hour(self) -> Option<i64> {
+        let hours = self.0 / 3_600_000;
+        // The epoch was a Thursday.
+        ((hours / 24 + 3) % 7 < 5).then_some(hours % 24)
+    }
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
 }
 
 pub fn days(count: u32) -> Duration {
-    Duration::from_secs(u64::from(count) * 86_400)
+    Duration::from_hours(24 * u64::from(count))
 }
 
 fn millis(span: Duration) -> i64 {

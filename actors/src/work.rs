@@ -9,16 +9,16 @@ const INLINE_BYTES: usize = 64 * 1024;
 #[error("a rule panicked")]
 pub struct Panicked;
 
+pub fn caught<T>(job: impl FnOnce() -> T) -> Result<T, Panicked> {
+    catch_unwind(AssertUnwindSafe(job)).map_err(|_| Panicked)
+}
+
 /// Runs `job`, which is about to read `bytes` of text: in place if that is little, otherwise on a thread of its own.
 pub async fn isolated<T: Send + 'static>(
     bytes: usize,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Panicked> {
-    if bytes < INLINE_BYTES {
-        catch_unwind(AssertUnwindSafe(job)).map_err(|_| Panicked)
-    } else {
-        tokio::task::spawn_blocking(job).await.map_err(|_| Panicked)
-    }
+    if bytes < INLINE_BYTES { caught(job) } else { tokio::task::spawn_blocking(job).await.map_err(|_| Panicked) }
 }
 
 #[cfg(test)]

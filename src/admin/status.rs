@@ -11,7 +11,7 @@ use crate::server::Service;
 /// For the last `hours`, or for all that the ledger holds. It blocks on the store.
 pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
     let (now, loaded) = (Timestamp::now(), service.settings());
-    let since = hours.map_or(Timestamp(0), |hours| now.minus(Duration::from_secs(u64::from(hours) * 3600)));
+    let since = hours.map_or(Timestamp(0), |hours| now.minus(Duration::from_hours(hours.into())));
     let mut status = service.shared.store.overview(since, now)?;
 
     let rows = |name: &str| status[name].as_array().cloned().unwrap_or_default();

@@ -98,6 +98,7 @@ async fn rewrite(
 ) -> Result<Option<Bytes>, Refusal> {
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
     let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
+    let parsed = parsed.inspect_err(|panicked| worker.service.shared.metrics.fault("rule_panic", panicked));
     let Ok(Some(parsed)) = parsed else { return Ok(None) };
 
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());

@@ -43,7 +43,7 @@ impl Service {
     pub fn start(loaded: Loaded, store: Store) -> Arc<Self> {
         let metrics = Arc::<Metrics>::default();
         let ledger = Ledger::spawn(store.clone(), metrics.clone());
-        let bench = Bench::new(&loaded.settings.judge, Some(ledger.clone()));
+        let bench = Bench::new(&loaded.settings.judge, ledger.clone());
         let shared = Shared { store, memory: Arc::default(), metrics, bench };
         let network = loaded.network.clone();
         let judge = Judge::spawn(shared.bench.clone(), Client::new(&network));

@@ -10,7 +10,7 @@ use trommel_actors::secret::Secret;
 pub const DATA_DIR: &str = "TROMMEL_DATA_DIR";
 
 /// Vendors' own variables, and the setting that each gives. Of two for one setting, the later wins.
-const VENDORS: [(&str, &str); 15] = [
+const VENDORS: [(&str, &str); 16] = [
     ("HTTPS_PROXY", "network.https_proxy"),
     ("NO_PROXY", "network.no_proxy"),
     ("SEARCH_API_KEY", "research.brave_api_key"),
@@ -22,6 +22,7 @@ const VENDORS: [(&str, &str); 15] = [
     ("JEV_API_KEY", "judge.api_key"),
     ("TYPESAFE_API_KEY", "judge.api_key"),
     ("TYPESAFE_BASE_URL", "judge.base_url"),
+    ("TYPESAFE_API_URL", "judge.api_url"),
     ("TYPESAFE_DEFAULT_MODEL", "judge.model"),
     ("TYPESAFE_MODEL", "judge.model"),
     ("SIEVE_JUDGE_OPENROUTER_API_KEY", "judge.openrouter_api_key"),
@@ -61,7 +62,10 @@ impl Environment {
     /// The variables that give settings, the weakest first: each one's dotted key, name and value.
     pub fn settings(&self) -> impl Iterator<Item = (String, &str, &str)> {
         let vendors = VENDORS.into_iter().filter_map(|(name, key)| Some((key.to_owned(), name, self.get(name)?)));
-        vendors.chain(self.0.iter().filter(|(name, _)| *name != DATA_DIR).filter_map(|(name, value)| {
+        // Kubernetes sets the last two for a service that is called trommel.
+        let is_setting =
+            |name: &str| ![DATA_DIR, "TROMMEL_PORT", "TROMMEL_SERVICE_"].iter().any(|start| name.starts_with(start));
+        vendors.chain(self.0.iter().filter(move |(name, _)| is_setting(name)).filter_map(|(name, value)| {
             Some((name.strip_prefix("TROMMEL_")?.to_lowercase().replace("__", "."), name.as_str(), value.as_str()))
         }))
     }

@@ -141,12 +141,7 @@ impl Sources {
             tools: Arc::new(knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?),
             models: Arc::new(models),
         };
-        let url = environment
-            .get("TYPESAFE_API_URL")
-            .map(str::parse)
-            .transpose()
-            .map_err(|problem| anyhow!("TYPESAFE_API_URL: {problem}"))?;
-        let evaluator = settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY"), url);
+        let evaluator = settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY"));
         let network = Arc::new(Network::new(&settings.network).map_err(|problem| anyhow!(problem))?);
         Ok(Loaded {
             network,

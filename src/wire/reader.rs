@@ -134,7 +134,7 @@ impl<'a> Reader<'a> {
         let turn = self.history.turns;
         match (self.said.take(), &texts[..]) {
             (Some(said), [output])
-                if speaker == Speaker::Person && !has_functions && self.tools.wraps_output(output) =>
+                if speaker == Speaker::Person && !has_functions && self.tools.wraps_output(output, &said) =>
             {
                 let call = Some(Call { tool: None, input: said.clone() });
                 self.history.results.push(ToolResult {

@@ -193,3 +193,33 @@ fn the_skip_header_spares_one_requests_new_results_for_good() {
     assert_eq!(chat.results_in(&received), [first, bulk(2)]);
     assert_eq!(proxy.last_result(&chat), bulk(2));
 }
+
+#[test]
+fn documents_and_reports_go_whole_whatever_tool_brings_them() {
+    let proxy = Proxy::start();
+    let report = format!("Findings\n## Docks\n{}## Piers\n{}", bulk(1), bulk(2));
+    assert!(proxy.last_result(chat().call("oracle", json!({}), &report)) == report);
+    assert!(proxy.last_result(chat().read("SOURCES.txt", &listing(1))) == listing(1));
+    assert!(proxy.last_result(chat().call("task", json!({}), &listing(2))) == listing(2));
+    markers::id(&proxy.last_result(chat().read("src", &listing(3))));
+    let script = r#"await Promise.all([tools.exec_command({cmd: "rg -n weigh"}), tools.read_resource({})])"#;
+    assert!(proxy.last_result(chat().call("exec", json!({"input": script}), &search(1))) == search(1));
+}
+
+#[test]
+fn every_conflict_stays_and_a_marker_says_that_it_hides_errors() {
+    let proxy = Proxy::start();
+    let conflicts = lines(0..80, |n| format!("\tboth modified:   src/dock_{n}.rs"));
+    assert!(proxy.last_result(chat().shell("git status", &(bulk(1) + &conflicts + &bulk(2)))).contains(&conflicts));
+    let errors = lines(0..200, |n| format!("error: crate {n} is too heavy"));
+    assert!(proxy.last_result(chat().shell("./ship", &errors)).contains("more errors"));
+}
+
+#[test]
+fn rows_that_end_in_a_bare_carriage_return_are_never_dropped_unmarked() {
+    let (proxy, rows) = (Proxy::start(), bulk(1).replace('\n', "\r"));
+    assert!(proxy.last_result(chat().shell("cat export.csv", &rows)).contains("before a carriage return omitted"));
+    let mut without_shell = chat();
+    without_shell.tools = vec!["read"];
+    assert!(proxy.last_result(without_shell.read("other.csv", &rows)) == rows);
+}

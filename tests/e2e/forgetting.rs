@@ -298,6 +298,17 @@ fn an_unchanged_notice_gets_the_forgotten_text_back() {
 }
 
 #[test]
+fn a_read_that_an_unchanged_notice_points_at_stays() {
+    let (proxy, mut conversation) = (Proxy::start(), on("gpt-5.5", Format::Chat));
+    conversation.read("src/pier.rs", &file(80));
+    conversation.read("src/pier.rs", "[File src/pier.rs unchanged since last read in this session]");
+    pile_up(&mut conversation, "src/dock.rs");
+    small_steps(&mut conversation, 40);
+    let results = proxy.results(&conversation);
+    assert!(results[0] == file(80) && results.iter().any(|result| is_stub(result)));
+}
+
+#[test]
 fn a_providers_complaint_about_a_changed_history_is_counted() {
     let proxy = Proxy::start();
     let dropped = json!({"input_transformations": [{"reason": "prefix_mismatch"}], "usage": {"input_tokens": 1}});

@@ -34,8 +34,11 @@ impl Provider {
     }
 }
 
+/// How an agent gets a text back, given its id and its original.
+type Recall = for<'a> fn(&'a mut Conversation, &str, &str) -> &'a mut Conversation;
+
 /// Runs one agent with and without trommel, checks the reported saving against the two bills, and returns the totals.
-fn check(model: &'static str, prices: [f64; 3], steps: usize, recalls: bool) -> Value {
+fn check(model: &'static str, prices: [f64; 3], steps: usize, recall: Option<Recall>) -> Value {
     let proxy = Proxy::start();
     let [mut direct, mut proxied] = [(); 2].map(|()| Provider { prices, prefixes: HashSet::new(), bill: 0.0 });
     let mut plain = Conversation::new(Format::Chat);
@@ -59,8 +62,8 @@ fn check(model: &'static str, prices: [f64; 3], steps: usize, recalls: bool) -> 
         }
         direct.answer(&plain.body());
         let sent = send(&through);
-        if recalls && step % 2 == 0 {
-            send(through.recall(&markers::id(&sent), ""));
+        if let Some(recall) = recall.filter(|_| step % 2 == 0) {
+            send(recall(&mut through, &markers::id(&sent), &outputs::bulk(step)));
         }
     }
     let totals = || proxy.call(&Message::get("/admin/api/status")).json()["totals"].take();
@@ -73,15 +76,21 @@ fn check(model: &'static str, prices: [f64; 3], steps: usize, recalls: bool) -> 
 
 #[test]
 fn the_saving_is_the_difference_between_two_bills() {
-    assert!(check("deepseek-flash", [0.3, 0.006, 1.2], 12, false)["saved"].as_f64().unwrap() > 0.0);
+    assert!(check("deepseek-flash", [0.3, 0.006, 1.2], 12, None)["saved"].as_f64().unwrap() > 0.0);
 }
 
 #[test]
 fn cache_rewrites_are_subtracted() {
-    assert!(check("gpt-5.5", [5.0, 0.5, 30.0], 40, false)["batches"].as_u64().unwrap() > 0);
+    assert!(check("gpt-5.5", [5.0, 0.5, 30.0], 40, None)["batches"].as_u64().unwrap() > 0);
 }
 
 #[test]
 fn a_run_that_recalls_everything_is_reported_as_a_loss() {
-    assert!(check("deepseek-flash", [0.3, 0.006, 1.2], 12, true)["saved"].as_f64().unwrap() < 0.0);
+    let ways: [Recall; 2] = [
+        |chat, id, _| chat.recall(id, ""),
+        |chat, id, original| chat.call("mcp__trommel__recall", json!({"id": id}), original),
+    ];
+    for way in ways {
+        assert!(check("deepseek-flash", [0.3, 0.006, 1.2], 12, Some(way))["saved"].as_f64().unwrap() < 0.0);
+    }
 }

@@ -96,3 +96,21 @@ fn people_recall_on_the_command_line() {
         assert!(!output.status.success() && output.stdout.is_empty() && !output.stderr.is_empty(), "{output:?}");
     }
 }
+
+#[test]
+fn recall_works_in_powershell_and_in_a_loop() {
+    let proxy = Proxy::start();
+    let (chat, id) = shortened(&proxy);
+    let command = format!("echo trommel:recall {id} 150-152");
+    let calls = [
+        ("powershell", json!({"command": command}), format!("trommel:recall\r\n{id}\r\n150-152\r\n")),
+        (
+            "exec",
+            json!({"input": format!("for (const cmd of ['{command}']) text(await tools.exec_command({{cmd}}))")}),
+            format!("trommel:recall {id} 150-152\n"),
+        ),
+    ];
+    for (tool, arguments, echo) in calls {
+        assert!(proxy.last_result(chat.clone().call(tool, arguments, &echo)).ends_with(&lines_150_to_152()), "{tool}");
+    }
+}

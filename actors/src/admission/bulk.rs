@@ -29,7 +29,8 @@ pub fn is_written_text(lines: &[&str], kind: Kind, searches: bool) -> bool {
     let count = |test: &dyn Fn(&str) -> bool| lines.iter().filter(|line| test(line)).count();
     let is_diff = count(&|line| line.starts_with("@@ -")) > 0;
     let is_source = 4 * count(&is_code) > count(&|line| line.trim().len() >= 4);
-    let is_document = kind == Kind::Run && lines[..lines.len().min(5)].iter().any(|line| line.starts_with("# "));
+    let is_document = lines[..lines.len().min(5)].iter().any(|line| line.starts_with("# "))
+        || (kind == Kind::Unknown && count(&|line| line.starts_with("## ") || line.starts_with("### ")) >= 2);
     is_diff || (!searches && (is_source || is_document))
 }
 
@@ -62,16 +63,27 @@ pub fn trim(lines: &mut [Line], budget: usize) {
     );
 
     for (line, fate) in lines.iter_mut().zip(fates).filter(|(line, _)| line.fate == Fate::Keep) {
-        line.fate = fate;
+        line.fate = match fate {
+            // One conflict that goes unseen ends up in a commit.
+            _ if is_conflict(&line.text) => Fate::Keep,
+            Fate::Cut(_) if is_error(&line.text) => Fate::Cut(Gap::Errors),
+            _ => fate,
+        };
     }
 }
 
 pub fn is_error(line: &str) -> bool {
     static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-        let words = r"(?i-u:error|exception|fatal|panic(ked)?|failed|failure|denied)(?-u:\b)[:!\] ]|ERROR|FAIL|CONFLICT|Traceback|^(UU|AA|DU|UD) |both (modified|added):";
+        let words =
+            r"(?i-u:error|exception|fatal|panic(ked)?|failed|failure|denied)(?-u:\b)[:!\] ]|ERROR|FAIL|Traceback";
         Regex::new(words).expect("a valid pattern")
     });
     ERROR.is_match(start_of(line, 400))
+}
+
+fn is_conflict(line: &str) -> bool {
+    let starts = ["CONFLICT (", "UU ", "AA ", "DU ", "UD ", "both modified:", "both added:", "deleted by "];
+    starts.iter().any(|start| line.trim_start().starts_with(start))
 }
 
 /// Equal for lines that differ only in their numbers, so that one recurring error cannot crowd out the others.

@@ -74,7 +74,14 @@ impl Handler<Admit> for Admission {
         let judge = self.0.clone();
         Box::pin(async move {
             let (mut draft, case) = isolated(case.size(), move || (plan(&case), case)).await?;
-            review(&mut draft.lines, &[Gap::Hits, Gap::Entries, Gap::Bulk], &questions::OUTPUT, &case, &judge).await;
+            review(
+                &mut draft.lines,
+                &[Gap::Hits, Gap::Entries, Gap::Bulk, Gap::Errors],
+                &questions::OUTPUT,
+                &case,
+                &judge,
+            )
+            .await;
             isolated(case.size(), move || finish(&draft, &case)).await
         })
     }
@@ -82,18 +89,19 @@ impl Handler<Admit> for Admission {
 
 fn plan(case: &Case) -> Draft {
     let (mut draft, intent) = (case.draft(), &case.intent);
-    let opens_directory = intent.kind == Kind::Read && intent.command.is_none() && paths::is_listing(&draft.texts());
+    let opens_directory = intent.may_open_directory() && paths::is_listing(&draft.texts());
     let kind = if opens_directory { Kind::Listing } else { intent.kind };
     let is_exact =
         kind >= Kind::Edit || (kind >= Kind::Run && bulk::is_written_text(&draft.texts(), kind, intent.searches));
+    let may_lose = !is_exact && case.signpost.can_recall();
     if !is_exact {
-        draft.strip_terminal_noise();
+        draft.strip_terminal_noise(may_lose);
     }
     refer_back(&mut draft, &case.earlier, if is_exact { 0 } else { END_LINES });
     if intent.searches {
         paths::find(&mut draft.lines);
     }
-    if !is_exact && case.signpost.can_recall() {
+    if may_lose {
         trim(&mut draft.lines, kind, case.keep_bytes);
     }
     draft

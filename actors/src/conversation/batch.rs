@@ -88,7 +88,10 @@ impl Planner<'_> {
                 profile: slot.profile.clone(),
                 size: (result.size() as i64 - slot.removed()) as usize,
                 depth: (self.request.history.text_bytes as i64 - result.offset as i64 - removed).max(0) as usize,
-                targets: slot.sent.as_ref().map(|sent| sent.form.targets.clone()).unwrap_or_default(),
+                targets: match &slot.sent {
+                    Some(sent) => sent.form.targets.clone(),
+                    None => Vec::from_iter(timeline.read_meant_by(index).map(|read| read.subject)),
+                },
                 state,
             });
         }
@@ -122,18 +125,9 @@ impl Planner<'_> {
 
     /// Completes a new result in which the harness says that a file is as the model last saw it.
     pub fn restore(&self, timeline: &Timeline<'_>, index: usize) -> Option<Rewrite> {
-        let notice = Some(&timeline.slots[index]).filter(|slot| slot.profile.says_unchanged)?;
-        let reads_it = |slot: &&Slot<'_>| {
-            let intent = &slot.profile.intent;
-            intent.kind != Kind::Edit
-                && intent.files == notice.profile.intent.files
-                && (!slot.profile.says_unchanged || slot.sent.is_some())
-        };
-        let mut reads = timeline.slots[..index].iter().rev().filter(reads_it);
-        let same_call = reads.clone().find(|slot| slot.profile.intent.signature == notice.profile.intent.signature);
-        let earlier = same_call.or_else(|| reads.next()).filter(|slot| !slot.is(Decision::Recall))?;
+        let earlier = timeline.read_meant_by(index).filter(|slot| !slot.is(Decision::Recall))?;
         forgetting::restore(
-            notice.result,
+            timeline.slots[index].result,
             earlier.result,
             &earlier.sent.as_ref()?.form,
             &self.signpost(),

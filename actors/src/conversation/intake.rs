@@ -52,7 +52,7 @@ impl Planner<'_> {
     }
 
     async fn decide_on(&self, case: Arc<Case>) -> Result<Option<Rewrite>, Panicked> {
-        if case.intent.recalls() {
+        if case.intent.directives.is_some() {
             return self.crew.recall.send(Expand(case)).await.map_err(|_| Panicked);
         }
         if matches!(case.intent.kind, Kind::Run | Kind::Unknown) {
@@ -71,16 +71,12 @@ impl Planner<'_> {
     fn case(&self, timeline: &Timeline<'_>, index: usize, undecided: &[usize]) -> Option<Arc<Case>> {
         let (slot, policy) = (&timeline.slots[index], &self.request.policy);
         let intent = &slot.profile.intent;
-        let latest =
-            timeline.slots[..index].iter().rev().take_while(|earlier| earlier.result.turn + 1 >= slot.result.turn);
-        let mut just_shortened =
-            latest.filter(|earlier| earlier.sent.is_some() && earlier.result.turn < slot.result.turn);
         let is_spared = intent.kind == Kind::Lasting
             || !(admission::MIN_BYTES..=admission::MAX_BYTES).contains(&slot.result.size())
-            || just_shortened.any(|earlier| earlier.profile.intent.signature == intent.signature)
+            || timeline.repeated_by(index).is_some()
             || policy.exempts(intent)
             || [Decision::Admission, Decision::TestLog].map(|decision| self.mode(decision)) == [Mode::Off; 2];
-        if is_spared && !intent.recalls() {
+        if is_spared && intent.directives.is_none() {
             return None;
         }
         Some(Arc::new(Case {

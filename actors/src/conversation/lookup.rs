@@ -28,7 +28,7 @@ impl Planner<'_> {
         let tools = self.request.policy.tools.clone();
         let size = unknown.iter().map(ToolResult::size).sum();
         let made = isolated(size, move || unknown.iter().map(|result| Profile::of(result, &tools)).collect::<Vec<_>>());
-        let mut made = made.await.unwrap_or_default().into_iter();
+        let mut made = self.contained(Ok(made.await)).unwrap_or_default().into_iter();
         let complete = |((known, fingerprint), result): ((Option<Arc<Profile>>, u128), &ToolResult)| {
             known.unwrap_or_else(|| {
                 let profile =

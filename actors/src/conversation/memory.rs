@@ -123,7 +123,7 @@ impl Profile {
         }
     }
 
-    /// For a result on which a rule panicked. It keeps its place in the chain and its form, and gets no new one.
+    /// For a result that is too large or not text, or on which a rule panicked. It keeps its place in the chain and its form, and gets no new one.
     pub fn opaque(result: &ToolResult, tools: &Tools) -> Self {
         Self {
             identity: identity(result),
@@ -137,6 +137,7 @@ impl Profile {
     }
 }
 
+/// Part of the stored format.
 fn identity(result: &ToolResult) -> Key {
     let decoded = |text: &Text| text.decode().map_or_else(|| text.raw().to_vec(), String::into_bytes);
     Key::of([&result.call_id].into_iter().chain(&result.parts).map(decoded))

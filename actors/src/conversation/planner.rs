@@ -1,7 +1,6 @@
 //! One request's way: look up what was decided, decide what is new, and commit before anything is sent.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -10,14 +9,14 @@ use foldhash::HashMap;
 
 use super::memory::{Forms, Sent, Step};
 use super::report::Batch;
-use super::timeline::{Point, Slot, Timeline};
+use super::timeline::{Point, Timeline};
 use super::{Crew, JournalUnreadable, Plan, Purpose, Removed, Report, Request, skills};
 use crate::decision::{Decision, Mode};
 use crate::history::{Key, Rewrite};
 use crate::judge::Docket;
 use crate::models::Model;
 use crate::store::{self, Commit, Entry, Outcome, Store};
-use crate::work::Panicked;
+use crate::work::{Panicked, caught};
 use actix::MailboxError;
 
 /// Each lost race leaves fewer points to decide, so this many losses in a row mean a broken store.
@@ -56,7 +55,7 @@ impl<'a> Planner<'a> {
 
     pub async fn plan(&self) -> Result<Plan, JournalUnreadable> {
         let profiles = self.profiles().await;
-        let sites = catch_unwind(AssertUnwindSafe(|| skills::sites(&self.request.history))).unwrap_or_default();
+        let sites = self.contained(Ok(caught(|| skills::sites(&self.request.history)))).unwrap_or_default();
         let mut store_works = true;
         for attempt in 1.. {
             let mut timeline = Timeline::new(&self.request.history, &profiles, &sites);
@@ -216,15 +215,21 @@ impl<'a> Planner<'a> {
     fn finish(&self, timeline: &Timeline<'_>, mut draft: Draft) -> Plan {
         let history = &self.request.history;
         tally(timeline, &mut draft.removed, |removed| &mut removed.now);
-        let mut new = timeline.slots.iter().filter(|slot| history.is_new(slot.result.turn)).peekable();
-        let is_recall = |slot: &Slot<'_>| {
-            (slot.is(Decision::Recall) && !slot.profile.says_unchanged) || slot.profile.intent.is_recall_tool()
+        let mut new = (0..timeline.slots.len()).filter(|at| history.is_new(timeline.slots[*at].result.turn)).peekable();
+        let is_recall = |at: usize| {
+            let slot = &timeline.slots[at];
+            (slot.is(Decision::Recall) && !slot.profile.says_unchanged) || timeline.is_fetched_back(at)
         };
+        for at in (0..timeline.slots.len()).filter(|at| timeline.is_fetched_back(*at)) {
+            let (result, recall) = (timeline.slots[at].result, draft.removed.entry(Decision::Recall).or_default());
+            recall.now -= result.size() as i64;
+            recall.before -= if history.is_new(result.turn) { 0 } else { result.size() as i64 };
+        }
         let report = Report {
             conversation: self.docket.conversation.clone(),
             secrets: self.docket.secrets.clone(),
             session: self.request.session.clone(),
-            model: self.model.clone(),
+            model: self.model.at(self.request.now),
             long_cache: self.request.long_cache,
             has_results: !history.results.is_empty(),
             size: history.text_bytes,

@@ -40,6 +40,7 @@ pub fn sites(history: &History) -> Vec<Site> {
     let opening = asked.first().map_or("", |(_, words)| words);
 
     let mut seen: HashMap<Key, usize> = HashMap::default();
+    // These keys are part of the stored format.
     let mut key = |kind: &str, text: &str| {
         let key = Key::of([kind, opening, text]);
         key.nth(*seen.entry(key).and_modify(|count| *count += 1).or_insert(0))

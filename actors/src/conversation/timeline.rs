@@ -9,7 +9,7 @@ use super::skills::Site;
 use crate::admission::Visible;
 use crate::decision::Decision;
 use crate::history::{Edit, History, Key, RecallId, ToolResult};
-use crate::output::Tools;
+use crate::output::{Kind, Tools};
 
 pub struct Timeline<'a> {
     pub slots: Vec<Slot<'a>>,
@@ -134,6 +134,35 @@ impl<'a> Timeline<'a> {
     /// Applies the step that is known at `point`, and says whether there is one.
     pub fn replay(&mut self, point: usize) -> bool {
         self.points[point].step.clone().map(|step| self.apply(point, &step.forms)).is_some()
+    }
+
+    /// The earlier read that a slot points at, if the harness says there that a file is unchanged.
+    pub fn read_meant_by(&self, index: usize) -> Option<&Slot<'a>> {
+        let notice = Some(&self.slots[index].profile).filter(|profile| profile.says_unchanged)?;
+        let reads_it = |slot: &&Slot<'_>| {
+            let intent = &slot.profile.intent;
+            intent.kind != Kind::Edit
+                && intent.files == notice.intent.files
+                && (!slot.profile.says_unchanged || slot.sent.is_some())
+        };
+        let mut reads = self.slots[..index].iter().rev().filter(reads_it);
+        reads.clone().find(|slot| slot.profile.intent.signature == notice.intent.signature).or_else(|| reads.next())
+    }
+
+    /// The shortened result of the turn before, if a slot's call repeats that one.
+    pub fn repeated_by(&self, index: usize) -> Option<&Slot<'a>> {
+        let slot = &self.slots[index];
+        let latest = self.slots[..index].iter().rev().take_while(|earlier| earlier.result.turn + 1 >= slot.result.turn);
+        let mut shortened = latest.filter(|earlier| earlier.sent.is_some() && earlier.result.turn < slot.result.turn);
+        shortened.find(|earlier| earlier.profile.intent.signature == slot.profile.intent.signature)
+    }
+
+    /// Whether a slot is there only because text was hidden, though no form put it there: the MCP tool's answer, or a
+    /// call that was made again for the same output.
+    pub fn is_fetched_back(&self, index: usize) -> bool {
+        let slot = &self.slots[index];
+        slot.profile.intent.is_recall_tool()
+            || self.repeated_by(index).is_some_and(|earlier| earlier.result.size() == slot.result.size())
     }
 
     /// Some slots' results, as the model sees them.

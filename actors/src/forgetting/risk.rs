@@ -29,7 +29,8 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk
     let mut later_calls = HashSet::default();
     let assess = |item: &Item| {
         let intent = &item.profile.intent;
-        let is_repeated = item.state != State::Forgotten && !later_calls.insert(intent.signature);
+        let stands_in = item.state != State::Forgotten && !item.profile.says_unchanged;
+        let is_repeated = stands_in && !later_calls.insert(intent.signature);
         let needed = item.profile.needed.get().copied().flatten();
         let is_needed = needed.is_some_and(|needed| needed >= OLD_RESULT.questions[0].threshold);
         let last_use = intent.file_names().filter(|_| intent.kind == Kind::Read).map(|file| touched[file]).max();

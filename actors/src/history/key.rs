@@ -52,6 +52,9 @@ impl TryFrom<String> for Key {
 pub struct RecallId(String);
 
 impl RecallId {
+    /// What stands before an id, in a marker and in the call that recalls.
+    pub const DIRECTIVE: &str = "trommel:recall";
+
     const LENGTH: usize = 12;
     const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 

@@ -57,6 +57,7 @@ impl History {
 }
 
 /// A message without the blocks that harnesses add to it, which change while the person's words do not.
+/// Catalogs are journalled under these words, so the list of tags is part of the stored format.
 pub(crate) fn own_words(text: &str) -> String {
     let mut words = text.to_owned();
     for tag in ["system-reminder", "environment_context", "available_skills", "INSTRUCTIONS"] {

@@ -125,7 +125,7 @@ impl Handler<Evaluation> for Judge {
             });
             judgment.outcome = checked.as_ref().map_or_else(Failure::outcome, |_| "answered");
             judgment.latency = started.elapsed();
-            kernel.bench.book(judgment);
+            kernel.bench.ledger.judgment(judgment);
             checked
         })
     }

@@ -56,7 +56,7 @@ impl Kernel {
         }
         judgment.latency = started.elapsed();
         let tally = (judgment.tokens, judgment.cost);
-        self.bench.book(judgment);
+        self.bench.ledger.judgment(judgment);
         result.map(|ratings| Ratings { tokens: tally.0, cost: tally.1, ..ratings })
     }
 
@@ -135,7 +135,7 @@ fn batches<'a>(inquiry: &Inquiry, mut order: &'a [usize], window: usize, asked_b
             state <= room && state + questions <= 2 * room
         };
         let batch;
-        (batch, order) = order.split_at(order.iter().take(inquiry.topic.batch).take_while(fits).count().max(1));
+        (batch, order) = order.split_at(order.iter().take_while(fits).count().max(1));
         batches.push(batch);
     }
     batches

@@ -22,7 +22,7 @@ use self::kernel::Kernel;
 pub use self::local::{Embedder, Embeddings};
 use self::questions::Topic;
 pub use self::settings::{Choice, Endpoint, Settings};
-use crate::ledger::{Judgment, Ledger};
+use crate::ledger::Ledger;
 use crate::net::Client;
 use crate::secret::Secret;
 
@@ -114,18 +114,12 @@ impl Failure {
 pub struct Bench {
     pub embedder: Arc<Embedder>,
     breaker: Breaker,
-    ledger: Option<Ledger>,
+    ledger: Ledger,
 }
 
 impl Bench {
-    pub fn new(settings: &Settings, ledger: Option<Ledger>) -> Arc<Self> {
+    pub fn new(settings: &Settings, ledger: Ledger) -> Arc<Self> {
         Arc::new(Self { embedder: Arc::new(Embedder::new(settings)), breaker: Breaker::default(), ledger })
-    }
-
-    fn book(&self, judgment: Judgment) {
-        if let Some(ledger) = &self.ledger {
-            ledger.judgment(judgment);
-        }
     }
 
     pub fn is_resting(&self) -> bool {

@@ -3,14 +3,14 @@
 //! The state has `goal`, `activity` and `items`. In a question, `ITEM` stands for one item's path, such as `items[3]`.
 //! Raise a topic's version when its wording or a threshold changes: the ledger records it with each judgment.
 
+use crate::decision::Decision;
+
 pub struct Topic {
     /// The decision or tool that asks.
     pub asker: &'static str,
     pub name: &'static str,
     pub version: u32,
     pub questions: &'static [Question],
-    /// The most items in one request, besides the judge's own limits.
-    pub batch: usize,
     /// How the local judge answers the first question. It abstains from the others.
     pub local: Local,
 }
@@ -49,7 +49,7 @@ pub const WORTH_A_PLACE: f32 = 0.5;
 
 /// Blocks of a search, a listing or other output that the rules would cut.
 pub static OUTPUT: Topic = Topic {
-    asker: "tool.admission",
+    asker: Decision::Admission.id(),
     name: "output",
     version: 1,
     questions: &[Question {
@@ -58,13 +58,12 @@ pub static OUTPUT: Topic = Topic {
         form: Form::YesNo,
         threshold: 0.8,
     }],
-    batch: usize::MAX,
     local: Local::Words,
 };
 
 /// Blocks of a test or build log that the rules cannot classify.
 pub static LOG: Topic = Topic {
-    asker: "tool.admission.test-log",
+    asker: Decision::TestLog.id(),
     name: "log",
     version: 1,
     questions: &[Question {
@@ -76,13 +75,12 @@ pub static LOG: Topic = Topic {
         ]),
         threshold: 0.8,
     }],
-    batch: usize::MAX,
     local: Local::Abstains,
 };
 
 /// Old results that a forgetting batch would take. One that is needed stays, and a low answer makes a batch likelier.
 pub static OLD_RESULT: Topic = Topic {
-    asker: "context.forget",
+    asker: Decision::Forgetting.id(),
     name: "old_result",
     version: 1,
     questions: &[Question {
@@ -91,7 +89,6 @@ pub static OLD_RESULT: Topic = Topic {
         form: Form::YesNo,
         threshold: 0.5,
     }],
-    batch: usize::MAX,
     local: Local::Abstains,
 };
 
@@ -100,7 +97,7 @@ pub const MAY_FIT: f32 = 0.02;
 
 /// The skills of a catalog.
 pub static SKILL: Topic = Topic {
-    asker: "skills.disclosure",
+    asker: Decision::Disclosure.id(),
     name: "skill",
     version: 1,
     questions: &[Question {
@@ -108,7 +105,6 @@ pub static SKILL: Topic = Topic {
         form: Form::YesNo,
         threshold: 0.5,
     }],
-    batch: usize::MAX,
     local: Local::Meaning { midpoint: 0.45, depth: usize::MAX },
 };
 
@@ -139,7 +135,6 @@ pub static SEARCH_RESULT: Topic = Topic {
             threshold: 0.0,
         },
     ],
-    batch: usize::MAX,
     // A snippet shows little of its page, so only what is plainly about something else falls short.
     local: Local::Meaning { midpoint: 0.1, depth: usize::MAX },
 };
@@ -157,6 +152,5 @@ pub static PAGE_BLOCK: Topic = Topic {
             threshold: 0.5,
         },
     ],
-    batch: usize::MAX,
     local: Local::Meaning { midpoint: 0.35, depth: 96 },
 };

@@ -18,6 +18,8 @@ pub struct Settings {
     pub openrouter_api_key: Secret,
     #[serde(deserialize_with = "BaseUrl::optional")]
     pub base_url: Option<BaseUrl>,
+    #[serde(deserialize_with = "BaseUrl::optional")]
+    pub api_url: Option<BaseUrl>,
     pub model: String,
     pub laya_url: BaseUrl,
     pub deadline_ms: u32,
@@ -81,7 +83,10 @@ impl Settings {
             (None, None) => (Secret::default(), None),
         };
         Some(Endpoint {
-            url: self.base_url.clone().or(home)?.with_path("/v1/systemone"),
+            url: match &self.api_url {
+                Some(whole) => whole.0.clone(),
+                None => self.base_url.clone().or(home)?.with_path("/v1/systemone"),
+            },
             price: if key.get().is_some() { self.price } else { 0.0 },
             key,
             model: Some(self.model.clone()),
@@ -89,13 +94,10 @@ impl Settings {
         })
     }
 
-    /// The endpoint for an agent's own questions. The agent asks for each call, so a plain OpenRouter key may pay, and
-    /// `url` may give the whole address.
-    pub fn for_evaluate(&self, openrouter_key: Option<&str>, url: Option<BaseUrl>) -> Option<Endpoint> {
+    /// The endpoint for an agent's own questions. The agent asks for each call, so a plain OpenRouter key may pay.
+    pub fn for_evaluate(&self, openrouter_key: Option<&str>) -> Option<Endpoint> {
         let openrouter_api_key = Secret::new(self.openrouter_api_key.get().or(openrouter_key).unwrap_or_default());
-        let base_url = url.clone().or(self.base_url.clone());
-        let endpoint = Self { openrouter_api_key, base_url, ..self.clone() }.system_one()?;
-        Some(Endpoint { url: url.map_or(endpoint.url.clone(), |url| url.0), ..endpoint })
+        Self { openrouter_api_key, ..self.clone() }.system_one()
     }
 
     pub fn check(&self) -> Result<(), String> {

@@ -95,7 +95,7 @@ impl Default for Metrics {
             ),
             research_tokens: metric!("research_tokens", "Tokens of fetched pages and of the evidence kept"),
             research_diagnostics: metric!("research_diagnostics", "What research calls went on without, by code"),
-            faults: metric!("faults", "Internal faults that a request went on without, by kind"),
+            faults: metric!("faults", "Internal faults, refusals and upstream failures, by kind"),
             store_rows: metric!("store_rows", "Rows in the journal and the archive"),
             archive_bytes: metric!("archive_bytes", "Compressed size of the archived originals"),
             logged: DashMap::new(),

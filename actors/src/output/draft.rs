@@ -1,6 +1,6 @@
 //! A result's lines with a fate each, and the text that comes of them.
 //!
-//! Rules only assign fates. All text that reaches the model is put together here, from original lines and markers,
+//! Rules only assign fates. All text of a shortened result is put together here, from original lines and markers,
 //! which is what keeps every rewrite extractive.
 
 use std::borrow::Cow;
@@ -60,6 +60,7 @@ pub enum Gap {
     Hits,
     Entries,
     Bulk,
+    Errors,
     Passing,
     Progress,
     Duplicates,
@@ -73,6 +74,7 @@ impl Gap {
             Self::Hits => "more matches",
             Self::Entries => "more entries",
             Self::Bulk => "other output",
+            Self::Errors => "more errors",
             Self::Passing => "passing tests",
             Self::Progress => "progress",
             Self::Duplicates => "repeats",
@@ -135,9 +137,9 @@ impl Draft {
         Self { output, lines, body_lines, sources: Vec::new() }
     }
 
-    pub fn strip_terminal_noise(&mut self) {
+    pub fn strip_terminal_noise(&mut self, drops_redrawn: bool) {
         for line in &mut self.lines {
-            if let Cow::Owned(displayed) = terminal::as_displayed(&line.text) {
+            if let Cow::Owned(displayed) = terminal::as_displayed(&line.text, drops_redrawn) {
                 line.text = displayed;
             }
         }

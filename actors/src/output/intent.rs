@@ -52,6 +52,8 @@ pub struct Intent {
     pub files: Vec<String>,
     /// Whether the output may hold search hits, whatever else it holds.
     pub searches: bool,
+    /// The text of a shell call that names a recall directive.
+    pub directives: Option<String>,
     /// What a call of the MCP tool `recall` asks for.
     pub recalled: Option<RecallId>,
     /// Equal for a call that is repeated.
@@ -101,11 +103,13 @@ impl Intent {
             (None, None) => tool.clone(),
         };
         let recalled = input.get("id").filter(|_| is_recall_tool(&tool)).and_then(|id| id.as_str()?.parse().ok());
+        let names_directive = |text: &String| text.contains(RecallId::DIRECTIVE);
+        let directives = input.values().filter(|_| names.shell.has(name)).map(words).find(names_directive);
         let signature = match &command {
             Some(command) => Key::of([command.trim()]),
             None => Key::of([tool.clone(), Value::Object(input).to_string()]),
         };
-        Self { kind, tool, label: label.replace('\n', " "), command, files, searches, recalled, signature }
+        Self { kind, tool, label: label.replace('\n', " "), command, files, searches, directives, recalled, signature }
     }
 
     /// The call, for a judge.
@@ -118,9 +122,9 @@ impl Intent {
         self.files.iter().filter_map(|path| path.rsplit(['/', '\\']).next())
     }
 
-    /// Whether this is a shell call that names a recall directive.
-    pub fn recalls(&self) -> bool {
-        self.command.as_ref().is_some_and(|command| command.contains(crate::recall::DIRECTIVE))
+    /// Whether a read tool was given what may be a folder.
+    pub fn may_open_directory(&self) -> bool {
+        self.kind == Kind::Read && self.command.is_none() && self.file_names().any(|name| !shell::is_file_name(name))
     }
 
     pub fn is_recall_tool(&self) -> bool {
@@ -182,13 +186,14 @@ fn script_commands(input: &Map<String, Value>) -> Option<String> {
         Regex::new(r#"(?s)cmd["']? *: *(?:("(?:[^"\\]|\\.)*")|'((?:[^'\\]|\\.)*)'|`([^`]*)`)"#)
             .expect("a valid pattern")
     });
+    static CALL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"tools\.[0-9A-Za-z_]+\(").expect("a valid pattern"));
     let script = input.get("input")?.as_str()?;
     let commands = COMMAND.captures_iter(script).filter_map(|found| match found.get(1) {
         Some(quoted) => serde_json::from_str(quoted.as_str()).ok(),
         None => Some(found.get(2).or(found.get(3))?.as_str().to_owned()),
     });
     let commands: Vec<String> = commands.collect();
-    (!commands.is_empty() && commands.len() >= script.matches("await tools.").count()).then(|| commands.join("\n"))
+    (!commands.is_empty() && commands.len() >= CALL.find_iter(script).count()).then(|| commands.join("\n"))
 }
 
 fn patched_files(patch: &str) -> impl Iterator<Item = String> {

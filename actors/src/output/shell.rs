@@ -73,13 +73,18 @@ fn stage_kind(stage: &[String], tools: &Tools, files: &mut Vec<String>) -> Optio
     } else if spellings.iter().any(|name| programs.read.has(name))
         || (program == "git" && has_flag(&["-p", "--patch", "-L"]))
     {
-        let named: Vec<_> = operands.iter().filter(|word| is_file_name(word)).map(|word| word.to_string()).collect();
-        let kind = Kind::of_files(&named, tools);
-        files.extend(named);
-        Some(kind)
+        files.extend(operands.iter().filter(|word| is_file_name(word)).map(|word| word.to_string()));
+        // Any word but a count may be a file or a pattern of files, and one that is not bulk data protects them all.
+        let words = operands.iter().filter(|word| is_file_name(word) || word.starts_with(char::is_alphabetic));
+        Some(Kind::of_files(&words.map(|word| word.to_string()).collect::<Vec<_>>(), tools))
     } else if program == "rg" && has_flag(&["--files"]) || spellings.iter().any(|name| programs.list.has(name)) {
         Some(Kind::Listing)
     } else if spellings.iter().any(|name| programs.search.has(name)) {
+        // Leaving out comments or blank lines is a way of reading, and in a pipeline a mere filter.
+        if has_flag(&["-v", "-vE", "-Ev"]) && !has_flag(&["-r", "-R"]) {
+            let named: Vec<_> = operands.iter().skip(1).map(|word| word.to_string()).collect();
+            return (!named.is_empty()).then(|| Kind::of_files(&named, tools));
+        }
         let matches_all = operands.first().is_some_and(|pattern| matches_every_line(pattern));
         Some(if matches_all || has_wide_context(arguments) { Kind::Read } else { Kind::Search })
     } else {
@@ -112,9 +117,10 @@ fn has_wide_context(arguments: &[String]) -> bool {
     })
 }
 
-fn is_file_name(word: &str) -> bool {
+pub fn is_file_name(word: &str) -> bool {
     let is_extension = |end: &str| end.starts_with(char::is_alphabetic) && end.chars().all(char::is_alphanumeric);
     word.rsplit_once('.').is_some_and(|(_, end)| is_extension(end))
+        || (word.ends_with("file") && word.contains(char::is_uppercase))
 }
 
 /// Splits a command into pipelines, stages and unquoted words. Sending stdout to a file is the word `>`.
@@ -203,6 +209,13 @@ mod tests {
             ("grep -nA40 'fn main' src/main.rs", Kind::Read),
             ("grep -n '' a.c", Kind::Read),
             ("git log -p -3", Kind::Read),
+            ("cat Pipfile Pipfile.lock", Kind::Read),
+            ("cat docs/* Cargo.lock", Kind::Read),
+            ("grep -v '^#' nginx.conf", Kind::Read),
+            ("cat README.md | grep -v '^$'", Kind::Read),
+            ("jq . package.json", Kind::Read),
+            ("docker exec box cat Dockerfile", Kind::Read),
+            ("cat .claude/rules/style.md", Kind::Lasting),
             ("cat .agents/skills/x/SKILL.md; ls", Kind::Lasting),
             ("cat a.py | grep -n 'x | y; cat z'", Kind::Search),
             ("find . -name '*.py' | xargs grep -n foo 2>/dev/null | head", Kind::Search),

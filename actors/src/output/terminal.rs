@@ -2,13 +2,25 @@
 
 use std::borrow::Cow;
 
-/// `line` without escape sequences and without the text that a carriage return drew over. A final `\r` stays.
-pub fn as_displayed(line: &str) -> Cow<'_, str> {
+/// More than a spinner leaves. This much may be a file whose lines end in a bare carriage return.
+const NOTICEABLE_BYTES: usize = 200;
+
+/// `line` without escape sequences and, if `drops_redrawn`, without the text that a carriage return drew over.
+/// A final `\r` stays.
+pub fn as_displayed(line: &str, drops_redrawn: bool) -> Cow<'_, str> {
     let inside = line.strip_suffix('\r').unwrap_or(line);
     if memchr::memchr2(0x1b, b'\r', inside.as_bytes()).is_none() {
         return line.into();
     }
     let plain = anstream::adapter::strip_str(inside).to_string();
-    let drawn = plain.rsplit('\r').find(|text| !text.trim().is_empty()).unwrap_or_default();
-    format!("{drawn}{}", &line[inside.len()..]).into()
+    let last = plain.rsplit('\r').find(|text| !text.trim().is_empty()).unwrap_or_default();
+    let drawn = if drops_redrawn { last } else { &plain };
+    let marker = match plain.len() - drawn.len() {
+        ..NOTICEABLE_BYTES => String::new(),
+        _ => format!(
+            "[… {} characters before a carriage return omitted …]",
+            plain.chars().count() - drawn.chars().count()
+        ),
+    };
+    format!("{marker}{drawn}{}", &line[inside.len()..]).into()
 }

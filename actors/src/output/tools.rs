@@ -66,15 +66,19 @@ pub(super) struct Wrappers {
     pub envelope_fields: Vec<String>,
     message_starts: Vec<String>,
     message_ends: Vec<String>,
+    markup_starts: Vec<String>,
 }
 
 impl Tools {
     /// Whether a user message is a command's output, in the wrapper of a harness without function calling.
-    pub fn wraps_output(&self, message: &Text) -> bool {
+    pub fn wraps_output(&self, message: &Text, call: &Text) -> bool {
         let starts =
             |start: &String| encode(start).split_last().is_some_and(|(_, open)| message.raw().starts_with(open));
         let ends = |end: &String| message.raw().ends_with(&encode(end)[1..]);
-        self.output.message_starts.iter().any(starts) || self.output.message_ends.iter().any(ends)
+        self.output.message_starts.iter().any(starts)
+            || self.output.message_ends.iter().any(ends)
+            || (self.output.markup_starts.iter().any(starts)
+                && memchr::memmem::find(call.raw(), b"function=").is_some())
     }
 
     /// How a model that is offered these tools can ask for hidden lines.

@@ -14,6 +14,7 @@ use super::{Ask, Problem, select};
 use crate::judge::Judge;
 use crate::judge::questions::{PAGE_BLOCK, SEARCH_RESULT};
 use crate::ledger::count_tokens;
+use crate::redact::redact_shapes;
 use crate::work::{Panicked, isolated};
 
 /// Pages fetched for each source asked for, since some fail or hold nothing.
@@ -62,7 +63,7 @@ impl Pipeline<'_> {
             return Err(Problem { code: "invalid_query", message });
         }
         self.report("Searching".to_owned());
-        self.web.search(query.trim(), settings).await
+        self.web.search(&redact_shapes(query.trim(), &self.ask.secrets), settings).await
     }
 
     async fn gather(&self, hits: &[Hit], metadata: &mut Metadata) -> Result<Vec<Source>, Problem> {

@@ -153,11 +153,19 @@ impl Store {
     pub(crate) fn write(&self, job: impl Fn(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
         let is_file = matches!(self.0.location, Location::File(_));
         let _turn = is_file.then(|| self.0.writer.try_lock_for(PATIENCE).ok_or(Error::Busy)).transpose()?;
-        self.read(|sql| {
+        let transact = |sql: &mut dyn Sql| {
             sql.begin()?;
             let keep = job(sql)?;
             sql.execute(if keep { "COMMIT" } else { "ROLLBACK" }, &[]).map(|_| keep)
-        })
+        };
+        self.read(|sql| match transact(sql) {
+            // The connection stays: on a full disk it can still read, and a new one cannot.
+            Err(refusal @ Error::Database(_)) => {
+                sql.execute("ROLLBACK", &[]).ok();
+                Ok(Err(refusal))
+            }
+            done => done.map(Ok),
+        })?
     }
 }
 

@@ -58,7 +58,7 @@ impl Handler<Fold> for TestLog {
 
 fn plan(case: &Case) -> Option<Draft> {
     let mut draft = case.draft();
-    draft.strip_terminal_noise();
+    draft.strip_terminal_noise(case.signpost.can_recall());
     let texts = draft.texts();
     if !rules::is_log(case.intent.command.as_deref().unwrap_or_default(), &texts) {
         return None;

@@ -28,7 +28,7 @@ impl Postgres {
             assert!(std::env::var_os("CI_FULL").is_none(), "PostgreSQL is not installed");
             let test = std::thread::current().name().unwrap_or("a test").to_owned();
             // The test harness would swallow `eprintln!`.
-            writeln!(std::io::stderr(), "skipped {test}: PostgreSQL's initdb is not on PATH").unwrap();
+            writeln!(std::io::stderr(), "skipped {test}: PostgreSQL's initdb is not on PATH").ok();
             return None;
         };
         let home = TempDir::new().unwrap();
