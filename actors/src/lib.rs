@@ -16,13 +16,16 @@ pub mod ledger;
 pub mod models;
 pub mod net;
 pub mod output;
+mod profile;
 pub mod recall;
 mod recent;
 pub mod redact;
 pub mod research;
 pub mod secret;
+pub mod shortening;
 pub mod store;
-pub mod test_log;
+mod test_log;
+pub mod text;
 pub mod time;
 pub mod work;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use crate::output::Pattern;
+use crate::text::Pattern;
 use crate::time::Timestamp;
 
 /// Agents' histories of code and JSON run at about this. It serves where a provider reports no usage.
@@ -45,6 +45,16 @@ pub struct Model {
 struct OffPeak {
     factor: f64,
     peak_hours: Vec<i64>,
+}
+
+/// The state of the provider's prompt cache when a request arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cache {
+    Warm,
+    /// This request writes everything anew in any case.
+    Lapsed,
+    /// The provider keeps reporting that nothing was cached.
+    Absent,
 }
 
 impl Models {

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use regex::{Captures, Regex};
 
-use crate::admission::Case;
 use crate::decision::Decision;
 use crate::history::{Form, RecallId, Rewrite};
 use crate::output::Output;
+use crate::shortening::Case;
 use crate::store::{Store, StoreActor};
 
 const DIRECTIVE: &str = RecallId::DIRECTIVE;

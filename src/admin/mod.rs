@@ -16,7 +16,7 @@ use trommel_actors::redact::redact;
 
 pub use self::status::status;
 use crate::mcp::{self, Question};
-use crate::server::{Service, Worker};
+use crate::service::{Service, Worker};
 
 /// Each file's path under `/admin`, its type and its text.
 const FILES: [(&str, &str, &str); 9] = [

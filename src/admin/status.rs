@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use trommel_actors::decision::{Decision, Mode, Modes};
 use trommel_actors::time::Timestamp;
 
-use crate::server::Service;
+use crate::service::Service;
 
 /// For the last `hours`, or for all that the ledger holds. It blocks on the store.
 pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {

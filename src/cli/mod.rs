@@ -19,7 +19,8 @@ use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
 
 pub use self::status::dollars;
-use crate::server::{self, Service};
+use crate::server;
+use crate::service::Service;
 use crate::settings::{self, Sources};
 use crate::{admin, mcp};
 
@@ -155,7 +156,6 @@ pub fn run() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Runs `job` with the store open and the actors started, and closes the books after it.
 fn with_service<T>(sources: &Sources, job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let loaded = sources.load()?;
     let store = loaded.open_store()?;
@@ -168,14 +168,7 @@ fn start<T>(
     job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     logging::start(&loaded.settings.log);
-    // Dropping the runtime would wait for a read of stdin that may never return.
-    let system = std::mem::ManuallyDrop::new(actix::System::new());
-    system.block_on(async {
-        let service = Service::start(loaded, store);
-        let outcome = job(service.clone()).await;
-        service.ledger.flush().await;
-        outcome
-    })
+    Service::run(loaded, store, job)
 }
 
 /// Like `with_service`, for a job that blocks on the store.
@@ -206,7 +199,9 @@ fn set_mode(
 async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<()> {
     tracing::info!("serving MCP on stdio, judge {}", service.judge_in_use());
     service.fetch_model();
-    let Some(listener) = ui.as_deref().map(server::bind).transpose()? else { return mcp::serve_stdio(service).await };
+    let Some(listener) = ui.as_deref().map(|address| server::bind(address, "--ui")).transpose()? else {
+        return mcp::serve_stdio(service).await;
+    };
     service.settings().settings.access.check(listener.local_addr()?)?;
     tracing::info!("the admin page is at http://{}/admin", listener.local_addr()?);
     tokio::select! {
@@ -217,7 +212,7 @@ async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<
 
 async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
     let loaded = service.settings();
-    let listener = server::bind(&loaded.settings.listen)?;
+    let listener = server::bind(&loaded.settings.listen, "--listen")?;
     loaded.settings.access.check(listener.local_addr()?)?;
     // Each stream takes two descriptors, and many systems start a process with room for 256 or 1,024.
     rlimit::increase_nofile_limit(65_536).ok();

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::print;
 use crate::mcp::{self, Question};
-use crate::server::Service;
+use crate::service::Service;
 
 const FUNNEL: [&str; 7] = [
     "search_results",

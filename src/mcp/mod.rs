@@ -16,7 +16,7 @@ use rmcp_actix_web::transport::StreamableHttpService;
 use tokio::sync::mpsc;
 
 pub use self::tools::{Question, research};
-use crate::server::Service;
+use crate::service::Service;
 
 #[derive(Clone)]
 pub struct Server(Arc<Service>);

@@ -12,7 +12,7 @@ use trommel_actors::judge::{Docket, Evaluation};
 use trommel_actors::recall::{self, Lines};
 use trommel_actors::research::{Ask, Findings, Mode};
 
-use crate::server::Service;
+use crate::service::Service;
 
 /// Room for a judge's longest `Retry-After`, and an answer after it.
 const EVALUATE_DEADLINE: Duration = Duration::from_secs(90);

@@ -1,8 +1,6 @@
 //! Receives and decompresses a request's body, within the limits.
 
 use std::io::Read;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use actix_web::http::StatusCode;
@@ -12,50 +10,14 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 
 use super::refusal::Refusal;
+use crate::room::{Full, Share};
 
 /// A client that sends nothing for this long has gone, and must not keep its share of the room.
 const STALL: Duration = Duration::from_secs(60);
 
-/// The memory that the bodies in flight may take together.
-pub struct Room {
-    capacity: usize,
-    used: Arc<AtomicUsize>,
-}
-
-/// One request's share, given back when it is dropped.
-pub struct Share {
-    capacity: usize,
-    used: Arc<AtomicUsize>,
-    own: usize,
-}
-
-impl Room {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, used: Arc::default() }
-    }
-
-    pub fn enter(&self) -> Share {
-        Share { capacity: self.capacity, used: self.used.clone(), own: 0 }
-    }
-}
-
-impl Share {
-    fn take(&mut self, bytes: usize) -> Result<(), Refusal> {
-        let others = self.used.fetch_add(bytes, Ordering::Relaxed) - self.own;
-        self.own += bytes;
-        // A request that is alone always fits, or no retry could ever succeed.
-        if others > 0 && others + self.own > self.capacity {
-            return Err(Refusal::busy(
-                "trommel has more requests in flight than limits.in_flight_mib allows; try again",
-            ));
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.used.fetch_sub(self.own, Ordering::Relaxed);
+impl From<Full> for Refusal {
+    fn from(_: Full) -> Self {
+        Self::busy("trommel has more requests in flight than limits.in_flight_mib allows; try again")
     }
 }
 

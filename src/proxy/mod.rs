@@ -1,6 +1,7 @@
 //! The proxy route: recognise, parse, rewrite, forward, relay, record.
 
 mod body;
+mod exchange;
 mod refusal;
 mod relay;
 mod tap;
@@ -17,11 +18,11 @@ use trommel_actors::secret::Secret;
 use trommel_actors::time::Timestamp;
 use trommel_actors::work::isolated;
 
-pub use self::body::Room;
+use self::exchange::Exchange;
 use self::refusal::Refusal;
-use self::relay::{Exchange, Outgoing};
+use self::relay::Outgoing;
 use self::upstreams::Target;
-use crate::server::Worker;
+use crate::service::Worker;
 use crate::settings::Loaded;
 use crate::wire::{self, Endpoint, Format};
 
@@ -40,11 +41,16 @@ const SCAN_SPEEDUP: usize = 32;
 
 pub async fn handle(request: HttpRequest, payload: web::Payload, worker: web::Data<Worker>) -> HttpResponse {
     let endpoint = Endpoint::at(request.path()).filter(|_| request.method() == Method::POST);
-    let exchange = Exchange::begin(&worker.service, endpoint);
-    let speaks_messages = request.headers().contains_key("anthropic-version");
-    let format =
-        endpoint.map_or(if speaks_messages { Format::Messages } else { Format::Chat }, |endpoint| endpoint.format);
-    exchange.run(format, async |exchange| forward(&request, payload, &worker, endpoint, exchange).await).await
+    let mut exchange = Exchange::begin(&worker.service, endpoint);
+    match forward(&request, payload, &worker, endpoint, &mut exchange).await {
+        Ok(answer) => relay::respond(answer, exchange),
+        Err(refusal) => {
+            exchange.refused(&refusal);
+            let likely =
+                if request.headers().contains_key("anthropic-version") { Format::Messages } else { Format::Chat };
+            refusal.respond(endpoint.map_or(likely, |endpoint| endpoint.format))
+        }
+    }
 }
 
 async fn forward(
@@ -98,7 +104,7 @@ async fn rewrite(
 ) -> Result<Option<Bytes>, Refusal> {
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
     let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
-    let parsed = parsed.inspect_err(|panicked| worker.service.shared.metrics.fault("rule_panic", panicked));
+    let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
     let Ok(Some(parsed)) = parsed else { return Ok(None) };
 
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());

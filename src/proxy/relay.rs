@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use actix_web::body::{BodySize, MessageBody};
@@ -12,20 +11,13 @@ use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse};
 use bytes::Bytes;
 use futures_util::Stream;
-use trommel_actors::conversation::Report;
-use trommel_actors::ledger::Record;
 use trommel_actors::net::Client;
-use trommel_actors::time::Timestamp;
 
-use super::body::Share;
+use super::exchange::Exchange;
 use super::refusal::Refusal;
-use super::tap::Tap;
 use super::upstreams::Target;
-use crate::server::Service;
-use crate::wire::{Endpoint, Format};
+use crate::room::Share;
 
-/// nginx's status for a client that hung up before the answer.
-const CLIENT_LEFT: u16 = 499;
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
 const PIECE_BYTES: usize = 64 * 1024;
 const HOP_BY_HOP: [&str; 10] = [
@@ -106,81 +98,20 @@ impl MessageBody for Upload {
     }
 }
 
-/// One request's entry in the books. It is made when this is dropped, so every way out reaches it.
-pub struct Exchange {
-    service: Arc<Service>,
-    endpoint: Option<Endpoint>,
-    at: Timestamp,
-    status: u16,
-    pub report: Option<Report>,
-    tap: Option<Tap>,
-}
-
-impl Exchange {
-    pub fn begin(service: &Arc<Service>, endpoint: Option<Endpoint>) -> Self {
-        Self { service: service.clone(), endpoint, at: Timestamp::now(), status: CLIENT_LEFT, report: None, tap: None }
+pub fn respond(answer: Answer, mut exchange: Exchange) -> HttpResponse {
+    exchange.answered(answer.status(), answer.headers());
+    let mut response = HttpResponse::build(answer.status());
+    for (name, value) in end_to_end(answer.headers()) {
+        response.append_header((name.clone(), value.clone()));
     }
-
-    /// Answers with what `forward` brings back: the upstream's response, or a refusal in `format`'s shape.
-    pub async fn run(
-        mut self,
-        format: Format,
-        forward: impl AsyncFnOnce(&mut Self) -> Result<Answer, Refusal>,
-    ) -> HttpResponse {
-        let answer = match forward(&mut self).await {
-            Ok(answer) => answer,
-            Err(refusal) => {
-                self.status = refusal.status.as_u16();
-                if refusal.status != StatusCode::UPGRADE_REQUIRED {
-                    let kind =
-                        if refusal.status == StatusCode::BAD_GATEWAY { "upstream_unreachable" } else { "refused" };
-                    self.service.shared.metrics.fault(kind, &refusal.message);
-                }
-                return refusal.respond(format);
-            }
-        };
-        self.status = answer.status().as_u16();
-        self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, answer.headers()));
-        let mut response = HttpResponse::build(answer.status());
-        for (name, value) in end_to_end(answer.headers()) {
-            response.append_header((name.clone(), value.clone()));
-        }
-        let is_chunked = answer.headers().contains_key(header::TRANSFER_ENCODING);
-        let length = answer.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let size = match answer.status() {
-            // The server would end even these with a last chunk, which the client takes for its next response.
-            StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => BodySize::None,
-            _ => length.filter(|_| !is_chunked).map_or(BodySize::Stream, BodySize::Sized),
-        };
-        response.body(Download { answer, size, failure: None, exchange: self })
-    }
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        let metrics = &self.service.shared.metrics;
-        metrics.request(self.endpoint.map_or("other", |endpoint| endpoint.format.name()), self.status);
-        let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
-        if let Some((report, cached)) = self.report.as_ref().zip(reply.usage.and_then(|usage| usage.cached)) {
-            self.service.shared.memory.note_cached(report, cached);
-        }
-        if reply.lost_reasoning {
-            metrics.fault(
-                "history_mismatch",
-                &"the provider found an earlier part of a history changed, and refused it or dropped reasoning",
-            );
-        }
-        if self.endpoint.is_some_and(|endpoint| endpoint.generates) {
-            let conversation = self.report.as_ref().map(|report| report.conversation.as_str());
-            tracing::debug!(status = self.status, conversation, "request ended");
-            self.service.ledger.record(Record {
-                at: self.at,
-                report: self.report.take(),
-                status: self.status,
-                usage: reply.usage,
-            });
-        }
-    }
+    let is_chunked = answer.headers().contains_key(header::TRANSFER_ENCODING);
+    let length = answer.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let size = match answer.status() {
+        // The server would end even these with a last chunk, which the client takes for its next response.
+        StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => BodySize::None,
+        _ => length.filter(|_| !is_chunked).map_or(BodySize::Stream, BodySize::Sized),
+    };
+    response.body(Download { answer, size, failure: None, exchange })
 }
 
 /// The response's body. Dropping it, as the server does when the client hangs up, closes the upstream's connection.
@@ -204,12 +135,12 @@ impl MessageBody for Download {
         }
         match ready!(Pin::new(&mut self.answer).poll_next(context)) {
             Some(Ok(chunk)) => {
-                self.exchange.tap.take_if(|tap| tap.read(&chunk).is_err());
+                self.exchange.read_along(&chunk);
                 Poll::Ready(Some(Ok(chunk)))
             }
             // The server discards what it has buffered when a body fails, so it gets a turn to send that first.
             Some(Err(failure)) => {
-                self.exchange.service.shared.metrics.fault("upstream_broke_off", &failure);
+                self.exchange.fault("upstream_broke_off", &failure);
                 self.failure = Some(failure);
                 context.waker().wake_by_ref();
                 Poll::Pending

@@ -14,7 +14,8 @@ use trommel_actors::ledger::Record;
 use trommel_actors::time::Timestamp;
 
 use self::recording::Recording;
-use crate::server::Service;
+use crate::hosts::folders;
+use crate::service::Service;
 use crate::wire::Format;
 
 /// Months of one conversation come to less. It bounds what a compressed file can inflate to.
@@ -27,13 +28,10 @@ const WARNINGS_PER_FILE: usize = 5;
 pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     let home = etcetera::home_dir().unwrap_or_default();
     let usual = [
-        ("CLAUDE_CONFIG_DIR", ".claude", "projects"),
-        ("CODEX_HOME", ".codex", "sessions"),
-        ("PI_CODING_AGENT_DIR", ".pi/agent", "sessions"),
+        folders::claude(&home).join("projects"),
+        folders::codex(&home).join("sessions"),
+        folders::pi(&home).join("sessions"),
     ];
-    let usual = usual.map(|(variable, folder, logs)| {
-        std::env::var_os(variable).map_or_else(|| home.join(folder), PathBuf::from).join(logs)
-    });
     let mut files = Vec::new();
     for path in if paths.is_empty() { &usual[..] } else { paths } {
         match path.is_file() {

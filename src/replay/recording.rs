@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use trommel_actors::output::start_of;
+use trommel_actors::text::start_of;
 use trommel_actors::time::Timestamp;
 
 use crate::wire::Format;

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use trommel_actors::secret::Secret;
 
-use super::Worker;
+use crate::service::Worker;
 
 const TOKEN_HEADER: &str = "x-trommel-token";
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.

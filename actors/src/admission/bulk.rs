@@ -1,13 +1,8 @@
 //! Output of no known structure: its ends and its errors stay, and its middle goes.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
-use crate::output::{Fate, Gap, Kind, Line, start_of};
-
-/// The last lines hold totals and exit status, so no rule cuts them.
-pub const END_LINES: usize = 3;
+use crate::output::{Fate, Gap, Kind, Line};
+use crate::shortening::{END_LINES, is_error};
+use crate::text::start_of;
 
 /// Room for distinct errors and the lines around them, as a multiple of the budget.
 const ERRORS_ALLOWANCE: usize = 2;
@@ -70,15 +65,6 @@ pub fn trim(lines: &mut [Line], budget: usize) {
             _ => fate,
         };
     }
-}
-
-pub fn is_error(line: &str) -> bool {
-    static ERROR: LazyLock<Regex> = LazyLock::new(|| {
-        let words =
-            r"(?i-u:error|exception|fatal|panic(ked)?|failed|failure|denied)(?-u:\b)[:!\] ]|ERROR|FAIL|Traceback";
-        Regex::new(words).expect("a valid pattern")
-    });
-    ERROR.is_match(start_of(line, 400))
 }
 
 fn is_conflict(line: &str) -> bool {

@@ -2,59 +2,24 @@
 
 mod bulk;
 mod paths;
-mod repeats;
-mod review;
 
 use std::sync::Arc;
 
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use serde::Deserialize;
 
-pub use self::bulk::{END_LINES, is_error};
-pub use self::repeats::{Fingerprints, Visible, refer_back};
-pub use self::review::review;
 use crate::decision::Decision;
 use crate::history::Rewrite;
-use crate::judge::{Docket, Judge, questions};
-use crate::output::{Draft, Fate, Gap, Intent, Kind, Line, Output, Signpost, Style, Tools};
+use crate::judge::{Judge, questions};
+use crate::output::{Draft, Fate, Gap, Kind, Line, Style};
+use crate::shortening::{Case, END_LINES, refer_back, review};
 use crate::work::{Panicked, isolated};
-
-/// A shorter result costs less than a marker and the doubt that it raises.
-pub const MIN_BYTES: usize = 500;
-/// Harnesses cut output far below this. Above it a result is sent whole, which bounds a decision's time and memory.
-pub const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     pub exempt_tools: Vec<String>,
     pub keep_bytes: usize,
-}
-
-/// A new result, and everything that a decision about it may depend on.
-pub struct Case {
-    pub parts: Vec<String>,
-    pub intent: Arc<Intent>,
-    /// The earlier results of the request, as they are sent.
-    pub earlier: Vec<Visible>,
-    pub signpost: Signpost,
-    pub tools: Arc<Tools>,
-    pub keep_bytes: usize,
-    /// What the person asked for.
-    pub task: String,
-    /// The dollars that one byte of this result is expected to cost over the rest of the run.
-    pub byte_value: f64,
-    pub docket: Arc<Docket>,
-}
-
-impl Case {
-    pub fn size(&self) -> usize {
-        self.parts.iter().map(String::len).sum()
-    }
-
-    pub fn draft(&self) -> Draft {
-        Draft::new(Output::unwrap(self.parts.clone(), &self.tools), &self.tools)
-    }
 }
 
 pub struct Admission(pub Addr<Judge>);

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::output::{Fate, Gap, Line, is_foreign, start_of};
+use crate::output::{Fate, Gap, Line, is_foreign};
+use crate::text::start_of;
 
 /// Enough of a match to judge it by. Longer lines are minified code or data.
 const HIT_BYTES: usize = 160;

@@ -4,20 +4,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 
-use super::memory::Forms;
-use super::planner::{Draft, Planner};
-use super::report::Batch;
+use super::planner::{Attempt, Planner};
+use super::step::Forms;
 use super::timeline::{Slot, Timeline};
-use crate::admission;
 use crate::decision::{Decision, Mode};
-use crate::forgetting::{self, Cache, Item, Market, Review, State};
+use crate::forgetting::{self, Item, Market, Review, State};
 use crate::history::Rewrite;
 use crate::judge::Choice;
+use crate::ledger::Batch;
+use crate::models::Cache;
 use crate::output::Kind;
+use crate::shortening;
 
 impl Planner<'_> {
     /// The forms of a batch, if one is due.
-    pub async fn forget(&self, timeline: &Timeline<'_>, draft: &mut Draft) -> Forms {
+    pub async fn forget(&self, timeline: &Timeline<'_>, attempt: &mut Attempt) -> Forms {
         let (history, signpost) = (&self.request.history, self.signpost());
         if self.mode(Decision::Forgetting) == Mode::Off
             || self.model.binds_history(history.signed_reasoning)
@@ -42,12 +43,12 @@ impl Planner<'_> {
             let slot = &timeline.slots[index];
             match self.sent(&rewrite) {
                 Some(sent) => {
-                    draft.batch.get_or_insert(Batch { spoiled: spoiled[index], cache: market.cache });
+                    attempt.batch.get_or_insert(Batch { spoiled: spoiled[index], cache: market.cache });
                     forms.push((slot.subject, Some(sent)));
                 }
                 None => slot.profile.is_observed.store(true, Relaxed),
             }
-            self.note(rewrite, draft);
+            self.note(rewrite, attempt);
         }
         forms
     }
@@ -71,7 +72,7 @@ impl Planner<'_> {
                 || slot.is(Decision::Recall)
                 || slot.recall_id().is_some_and(|id| recalled.contains(id))
                 || slot.profile.lines.count() == 0
-                || result.size() > admission::MAX_BYTES
+                || result.size() > shortening::MAX_BYTES
                 || is_fetched_again
                 || self.request.policy.exempts(intent);
             let state = match is_spared {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::planner::{Draft, Planner};
+use super::planner::{Attempt, Planner};
 use super::timeline::Timeline;
-use crate::admission::{self, Admit, Case};
+use crate::admission::Admit;
 use crate::decision::{Decision, Mode};
 use crate::history::Rewrite;
 use crate::output::{Kind, RecallRoute, Signpost};
 use crate::recall::Expand;
+use crate::shortening::{self, Case};
 use crate::test_log::{Fold, Folding};
 use crate::work::Panicked;
 
@@ -19,7 +20,7 @@ const LATER_REQUESTS: f64 = 20.0;
 
 impl Planner<'_> {
     /// Gives the `new` slots their forms.
-    pub async fn take_in(&self, timeline: &mut Timeline<'_>, new: &[usize], draft: &mut Draft) {
+    pub async fn take_in(&self, timeline: &mut Timeline<'_>, new: &[usize], attempt: &mut Attempt) {
         // Reads go in order, since each may refer to those before it. The others may wait for a judge, so they go side
         // by side, and none of them can count on how another will look.
         let (reads, others): (Vec<usize>, Vec<usize>) =
@@ -40,7 +41,7 @@ impl Planner<'_> {
                 self.signpost().explain(&mut rewrite);
             }
             timeline.slots[slot].sent = self.sent(&rewrite);
-            self.note(rewrite, draft);
+            self.note(rewrite, attempt);
         }
     }
 
@@ -72,7 +73,7 @@ impl Planner<'_> {
         let (slot, policy) = (&timeline.slots[index], &self.request.policy);
         let intent = &slot.profile.intent;
         let is_spared = intent.kind == Kind::Lasting
-            || !(admission::MIN_BYTES..=admission::MAX_BYTES).contains(&slot.result.size())
+            || !(shortening::MIN_BYTES..=shortening::MAX_BYTES).contains(&slot.result.size())
             || timeline.repeated_by(index).is_some()
             || policy.exempts(intent)
             || [Decision::Admission, Decision::TestLog].map(|decision| self.mode(decision)) == [Mode::Off; 2];

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Purpose;
-use super::memory::{Forms, Profile, Sent, Step};
 use super::planner::Planner;
+use super::step::{Forms, Sent, Step};
 use super::timeline::{Point, Timeline};
 use crate::history::{Key, ToolResult};
 use crate::judge::Choice;
+use crate::profile::Profile;
 use crate::store::{self, Entry, Store};
 use crate::work::isolated;
 

@@ -2,20 +2,18 @@
 //! that the store failed to take.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, AtomicI64};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use twox_hash::XxHash3_128;
 
-use super::Report;
-use crate::admission::{self, Fingerprints};
-use crate::history::{Form, Key, Text, ToolResult, encode};
-use crate::output::{Intent, Output, Tools};
+use super::step::Step;
+use crate::history::{Key, Text};
+use crate::ledger::Report;
+use crate::profile::Profile;
 use crate::recent::Recent;
-use crate::time::Timestamp;
 
 /// Each cache's bound. It holds about fifty long conversations; one that has dropped out costs a few milliseconds once.
 const CACHE_BYTES: usize = 16 << 20;
@@ -87,103 +85,5 @@ impl Memory {
             step.forms.iter().filter_map(|(_, sent)| sent.as_ref()).flat_map(|sent| sent.encoded.iter().flatten());
         let weight = ENTRY_BYTES * step.forms.len() + 2 * texts.map(Bytes::len).sum::<usize>();
         self.steps.lock().insert(point, step, weight);
-    }
-}
-
-/// What is worked out once about a result.
-pub struct Profile {
-    /// Of the call's id and the decoded text, so that it does not depend on how a client escapes.
-    pub identity: Key,
-    pub intent: Arc<Intent>,
-    /// Empty for a result that no rule may touch.
-    pub lines: Fingerprints,
-    pub wrapper_bytes: usize,
-    /// Whether it is a harness's notice that a file has not changed.
-    pub says_unchanged: bool,
-    /// The judge's probability that it is still needed, once the judge has been asked.
-    pub needed: OnceLock<Option<f32>>,
-    /// Whether forgetting in `observe` mode has already reported it.
-    pub is_observed: AtomicBool,
-}
-
-impl Profile {
-    pub fn of(result: &ToolResult, tools: &Tools) -> Self {
-        let intent = Arc::new(Intent::of(result.call.as_ref(), tools));
-        let Some(parts) = (result.size() <= admission::MAX_BYTES).then(|| result.decode()).flatten() else {
-            return Self { intent, ..Self::opaque(result, tools) };
-        };
-        let size: usize = parts.iter().map(String::len).sum();
-        let output = Output::unwrap(parts, tools);
-        Self {
-            lines: fingerprints(&output),
-            wrapper_bytes: size.saturating_sub(output.bodies().map(str::len).sum()),
-            says_unchanged: !intent.files.is_empty() && output.bodies().any(|body| tools.says_unchanged(body)),
-            intent,
-            ..Self::opaque(result, tools)
-        }
-    }
-
-    /// For a result that is too large or not text, or on which a rule panicked. It keeps its place in the chain and its form, and gets no new one.
-    pub fn opaque(result: &ToolResult, tools: &Tools) -> Self {
-        Self {
-            identity: identity(result),
-            intent: Arc::new(Intent::of(None, tools)),
-            lines: Fingerprints::default(),
-            wrapper_bytes: 0,
-            says_unchanged: false,
-            needed: OnceLock::new(),
-            is_observed: false.into(),
-        }
-    }
-}
-
-/// Part of the stored format.
-fn identity(result: &ToolResult) -> Key {
-    let decoded = |text: &Text| text.decode().map_or_else(|| text.raw().to_vec(), String::into_bytes);
-    Key::of([&result.call_id].into_iter().chain(&result.parts).map(decoded))
-}
-
-fn fingerprints(output: &Output) -> Fingerprints {
-    Fingerprints::of(&output.bodies().flat_map(|body| body.split('\n')).collect::<Vec<_>>())
-}
-
-/// Subjects and the forms that they take. `None` is whole.
-pub type Forms = Vec<(Key, Option<Arc<Sent>>)>;
-
-/// What was decided at one point of a history. It never changes afterwards, so replicas may all cache it.
-pub struct Step {
-    pub forms: Forms,
-    pub decided_at: Timestamp,
-    pub is_stored: AtomicBool,
-    /// When the store was last told that this is in use.
-    pub touched_at: AtomicI64,
-}
-
-/// A form, ready to be spliced in.
-pub struct Sent {
-    pub form: Form,
-    pub encoded: Vec<Option<Bytes>>,
-    lines: OnceLock<Fingerprints>,
-}
-
-impl Sent {
-    pub fn new(form: Form) -> Arc<Self> {
-        let encoded = form.parts.iter().map(|part| part.as_deref().map(encode)).collect();
-        Arc::new(Self { form, encoded, lines: OnceLock::new() })
-    }
-
-    /// The lines that this form shows. They are read from the text itself, whichever version's rules wrote it.
-    pub fn lines(&self, tools: &Tools) -> &Fingerprints {
-        self.lines
-            .get_or_init(|| fingerprints(&Output::unwrap(self.form.parts.iter().flatten().cloned().collect(), tools)))
-    }
-
-    /// Bytes that this form takes off `parts`. Negative if it adds to them.
-    pub fn removes(&self, parts: &[Text]) -> i64 {
-        parts
-            .iter()
-            .zip(&self.encoded)
-            .filter_map(|(old, new)| Some(old.size() as i64 - new.as_ref()?.len() as i64))
-            .sum()
     }
 }

@@ -1,12 +1,13 @@
 //! Takes a request's history through the journal and the decisions, and returns the edits to send.
 
 mod batch;
+mod commit;
 mod intake;
 mod lookup;
 mod memory;
 mod planner;
-mod report;
 mod skills;
+mod step;
 mod timeline;
 
 use std::collections::HashMap;
@@ -15,16 +16,15 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
-pub use self::memory::{Memory, Profile};
+pub use self::memory::Memory;
 use self::planner::Planner;
-pub use self::report::{Removed, Report};
 use crate::admission::{self, Admission};
 use crate::decision::{Decision, Mode, Modes};
 use crate::disclosure::Disclosure;
 use crate::forgetting::{self, Forgetting};
 use crate::history::{Edit, History, Key};
 use crate::judge::{self, Bench, Judge};
-use crate::ledger::Metrics;
+use crate::ledger::{Metrics, Report};
 use crate::models::Models;
 use crate::output::{Intent, Tools};
 use crate::recall::Recall;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::memory::Sent;
-use super::planner::{Draft, Planner};
+use super::planner::{Attempt, Planner};
+use super::step::Sent;
 use super::timeline::Timeline;
 use crate::decision::{Decision, Mode};
 use crate::disclosure::catalog::{self, Catalog};
@@ -98,7 +98,7 @@ fn text_of<'a>(forms: &'a HashMap<Key, Arc<Sent>>, site: &Site) -> Option<&'a st
 
 impl Planner<'_> {
     /// The form of a new site.
-    pub async fn disclose(&self, timeline: &Timeline<'_>, site: &Site, draft: &mut Draft) -> Option<Arc<Sent>> {
+    pub async fn disclose(&self, timeline: &Timeline<'_>, site: &Site, attempt: &mut Attempt) -> Option<Arc<Sent>> {
         if self.mode(Decision::Disclosure) == Mode::Off {
             return None;
         }
@@ -107,7 +107,7 @@ impl Planner<'_> {
             Place::TurnEnd(words) => self.announce(timeline, words).await,
         }?;
         let sent = self.sent(&rewrite);
-        self.note(rewrite, draft);
+        self.note(rewrite, attempt);
         sent
     }
 

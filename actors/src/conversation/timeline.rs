@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::memory::{Profile, Sent, Step};
 use super::skills::Site;
-use crate::admission::Visible;
+use super::step::{Sent, Step};
 use crate::decision::Decision;
 use crate::history::{Edit, History, Key, RecallId, ToolResult};
 use crate::output::{Kind, Tools};
+use crate::profile::Profile;
+use crate::shortening::Visible;
 
 pub struct Timeline<'a> {
     pub slots: Vec<Slot<'a>>,

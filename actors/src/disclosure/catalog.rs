@@ -60,9 +60,10 @@ fn elements(text: &str) -> (usize, Vec<Skill>) {
         && let Some(length) = text[end..].find("</skill>")
     {
         let element = &text[end..end + length];
-        let name = element.split_once("<name>").and_then(|(_, rest)| rest.split_once("</name>"));
         let inside =
             element.find("<description>").zip(element.rfind("</description>")).filter(|(open, close)| open < close);
+        let outside = inside.map_or([element, ""], |(open, close)| [&element[..open], &element[close..]]);
+        let name = outside.iter().find_map(|text| text.split_once("<name>")?.1.split_once("</name>"));
         let (description, removable) = inside.map_or(("", end..end), |(open, close)| {
             (
                 &element[open + "<description>".len()..close],

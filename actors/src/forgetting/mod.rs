@@ -9,12 +9,13 @@ use std::sync::Arc;
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use serde::Deserialize;
 
-pub use self::pricing::{Cache, Market};
+pub use self::pricing::Market;
 pub use self::stub::{restore, stub_bytes};
-use crate::conversation::Profile;
 use crate::history::{Key, Rewrite, ToolResult};
 use crate::judge::{Choice, Docket, Inquiry, Judge, questions};
-use crate::output::{Signpost, Tools, start_of};
+use crate::output::{Signpost, Tools};
+use crate::profile::Profile;
+use crate::text::start_of;
 use crate::work::{Panicked, isolated};
 
 /// About what planning costs for each result, in the bytes of text that a rule reads in that time.

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::risk::Risk;
 use super::{Item, Objective, stub_bytes};
 use crate::history::Key;
-use crate::models::BYTES_PER_TOKEN;
+use crate::models::{BYTES_PER_TOKEN, Cache};
 
 /// Recorded runs have about 45 requests to go at any point. A young run is given fewer, as a batch that it does not
 /// live to repay is what makes a run dearer.
@@ -36,15 +36,6 @@ pub struct Market {
     /// The prompt's bytes, and how many at its end no earlier request had.
     pub size: usize,
     pub new_size: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cache {
-    Warm,
-    /// This request writes everything anew in any case.
-    Lapsed,
-    /// The provider keeps reporting that nothing was cached.
-    Absent,
 }
 
 impl Market {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 pub use self::form::{Form, Rewrite};
 pub use self::key::{Key, RecallId};
 
-use crate::output::start_of;
+use crate::text::start_of;
 
 /// A task says what it is about early on. The rest is pasted logs and standing instructions.
 const TASK_BYTES: usize = 4000;

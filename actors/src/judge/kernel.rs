@@ -12,8 +12,8 @@ use super::questions::Local;
 use super::{Bench, Choice, Endpoint, Failure, Inquiry, Ratings, local, transport};
 use crate::ledger::Judgment;
 use crate::net::Client;
-use crate::output::start_of;
 use crate::redact::redact;
+use crate::text::start_of;
 use crate::time::Timestamp;
 use crate::work::isolated;
 

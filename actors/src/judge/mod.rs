@@ -6,7 +6,7 @@ mod evaluate;
 mod kernel;
 mod local;
 mod protocol;
-pub mod questions;
+pub(crate) mod questions;
 mod settings;
 mod transport;
 

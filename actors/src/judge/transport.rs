@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use super::{Endpoint, Failure};
 use crate::net::Client;
-use crate::output::start_of;
 use crate::redact::redact;
+use crate::text::start_of;
 
 const RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);

@@ -3,6 +3,7 @@
 mod metrics;
 mod money;
 mod queries;
+mod report;
 mod rows;
 mod tokens;
 
@@ -14,9 +15,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::metrics::Metrics;
 pub use self::money::Usage;
+pub use self::report::{Batch, Removed, Report};
 use self::rows::Rows;
 pub use self::tokens::count_tokens;
-use crate::conversation::Report;
 use crate::store::{self, Store};
 use crate::time::Timestamp;
 

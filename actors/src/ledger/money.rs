@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::conversation::Report;
+use super::Report;
 use crate::decision::Decision;
-use crate::forgetting::Cache;
-use crate::models::BYTES_PER_TOKEN;
+use crate::models::{BYTES_PER_TOKEN, Cache};
 
 /// The shell call with which a model recalls, and a sentence before it.
 const RECALL_CALL_TOKENS: f64 = 40.0;

@@ -1,8 +1,8 @@
 //! Turns records into metrics, and into rows that wait to be written.
 
+use super::Report;
 use super::money::Account;
 use super::{Judgment, Metrics, Record, count_tokens};
-use crate::conversation::Report;
 use crate::decision::Decision;
 use crate::history::{Key, Rewrite};
 use crate::redact::redact;

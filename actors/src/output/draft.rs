@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
-use super::{Output, Signpost, Tools, end_of, names, start_of, terminal};
+use super::{Output, Signpost, Tools, names, terminal};
 use crate::decision::Decision;
 use crate::history::{Form, Key, Rewrite};
+use crate::text::{end_of, start_of};
 
 /// A marker has to save at least this much to be worth the interruption.
 const MIN_GAP_SAVING: usize = 40;

@@ -6,8 +6,9 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::tools::{bare_name, is_recall_tool};
-use super::{Tools, end_of, shell, start_of};
+use super::{Tools, shell};
 use crate::history::{Call, Key, RecallId};
+use crate::text::{end_of, start_of};
 
 /// Enough to recognise a call by, and short enough to repeat in every marker.
 const LABEL_BYTES: usize = 44;

@@ -31,7 +31,7 @@ pub fn entry(line: &str) -> Option<(&str, u32)> {
 pub fn is_foreign(path: &str) -> bool {
     const FOREIGN: [&str; 9] =
         ["node_modules/", "site-packages/", ".venv/", "__pycache__/", ".git/", "dist/", "target/", "vendor/", ".next/"];
-    FOREIGN.iter().any(|directory| super::start_of(path, 300).contains(directory))
+    FOREIGN.iter().any(|directory| crate::text::start_of(path, 300).contains(directory))
 }
 
 fn file_name(word: &str) -> Option<&str> {

@@ -2,11 +2,12 @@
 
 use std::ops::Deref;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use serde::Deserialize;
 
 use super::RecallRoute;
 use crate::history::{Text, encode};
+use crate::text::Pattern;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -93,7 +94,7 @@ impl Tools {
     }
 
     pub fn says_unchanged(&self, text: &str) -> bool {
-        self.output.unchanged.is_match(super::start_of(text, 400))
+        self.output.unchanged.is_match(crate::text::start_of(text, 400))
     }
 
     #[cfg(test)]
@@ -121,28 +122,6 @@ pub(super) struct Names(Vec<String>);
 impl Names {
     pub fn has(&self, name: &str) -> bool {
         self.0.iter().any(|known| known.eq_ignore_ascii_case(name))
-    }
-}
-
-/// A regular expression from a settings file.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Pattern(Regex);
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(source: String) -> Result<Self, String> {
-        let built = RegexBuilder::new(&source).case_insensitive(true).build();
-        built.map(Self).map_err(|error| error.to_string().lines().last().unwrap_or_default().to_owned())
-    }
-}
-
-impl Deref for Pattern {
-    type Target = Regex;
-
-    fn deref(&self) -> &Regex {
-        &self.0
     }
 }
 

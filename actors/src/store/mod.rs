@@ -16,8 +16,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-pub use self::journal::{Commit, Entry, Outcome};
-pub(crate) use self::journal::{compress, decompress};
+pub(crate) use self::journal::{Commit, Entry, Outcome, compress, decompress};
 pub use self::retention::Usage;
 pub(crate) use self::sql::{Sql, Value, params};
 use crate::net::Network;

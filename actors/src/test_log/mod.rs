@@ -9,11 +9,11 @@ use std::sync::Arc;
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
 use self::rules::Role;
-use crate::admission::{Case, END_LINES, is_error, refer_back, review};
 use crate::decision::Decision;
 use crate::history::Rewrite;
 use crate::judge::{Judge, questions};
 use crate::output::{Draft, Fate, Gap, Style};
+use crate::shortening::{Case, END_LINES, is_error, refer_back, review};
 use crate::work::{Panicked, isolated};
 
 /// Room for a long assertion message or compiler invocation, and not for a dumped payload.

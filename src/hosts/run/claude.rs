@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::files::{self, string, variable};
 use super::launch::Launch;
+use crate::hosts::folders;
 
 const BASE: &str = "ANTHROPIC_BASE_URL";
 const DEFAULT: &str = "https://api.anthropic.com";
@@ -63,7 +64,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
 
 /// The user's settings, with the project's over them.
 fn from_files(launch: &Launch) -> anyhow::Result<Value> {
-    let user = launch.folder("CLAUDE_CONFIG_DIR", ".claude").join("settings.json");
+    let user = folders::claude(&launch.home).join("settings.json");
     let sources = launch.option(&["--setting-sources"]);
     let mut settings = json!({});
     for (source, path) in [
@@ -86,7 +87,7 @@ fn from_files(launch: &Launch) -> anyhow::Result<Value> {
 
 /// A cloned repository must not redirect keys any sooner than Claude Code would let it. With `-p` it never asks.
 fn is_trusted(launch: &Launch) -> bool {
-    let state = files::json(&launch.folder("CLAUDE_CONFIG_DIR", "").join(".claude.json")).unwrap_or_default();
+    let state = files::json(&folders::claude_state(&launch.home)).unwrap_or_default();
     let is_accepted = |folder: &Path| state["projects"][&*folder.to_string_lossy()]["hasTrustDialogAccepted"] == true;
     launch.options().any(|option| option == "-p" || option == "--print")
         || launch.directory.ancestors().any(is_accepted)

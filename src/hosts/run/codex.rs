@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::files::{self, string, variable};
 use super::launch::Launch;
+use crate::hosts::folders;
 
 /// The proxy sends a request with a ChatGPT login on to that login's own host.
 const DEFAULT: &str = "https://api.openai.com/v1";
@@ -37,7 +38,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
 
 /// The system's settings, then the user's, then a profile, then `-c`.
 fn settings(launch: &Launch) -> anyhow::Result<Value> {
-    let folder = launch.folder("CODEX_HOME", ".codex");
+    let folder = folders::codex(&launch.home);
     let mut settings = files::toml("/etc/codex/config.toml".as_ref())?;
     if !launch.options().any(|option| option == "--ignore-user-config") {
         files::merge(&mut settings, files::toml(&folder.join("config.toml"))?);

@@ -31,7 +31,7 @@ pub fn json(path: &Path) -> anyhow::Result<Value> {
 
 /// An object, which may have comments.
 pub fn parse_json(text: &str) -> anyhow::Result<Value> {
-    let value = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default())?.value;
+    let value = jsonc_parser::parse_to_ast(text, &Default::default(), &crate::hosts::JSON_SYNTAX)?.value;
     let value = value.map_or_else(|| json!({}), Value::from);
     ensure!(value.is_object(), "expected a JSON object");
     Ok(value)

@@ -22,7 +22,8 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow};
 
 use self::launch::Launch;
-use crate::server::{self, Service, Signals};
+use crate::server::{self, Signals};
+use crate::service::Service;
 use crate::settings::Sources;
 
 type Redirect = fn(&mut Launch) -> anyhow::Result<()>;
@@ -48,7 +49,7 @@ pub struct Arguments {
 
 pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) -> anyhow::Result<ExitCode> {
     let (name, redirect) = recognise(&harness)?;
-    let listener = server::bind("127.0.0.1:0")?;
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").context("cannot listen on loopback")?;
     let mut launch = Launch::new(listener.local_addr()?, arguments)?;
     redirect(&mut launch).with_context(|| format!("cannot run {name} through trommel"))?;
     // The keys are made once, and are needed until the process ends.
@@ -58,10 +59,7 @@ pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) ->
     launch.notes.iter().for_each(|note| say(note));
 
     // Logging stays off: a line in the middle of the harness's screen would garble it.
-    // Dropping the runtime would wait for work in the background, such as a download.
-    let system = std::mem::ManuallyDrop::new(actix::System::new());
-    system.block_on(async {
-        let service = Service::start(loaded, store);
+    Service::run(loaded, store, async |service| {
         service.fetch_model();
         service.ledger.start_retention();
         let server = server::start(service.clone(), listener, Signals::Ignore)?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::files;
 use super::launch::Launch;
+use crate::hosts::folders;
 
 /// The hosts of built-in providers that speak a format which trommel reads.
 const BUILT_IN: [&str; 12] = [
@@ -28,7 +29,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     if launch.options().next().is_some_and(|first| SUBCOMMANDS.contains(&first)) {
         return Ok(());
     }
-    let mut models = files::json(&launch.folder("PI_CODING_AGENT_DIR", ".pi/agent").join("models.json"))?;
+    let mut models = files::json(&folders::pi(&launch.home).join("models.json"))?;
     let own = files::fields(&mut models, "baseUrl").into_iter().map(|url| url.as_str());
     let mut routes = BTreeMap::new();
     for url in own.chain(BUILT_IN).filter_map(|url| url::Url::parse(url).ok()) {

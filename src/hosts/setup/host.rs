@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Launch, json, pi, toml, variable};
+use super::{Launch, json, pi, toml};
+use crate::hosts::folders;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Host {
@@ -30,8 +31,7 @@ impl Host {
 
     pub fn file(self, home: &Path) -> PathBuf {
         match self {
-            // By default it lies beside the folder, not in it.
-            Self::ClaudeCode => variable("CLAUDE_CONFIG_DIR").unwrap_or_else(|| home.into()).join(".claude.json"),
+            Self::ClaudeCode => folders::claude_state(home),
             Self::Codex => self.folder(home).join("config.toml"),
             Self::ClaudeDesktop => self.folder(home).join("claude_desktop_config.json"),
             Self::Pi => self.folder(home).join("extensions").join("trommel.ts"),
@@ -50,28 +50,10 @@ impl Host {
 
     fn folder(self, home: &Path) -> PathBuf {
         match self {
-            Self::ClaudeCode => variable("CLAUDE_CONFIG_DIR").unwrap_or_else(|| home.join(".claude")),
-            Self::Codex => variable("CODEX_HOME").unwrap_or_else(|| home.join(".codex")),
-            Self::ClaudeDesktop => desktop_folder(home),
-            Self::Pi => match variable("PI_CODING_AGENT_DIR") {
-                // pi expands a tilde itself.
-                Some(folder) => folder.strip_prefix("~").map_or_else(|_| folder.clone(), |rest| home.join(rest)),
-                None => home.join(".pi").join("agent"),
-            },
+            Self::ClaudeCode => folders::claude(home),
+            Self::Codex => folders::codex(home),
+            Self::ClaudeDesktop => folders::claude_desktop(home),
+            Self::Pi => folders::pi(home),
         }
-    }
-}
-
-fn desktop_folder(home: &Path) -> PathBuf {
-    if cfg!(target_os = "macos") {
-        home.join("Library/Application Support/Claude")
-    } else if cfg!(windows) {
-        // The packaged application has a private copy of the roaming folder.
-        let local = variable("LOCALAPPDATA").unwrap_or_else(|| home.join(r"AppData\Local"));
-        let packaged = local.join(r"Packages\Claude_pzs8sxrjxfjjc\LocalCache\Roaming\Claude");
-        let roaming = variable("APPDATA").unwrap_or_else(|| home.join(r"AppData\Roaming"));
-        if packaged.is_dir() { packaged } else { roaming.join("Claude") }
-    } else {
-        variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("Claude")
     }
 }

@@ -1,7 +1,6 @@
 //! The `mcpServers` object of Claude Code and Claude Desktop.
 
 use anyhow::Context;
-use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
@@ -9,22 +8,8 @@ use super::{Launch, NAME, reached_by_url};
 
 const SERVERS: &str = "mcpServers";
 
-/// The parser's defaults would pass a damaged file, such as one that lacks a comma.
-const SYNTAX: ParseOptions = ParseOptions {
-    allow_comments: true,
-    allow_trailing_commas: true,
-    allow_loose_object_property_names: false,
-    allow_missing_commas: false,
-    allow_single_quoted_strings: false,
-    allow_hexadecimal_numbers: false,
-    allow_unary_plus_numbers: false,
-    allow_bare_decimal_point_numbers: false,
-    allow_non_finite_numbers: false,
-    allow_extended_string_escapes: false,
-};
-
 pub(super) fn edit(text: &str, launch: Option<&Launch>) -> anyhow::Result<String> {
-    let root = CstRootNode::parse(text, &SYNTAX)?;
+    let root = CstRootNode::parse(text, &crate::hosts::JSON_SYNTAX)?;
     match launch {
         Some(launch) => register(&root, launch)?,
         None => {

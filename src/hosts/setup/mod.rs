@@ -6,7 +6,7 @@ mod json;
 mod pi;
 mod toml;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
@@ -83,7 +83,7 @@ impl Launch {
     /// Hosts start servers in any folder and with few of the shell's variables, so every path is spelled out.
     fn new(sources: &Sources) -> anyhow::Result<Self> {
         let command = absolute(&std::env::current_exe().context("cannot tell where this program is")?)?;
-        let data_dir = sources.data_dir.clone().or_else(|| variable("TROMMEL_DATA_DIR"));
+        let data_dir = sources.data_dir.clone().or_else(|| crate::hosts::folders::variable("TROMMEL_DATA_DIR"));
         let mut args = vec!["mcp".to_owned()];
         if let Some(directory) = data_dir {
             args.extend(["--data-dir".to_owned(), absolute(&directory)?]);
@@ -103,10 +103,6 @@ impl Launch {
 fn absolute(path: &Path) -> anyhow::Result<String> {
     let path = std::path::absolute(path)?;
     path.to_str().map(str::to_owned).with_context(|| format!("hosts need UTF-8 paths, unlike {}", path.display()))
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
 /// An entry with both a URL and a command would stop its host from starting.

@@ -15,8 +15,8 @@ use rten_text::tokenizer::{EncodeOptions, Tokenizer};
 use crate::history::Key;
 use crate::judge::Settings;
 use crate::net::BaseUrl;
-use crate::output::start_of;
 use crate::recent::Recent;
+use crate::text::start_of;
 
 pub const MODEL_FILE: &str = "onnx/model_quantized.onnx";
 pub const TOKENIZER_FILE: &str = "tokenizer.json";

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::decision::Decision;
-use crate::forgetting::Cache;
 use crate::history::Rewrite;
-use crate::models::Model;
+use crate::models::{Cache, Model};
 use crate::secret::Secret;
 
 /// Sizes are bytes of the request's text.
@@ -19,9 +18,9 @@ pub struct Report {
     pub model: Model,
     pub long_cache: bool,
     pub has_results: bool,
-    /// The prompt as the client sent it.
+    /// The prompt as it would be without trommel.
     pub size: usize,
-    /// The end of the prompt that the previous request did not have, as the client sent it.
+    /// The end of the prompt that the previous request did not have.
     pub new_size: usize,
     pub removed: BTreeMap<Decision, Removed>,
     pub batch: Option<Batch>,

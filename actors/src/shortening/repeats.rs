@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
 use crate::history::Key;
-use crate::output::{Draft, Fate, Gap, Intent};
+use crate::output::{Draft, Fate, Gap, Intent, Output};
 
 /// A shorter run saves little, and leaves a patchwork that is hard to read.
 const MIN_RUN_BYTES: usize = 160;
@@ -53,6 +53,10 @@ impl Fingerprints {
             Fingerprint { hash: HASHER.hash_one(content.trim_end_matches('\r')), number }
         };
         Self(lines.iter().enumerate().map(fingerprint).collect())
+    }
+
+    pub fn of_output(output: &Output) -> Self {
+        Self::of(&output.bodies().flat_map(|body| body.split('\n')).collect::<Vec<_>>())
     }
 
     pub fn count(&self) -> usize {

@@ -1,0 +1,83 @@
+//! One request's entry in the books.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::HeaderMap;
+use trommel_actors::ledger::{Record, Report};
+use trommel_actors::time::Timestamp;
+
+use super::refusal::Refusal;
+use super::tap::Tap;
+use crate::service::Service;
+use crate::wire::Endpoint;
+
+/// nginx's status for a client that hung up before the answer.
+const CLIENT_LEFT: u16 = 499;
+
+/// The entry is made when this is dropped, so every way out reaches it.
+pub struct Exchange {
+    service: Arc<Service>,
+    endpoint: Option<Endpoint>,
+    at: Timestamp,
+    status: u16,
+    pub report: Option<Report>,
+    tap: Option<Tap>,
+}
+
+impl Exchange {
+    pub fn begin(service: &Arc<Service>, endpoint: Option<Endpoint>) -> Self {
+        Self { service: service.clone(), endpoint, at: Timestamp::now(), status: CLIENT_LEFT, report: None, tap: None }
+    }
+
+    pub fn refused(&mut self, refusal: &Refusal) {
+        self.status = refusal.status.as_u16();
+        match refusal.status {
+            // Codex tries a WebSocket first, as a matter of course.
+            StatusCode::UPGRADE_REQUIRED => {}
+            StatusCode::BAD_GATEWAY => self.fault("upstream_unreachable", &refusal.message),
+            _ => self.fault("refused", &refusal.message),
+        }
+    }
+
+    pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
+        self.status = status.as_u16();
+        self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers));
+    }
+
+    pub fn read_along(&mut self, chunk: &[u8]) {
+        self.tap.take_if(|tap| tap.read(chunk).is_err());
+    }
+
+    pub fn fault(&self, kind: &'static str, cause: &dyn Display) {
+        self.service.shared.metrics.fault(kind, cause);
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let metrics = &self.service.shared.metrics;
+        metrics.request(self.endpoint.map_or("other", |endpoint| endpoint.format.name()), self.status);
+        let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
+        if let Some((report, cached)) = self.report.as_ref().zip(reply.usage.and_then(|usage| usage.cached)) {
+            self.service.shared.memory.note_cached(report, cached);
+        }
+        if reply.lost_reasoning {
+            metrics.fault(
+                "history_mismatch",
+                &"the provider found an earlier part of a history changed, and refused it or dropped reasoning",
+            );
+        }
+        if self.endpoint.is_some_and(|endpoint| endpoint.generates) {
+            let conversation = self.report.as_ref().map(|report| report.conversation.as_str());
+            tracing::debug!(status = self.status, conversation, "request ended");
+            self.service.ledger.record(Record {
+                at: self.at,
+                report: self.report.take(),
+                status: self.status,
+                usage: reply.usage,
+            });
+        }
+    }
+}

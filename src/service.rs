@@ -1,0 +1,126 @@
+//! The state of a running process, whichever command started it.
+
+use std::sync::Arc;
+
+use actix::Addr;
+use parking_lot::RwLock;
+use trommel_actors::conversation::{Conversation, Shared};
+use trommel_actors::decision::{Decision, Mode};
+use trommel_actors::judge::{Bench, Choice, Embeddings, Judge};
+use trommel_actors::ledger::{Ledger, Metrics};
+use trommel_actors::net::{Client, Network};
+use trommel_actors::research::Research;
+use trommel_actors::store::Store;
+
+use crate::room::Room;
+use crate::settings::Loaded;
+
+/// What the whole process shares.
+pub struct Service {
+    settings: RwLock<Arc<Loaded>>,
+    pub shared: Shared,
+    pub ledger: Ledger,
+    pub room: Room,
+    pub network: Arc<Network>,
+    /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
+    pub judge: Addr<Judge>,
+    pub research: Addr<Research>,
+}
+
+impl Service {
+    /// Runs `job` with the actors started, and closes the books after it.
+    pub fn run<T>(loaded: Loaded, store: Store, job: impl AsyncFnOnce(Arc<Self>) -> T) -> T {
+        // Dropping the runtime would wait for a download, or for a read of stdin that may never return.
+        let system = std::mem::ManuallyDrop::new(actix::System::new());
+        system.block_on(async {
+            let service = Self::start(loaded, store);
+            let outcome = job(service.clone()).await;
+            service.ledger.flush().await;
+            outcome
+        })
+    }
+
+    fn start(loaded: Loaded, store: Store) -> Arc<Self> {
+        let metrics = Arc::<Metrics>::default();
+        let ledger = Ledger::spawn(store.clone(), metrics.clone());
+        let bench = Bench::new(&loaded.settings.judge, ledger.clone());
+        let shared = Shared { store, memory: Arc::default(), metrics, bench };
+        let network = loaded.network.clone();
+        let judge = Judge::spawn(shared.bench.clone(), Client::new(&network));
+        Arc::new(Self {
+            research: Research::spawn(judge.clone(), &network, shared.metrics.clone()),
+            judge,
+            ledger,
+            room: Room::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
+            network,
+            settings: RwLock::new(Arc::new(loaded)),
+            shared,
+        })
+    }
+
+    /// Fetches the embedding model in the background, if the local judge is in use and lacks it.
+    pub fn fetch_model(&self) {
+        let (judge, embedder) = (&self.settings().settings.judge, self.shared.bench.embedder.clone());
+        let is_wanted = judge.download && judge.model_dir.is_empty() && matches!(judge.choose(), Choice::Local);
+        if is_wanted && embedder.state() == Embeddings::Missing {
+            let client = Client::new(&self.network);
+            actix::spawn(async move {
+                match embedder.fetch(&client, drop).await {
+                    Ok(()) => tracing::info!("fetched the embedding model into {}", embedder.directory.display()),
+                    Err(problem) => tracing::warn!("{problem}; the local judge goes by words alone"),
+                }
+            });
+        }
+    }
+
+    /// The judge in use, in a few words.
+    pub fn judge_in_use(&self) -> String {
+        match (self.settings().settings.judge.choose(), self.shared.bench.embedder.state()) {
+            (Choice::Local, Embeddings::Ready) => "local (words and embeddings)".to_owned(),
+            (Choice::Local, Embeddings::Missing) => "local (words only, until the embedding model is there)".to_owned(),
+            (Choice::Local, Embeddings::Broken(why)) => format!("local (words only: {why})"),
+            (remote, _) => remote.to_string(),
+        }
+    }
+
+    /// The settings as they are now. If what was saved does not load, the earlier ones stay.
+    pub fn settings(&self) -> Arc<Loaded> {
+        let loaded = self.settings.read().clone();
+        if !loaded.is_outdated() {
+            return loaded;
+        }
+        self.reload().inspect_err(|error| self.shared.metrics.fault("settings", error)).unwrap_or(loaded)
+    }
+
+    pub fn reload(&self) -> anyhow::Result<Arc<Loaded>> {
+        let mut settings = self.settings.write();
+        *settings = Arc::new(settings.sources.load()?);
+        self.shared.bench.wake();
+        Ok(settings.clone())
+    }
+
+    /// Sets a decision's mode, everywhere or for one conversation. It blocks on the store.
+    pub fn set_mode(&self, decision: Decision, mode: Option<Mode>, conversation: Option<&str>) -> anyhow::Result<()> {
+        if let Some(id) = conversation.filter(|_| mode.is_some()) {
+            let is_known = self.shared.store.conversation(id)?["requests"][0].is_object();
+            anyhow::ensure!(is_known, "no conversation has the id {id:?}; the admin page lists them");
+        }
+        self.settings().set_mode(decision, mode, conversation)?;
+        self.reload().map(drop)
+    }
+}
+
+/// What each of the server's threads has for itself.
+pub struct Worker {
+    pub service: Arc<Service>,
+    pub client: Client,
+    pub conversation: Addr<Conversation>,
+}
+
+impl Worker {
+    pub fn start(service: &Arc<Service>) -> Self {
+        let client = Client::new(&service.network);
+        let judge = Judge::spawn(service.shared.bench.clone(), client.clone());
+        Self { service: service.clone(), client, conversation: Conversation::spawn(service.shared.clone(), &judge) }
+    }
+}
