@@ -93,6 +93,6 @@ fn trim(lines: &mut [Line], kind: Kind, keep_bytes: usize) {
 
 fn finish(draft: &Draft, case: &Case) -> Option<Rewrite> {
     // A listing is nothing but names.
-    let style = Style { min_saving: 60, names_percent: if case.intent.kind == Kind::Listing { 30 } else { 10 } };
+    let style = Style { min_saving: 60, names_percent: if case.intent.kind == Kind::Listing { 30 } else { 20 } };
     draft.finish(Decision::Admission, &case.intent.label, &case.signpost, style)
 }

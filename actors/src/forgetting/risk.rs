@@ -1,6 +1,7 @@
 //! How likely the agent is to ask for a result again once it is forgotten.
 //!
-//! The figures were read off recorded runs: the share of results of each kind and idle time that a later action quoted.
+//! The figures were read off recorded runs: the share of results of each kind and size that a later action quoted.
+//! How long a result had lain unused said nothing more, once the length of the run was known.
 
 use foldhash::{HashMap, HashSet};
 
@@ -8,8 +9,8 @@ use super::{Item, State};
 use crate::judge::questions::OLD_RESULT;
 use crate::output::Kind;
 
-/// The idle turns after which the risk is half of what it was.
-const HALVING_TURNS: f64 = 15.0;
+/// The figures hold at this turn. Early in a run the agent is still gathering what it will use, and the risk is higher.
+const TYPICAL_TURN: f64 = 30.0;
 
 #[derive(Clone, Copy)]
 pub struct Risk {
@@ -39,16 +40,16 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk
             return None;
         }
         let is_edited = intent.file_names().any(|file| edited.contains(file));
-        let (fresh, reason) = match intent.kind {
-            _ if is_repeated => (0.02, "the call was made again"),
-            Kind::Read if is_edited => (0.1, "the file was edited since"),
-            Kind::Read => (0.22, "not used lately"),
-            Kind::Edit => (0.02, "the edit is done"),
-            _ => (0.12, "not used lately"),
+        let (typical, reason) = match intent.kind {
+            _ if is_repeated => (0.01, "the call was made again"),
+            Kind::Read if is_edited => (0.045, "the file was edited since"),
+            Kind::Read => (0.1, "not used lately"),
+            Kind::Edit => (0.01, "the edit is done"),
+            _ => (0.055, "not used lately"),
         };
         // A longer text has more in it to want, though far from in proportion.
         let breadth = (item.size as f64 / 4000.0).powf(0.4);
-        let prior = fresh * breadth / (1.0 + idle as f64 / HALVING_TURNS);
+        let prior = typical * breadth * (TYPICAL_TURN / (turn + 1) as f64).powf(0.6);
         Some(match needed {
             Some(needed) => {
                 Risk { probability: prior * (0.5 + f64::from(needed)), reason: "the judge finds it no longer needed" }

@@ -19,7 +19,7 @@ const MIN_GAP_SAVING: usize = 40;
 /// A note in a longer line is a harness's cut through minified text, and no reason to keep all of that.
 const NOTE_LINE_BYTES: usize = 2000;
 /// A longer list of names is no easier to scan than the lines themselves.
-const MAX_NAMES_BYTES: usize = 800;
+const MAX_NAMES_BYTES: usize = 1500;
 
 pub struct Draft {
     output: Output,

@@ -46,9 +46,12 @@ fn file_name(word: &str) -> Option<&str> {
 
 fn is_identifier(word: &str) -> bool {
     let bytes = word.as_bytes();
+    // A few digits are `Uint8Array`, and many are a hash.
+    let is_hump =
+        |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() && word.matches(char::is_numeric).count() <= 3;
     NAME_BYTES.contains(&bytes.len())
         && !bytes[0].is_ascii_digit()
-        && bytes.windows(2).any(|pair| pair[0] == b'_' || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
+        && bytes.windows(2).any(|pair| pair[0] == b'_' || pair[0].is_ascii_lowercase() && is_hump(pair[1]))
 }
 
 /// The weightiest `names` that fit in `budget` bytes, in their order there. They are added to `shown`, and
