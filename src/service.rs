@@ -19,7 +19,6 @@ use crate::settings::Loaded;
 pub struct Service {
     settings: RwLock<Arc<Loaded>>,
     pub shared: Shared,
-    pub ledger: Ledger,
     pub room: Room,
     pub network: Arc<Network>,
     /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
@@ -35,7 +34,7 @@ impl Service {
         system.block_on(async {
             let service = Self::start(loaded, store);
             let outcome = job(service.clone()).await;
-            service.ledger.flush().await;
+            service.shared.ledger.flush().await;
             outcome
         })
     }
@@ -44,13 +43,12 @@ impl Service {
         let metrics = Arc::<Metrics>::default();
         let ledger = Ledger::spawn(store.clone(), metrics.clone());
         let bench = Bench::new(&loaded.settings.judge, ledger.clone());
-        let shared = Shared { store, memory: Arc::default(), metrics, bench };
+        let shared = Shared { store, memory: Arc::default(), metrics, ledger, bench };
         let network = loaded.network.clone();
         let judge = Judge::spawn(shared.bench.clone(), Client::new(&network));
         Arc::new(Self {
             research: Research::spawn(judge.clone(), &network, shared.metrics.clone()),
             judge,
-            ledger,
             room: Room::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
             network,
             settings: RwLock::new(Arc::new(loaded)),

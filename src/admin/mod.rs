@@ -79,7 +79,7 @@ async fn answer(
     job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static,
 ) -> Reply {
     let service = Arc::clone(&worker.service);
-    service.ledger.flush().await;
+    service.shared.ledger.flush().await;
     web::block(move || job(&service)).await?.map(web::Json).map_err(|error| problem(failure, error))
 }
 

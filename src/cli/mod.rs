@@ -222,7 +222,7 @@ async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
         listener.local_addr()?
     );
     service.fetch_model();
-    service.ledger.start_retention();
+    service.shared.ledger.start_retention();
     server::serve(service, listener).await
 }
 

@@ -37,7 +37,7 @@ pub fn run(mut sources: Sources, arguments: Arguments) -> anyhow::Result<()> {
             // Leaving by the usual way deletes the scratch store, which holds tool output.
             _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
         };
-        service.ledger.flush().await;
+        service.shared.ledger.flush().await;
         let status = admin::status(&service, None)?;
         Ok(
             json!({"conversations": conversations, "totals": status["totals"], "decisions": status["decisions"], "models": status["models"]}),

@@ -72,7 +72,7 @@ impl Drop for Exchange {
         if self.endpoint.is_some_and(|endpoint| endpoint.generates) {
             let conversation = self.report.as_ref().map(|report| report.conversation.as_str());
             tracing::debug!(status = self.status, conversation, "request ended");
-            self.service.ledger.record(Record {
+            self.service.shared.ledger.record(Record {
                 at: self.at,
                 report: self.report.take(),
                 status: self.status,

@@ -140,11 +140,11 @@ async fn play(
                 now: entry.at.unwrap_or_else(Timestamp::now),
             });
             let record = Record { at: Timestamp::now(), report: Some(plan.await??.report), status: 200, usage: None };
-            service.ledger.record(record);
+            service.shared.ledger.record(record);
             // The ledger drops what it cannot keep up with, and a replay has time to wait.
             requests += 1;
             if requests % 32 == 1 {
-                service.ledger.flush().await;
+                service.shared.ledger.flush().await;
             }
         }
         in_turn = entry.model.is_some();

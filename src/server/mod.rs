@@ -65,7 +65,7 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
 }
 
 async fn metrics(worker: web::Data<Worker>) -> HttpResponse {
-    worker.service.ledger.flush().await;
+    worker.service.shared.ledger.flush().await;
     let text = worker.service.shared.metrics.render();
     HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
 }

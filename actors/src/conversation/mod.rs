@@ -24,7 +24,7 @@ use crate::disclosure::Disclosure;
 use crate::forgetting::{self, Forgetting};
 use crate::history::{Edit, History, Key};
 use crate::judge::{self, Bench, Judge};
-use crate::ledger::{Metrics, Report};
+use crate::ledger::{Ledger, Metrics, Report};
 use crate::models::Models;
 use crate::output::{Intent, Tools};
 use crate::recall::Recall;
@@ -105,6 +105,7 @@ pub struct Shared {
     pub store: Store,
     pub memory: Arc<Memory>,
     pub metrics: Arc<Metrics>,
+    pub ledger: Ledger,
     pub bench: Arc<Bench>,
 }
 

@@ -13,7 +13,7 @@ use super::{Crew, JournalUnreadable, Plan, Purpose, Request, skills};
 use crate::decision::{Decision, Mode};
 use crate::history::{Key, Rewrite};
 use crate::judge::Docket;
-use crate::ledger::{Batch, Removed, Report};
+use crate::ledger::{Batch, Removed, Report, Rewrites};
 use crate::models::Model;
 use crate::store::{self, Outcome};
 use crate::work::{Panicked, caught};
@@ -173,7 +173,6 @@ impl<'a> Planner<'a> {
         }
         let report = Report {
             conversation: self.docket.conversation.clone(),
-            secrets: self.docket.secrets.clone(),
             session: self.request.session.clone(),
             model: self.model.at(self.request.now),
             long_cache: self.request.long_cache,
@@ -183,10 +182,16 @@ impl<'a> Planner<'a> {
             removed: attempt.removed,
             batch: attempt.batch,
             host: self.request.host.clone(),
-            applied: attempt.applied,
-            observed: attempt.observed,
+            recalls: attempt.applied.iter().filter(|rewrite| rewrite.form.decision == Decision::Recall).count(),
             is_recall_trip: new.peek().is_some() && new.all(is_recall),
         };
+        self.crew.shared.ledger.rewrites(Rewrites {
+            at: self.request.now,
+            conversation: self.docket.conversation.clone(),
+            secrets: self.docket.secrets.clone(),
+            applied: attempt.applied,
+            observed: attempt.observed,
+        });
         Plan {
             edits: timeline.edits().chain(skills::edits(history, timeline.sites, &timeline.site_forms)).collect(),
             report,

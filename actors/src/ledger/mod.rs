@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::metrics::Metrics;
 pub use self::money::Usage;
-pub use self::report::{Batch, Removed, Report};
+pub use self::report::{Batch, Removed, Report, Rewrites};
 use self::rows::Rows;
 pub use self::tokens::count_tokens;
 use crate::store::{self, Store};
@@ -26,6 +26,8 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(300);
 /// The bound on what waits in the mailbox. Past it, records are dropped and counted.
 const BACKLOG_KIB: usize = 32 * 1024;
+/// The part of it that rewrites, which are large and slow to count, leave to the records that money is reckoned from.
+const RESERVE_KIB: usize = 8 * 1024;
 
 /// One proxied request, from arrival to the end of its response.
 pub struct Record {
@@ -54,6 +56,7 @@ pub struct Judgment {
 
 enum Item {
     Request(Box<Record>),
+    Rewrites(Rewrites),
     Judgment(Judgment),
 }
 
@@ -73,9 +76,17 @@ impl Ledger {
     }
 
     pub fn record(&self, record: Record) {
-        let rewrites = record.report.iter().flat_map(|report| report.applied.iter().chain(&report.observed));
-        let kib = 1 + rewrites.map(|rewrite| rewrite.original.len() / 512).sum::<usize>();
-        self.enter(Item::Request(record.into()), kib);
+        self.enter(Item::Request(record.into()), 1);
+    }
+
+    pub(crate) fn rewrites(&self, rewrites: Rewrites) {
+        let texts = rewrites.applied.iter().chain(&rewrites.observed);
+        let kib = texts.map(|rewrite| 1 + rewrite.original.len() / 512).sum::<usize>().min(BACKLOG_KIB - RESERVE_KIB);
+        if self.backlog.available_permits() < kib + RESERVE_KIB {
+            self.metrics.fault("ledger_full", &"the ledger is behind, and leaves rewrites unlisted");
+        } else if kib > 0 {
+            self.enter(Item::Rewrites(rewrites), kib);
+        }
     }
 
     pub fn judgment(&self, judgment: Judgment) {
@@ -83,9 +94,9 @@ impl Ledger {
     }
 
     fn enter(&self, item: Item, kib: usize) {
-        match self.backlog.clone().try_acquire_many_owned(kib.min(BACKLOG_KIB) as u32) {
+        match self.backlog.clone().try_acquire_many_owned(kib as u32) {
             Ok(room) => self.actor.do_send(Enter(item, room)),
-            Err(error) => self.metrics.fault("ledger_full", &error),
+            Err(_) => self.metrics.fault("ledger_full", &"the ledger is behind, and leaves requests uncounted"),
         }
     }
 
@@ -162,6 +173,7 @@ impl Handler<Enter> for Bookkeeper {
     fn handle(&mut self, Enter(item, _room): Enter, _: &mut Context<Self>) {
         match item {
             Item::Request(record) => self.rows.enter(&record, &self.metrics),
+            Item::Rewrites(rewrites) => self.rows.enter_rewrites(&rewrites, &self.metrics),
             Item::Judgment(judgment) => self.rows.enter_judgment(&judgment, &self.metrics),
         }
         // Under a steady stream of messages the timer gets no turn.

@@ -6,14 +6,13 @@ use crate::decision::Decision;
 use crate::history::Rewrite;
 use crate::models::{Cache, Model};
 use crate::secret::Secret;
+use crate::time::Timestamp;
 
 /// Sizes are bytes of the request's text.
 #[derive(Clone)]
 pub struct Report {
     pub conversation: String,
     pub session: String,
-    /// Values that must not reach the ledger.
-    pub secrets: Vec<Secret>,
     pub host: String,
     pub model: Model,
     pub long_cache: bool,
@@ -24,12 +23,22 @@ pub struct Report {
     pub new_size: usize,
     pub removed: BTreeMap<Decision, Removed>,
     pub batch: Option<Batch>,
-    /// The rewrites that this request was the first to carry.
-    pub applied: Vec<Rewrite>,
-    /// The rewrites that decisions in `observe` mode would have made.
-    pub observed: Vec<Rewrite>,
+    /// How many of its new results were given hidden text back.
+    pub recalls: usize,
     /// Whether the request exists only because the model had to recall something.
     pub is_recall_trip: bool,
+}
+
+/// The texts that a request changed. They are booked at once, so that a long stream does not hold them.
+pub struct Rewrites {
+    pub at: Timestamp,
+    pub conversation: String,
+    /// Values that must not reach the ledger.
+    pub secrets: Vec<Secret>,
+    /// Those that this request was the first to carry.
+    pub applied: Vec<Rewrite>,
+    /// Those that decisions in `observe` mode would have made.
+    pub observed: Vec<Rewrite>,
 }
 
 /// A forgetting batch that landed in this request.
@@ -51,9 +60,5 @@ pub struct Removed {
 impl Report {
     pub fn removed_now(&self) -> i64 {
         self.removed.values().map(|removed| removed.now).sum()
-    }
-
-    pub fn applied_count(&self, decision: Decision) -> usize {
-        self.applied.iter().filter(|rewrite| rewrite.form.decision == decision).count()
     }
 }

@@ -1,13 +1,11 @@
 //! Turns records into metrics, and into rows that wait to be written.
 
-use super::Report;
 use super::money::Account;
-use super::{Judgment, Metrics, Record, count_tokens};
+use super::{Judgment, Metrics, Record, Rewrites, count_tokens};
 use crate::decision::Decision;
 use crate::history::{Key, Rewrite};
 use crate::redact::redact;
 use crate::store::{self, Store, Value, params};
-use crate::time::Timestamp;
 
 /// Few enough for a transaction that a request's commit hardly waits behind.
 const ROWS_AT_ONCE: usize = 100;
@@ -39,8 +37,7 @@ impl Rows {
             Some(_) => "no_tool_output",
         };
         let count = |pick: fn(&super::Usage) -> Option<u64>| usage.as_ref().and_then(pick).map(|count| count as i64);
-        let applied = |decision| report.map_or(0, |report| report.applied_count(decision));
-        let recalls = applied(Decision::Recall).max(report.is_some_and(|report| report.is_recall_trip).into());
+        let recalls = report.map_or(0, |report| report.recalls.max(report.is_recall_trip.into()));
         self.push(
             "requests",
             params![
@@ -58,19 +55,21 @@ impl Rows {
                 count(|usage| Some(usage.output)),
                 account.cost,
                 account.saved(),
-                applied(Decision::Forgetting).min(1),
+                usize::from(report.is_some_and(|report| report.batch.is_some())),
                 recalls,
             ],
         );
         for (decision, (tokens, saved)) in &account.shares {
             self.push("savings", params![at, conversation, model, decision.id(), *tokens as i64, *saved]);
         }
-        if let Some(report) = report {
+        if report.is_some() {
             metrics.account(model, usage, &account, recalls);
-            let applied = report.applied.iter().map(|rewrite| (rewrite, true));
-            for (rewrite, is_applied) in applied.chain(report.observed.iter().map(|rewrite| (rewrite, false))) {
-                self.enter_rewrite(at, report, rewrite, is_applied, metrics);
-            }
+        }
+    }
+
+    pub fn enter_rewrites(&mut self, rewrites: &Rewrites, metrics: &Metrics) {
+        for (list, is_applied) in [(&rewrites.applied, true), (&rewrites.observed, false)] {
+            list.iter().for_each(|rewrite| self.enter_rewrite(rewrites, rewrite, is_applied, metrics));
         }
     }
 
@@ -88,36 +87,25 @@ impl Rows {
         metrics.judgment(judgment, decision);
     }
 
-    fn enter_rewrite(
-        &mut self,
-        at: Timestamp,
-        report: &Report,
-        rewrite: &Rewrite,
-        is_applied: bool,
-        metrics: &Metrics,
-    ) {
+    fn enter_rewrite(&mut self, request: &Rewrites, rewrite: &Rewrite, is_applied: bool, metrics: &Metrics) {
+        let Rewrites { at, conversation, secrets, .. } = request;
         let (decision, sent) = (rewrite.form.decision, &rewrite.sent);
         let tokens = [count_tokens(&rewrite.original), count_tokens(sent)];
         metrics.rewrite(decision, is_applied, [rewrite.original.len(), sent.len()], tokens);
-        let id = Key::of([
-            &at.0.to_le_bytes(),
-            report.conversation.as_bytes(),
-            sent.as_bytes(),
-            &self.0.len().to_le_bytes(),
-        ]);
+        let id = Key::of([&at.0.to_le_bytes(), conversation.as_bytes(), sent.as_bytes(), &self.0.len().to_le_bytes()]);
         // Recalled text is in the archive already, and is not kept a second time past the archive's limits.
         let is_hidden = is_applied && decision != Decision::Recall;
         let original = rewrite.form.recall.as_ref().filter(|_| is_hidden).map(|id| id.as_str());
-        let sent = store::compress(&redact(sent, &report.secrets)).ok().filter(|_| decision != Decision::Recall);
+        let sent = store::compress(&redact(sent, secrets)).ok().filter(|_| decision != Decision::Recall);
         self.push(
             "rewrites",
             params![
                 &String::from(id),
-                at,
-                &report.conversation,
+                *at,
+                conversation,
                 decision.id(),
                 i64::from(is_applied),
-                &redact(&rewrite.label, &report.secrets),
+                &redact(&rewrite.label, secrets),
                 &rewrite.reason,
                 tokens[0],
                 tokens[1],

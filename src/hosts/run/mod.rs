@@ -61,13 +61,13 @@ pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) ->
     // Logging stays off: a line in the middle of the harness's screen would garble it.
     Service::run(loaded, store, async |service| {
         service.fetch_model();
-        service.ledger.start_retention();
+        service.shared.ledger.start_retention();
         let server = server::start(service.clone(), listener, Signals::Ignore)?;
         let handle = server.handle();
         actix::spawn(server);
         let code = child::run(launch.command(&harness)).await;
         handle.stop(false).await;
-        service.ledger.flush().await;
+        service.shared.ledger.flush().await;
         let code = code?;
         say(&summary::line(&service.shared.metrics.render()));
         Ok(code)
