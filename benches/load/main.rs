@@ -107,11 +107,17 @@ fn scaling() {
 }
 
 fn streams() {
+    [1, 40, 160].into_iter().for_each(streams_after);
+}
+
+fn streams_after(steps: usize) {
     let rig = Rig::start();
     let closed = rig.gate.write();
+    let mut size = 0;
     let open = |_| {
         let (mut client, mut history) = (rig.connect(), History::new());
-        (0..40).for_each(|_| _ = history.step());
+        (0..steps).for_each(|_| _ = history.step());
+        size = history.0.len() / 1000;
         client.send(&history.0, true);
         client.read_through("data: 1\n").unwrap();
         client
@@ -120,7 +126,7 @@ fn streams() {
     let resident = rig.resident_mib();
     drop(closed);
     let ended = clients.iter_mut().filter_map(|client| client.read_through("data: 2\n")).count();
-    println!("1,000 open streams, each after a request of 110 KB: {resident} MiB, and {ended} ended whole");
+    println!("1,000 open streams, each after a request of {size} KB: {resident} MiB, and {ended} ended whole");
 }
 
 fn conversations() {

@@ -1,21 +1,32 @@
 //! The HTTP server and its routes.
 
 pub mod access;
+mod socket;
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Duration;
 
+use actix_http::HttpService;
+use actix_service::{ServiceFactoryExt, fn_service, map_config};
+use actix_web::dev::{AppConfig, Server};
 use actix_web::middleware::from_fn;
-use actix_web::{App, HttpResponse, HttpServer, web};
+use actix_web::{App, HttpResponse, web};
 use anyhow::{Context, anyhow};
+use tokio::net::TcpStream;
 
+use self::socket::Socket;
 use crate::service::{Service, Worker};
 use crate::{admin, proxy};
 
 /// A model may take an hour over one answer, and a shutdown waits for it.
 const SHUTDOWN_SECONDS: u64 = 3600;
 /// Longer than clients keep an idle connection, so that they never send on one that is being closed.
-const KEEP_ALIVE: std::time::Duration = std::time::Duration::from_secs(620);
+const KEEP_ALIVE: Duration = Duration::from_secs(620);
+/// How long a client that was refused may go on sending, so that it reads the answer and not a reset.
+const LINGER: Duration = Duration::from_secs(1);
+/// Connections that wait to be accepted. The usual 128 is too few when a team reconnects after a restart.
+const BACKLOG: i32 = 4096;
 
 /// `flag` is the one with which the user chooses the address.
 pub fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
@@ -41,7 +52,7 @@ pub enum Signals {
 }
 
 /// A server, which runs while it is polled.
-pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> anyhow::Result<actix_web::dev::Server> {
+pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> anyhow::Result<Server> {
     let mcp = crate::mcp::over_http(&service);
     let app = move || {
         App::new()
@@ -52,12 +63,26 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
             .service(web::scope("/admin").wrap(from_fn(access::admins)).wrap(admin::headers()).configure(admin::routes))
             .default_service(web::to(proxy::handle))
     };
-    let server = HttpServer::new(app)
-        .h1_allow_half_closed(false)
-        .tcp_nodelay(true)
-        .keep_alive(KEEP_ALIVE)
-        .shutdown_timeout(SHUTDOWN_SECONDS)
-        .listen(listener)?;
+    socket2::SockRef::from(&listener).listen(BACKLOG)?;
+    let server = Server::build().shutdown_timeout(SHUTDOWN_SECONDS);
+    let stopping = server.graceful_shutdown_signal();
+    let server = server.listen("trommel", listener, move || {
+        let stopping = stopping.clone();
+        let http = HttpService::build()
+            .graceful_shutdown_signal(move || {
+                let stopping = stopping.clone();
+                async move { stopping.notified().await }
+            })
+            .h1_allow_half_closed(false)
+            .keep_alive(KEEP_ALIVE)
+            .client_disconnect_timeout(LINGER)
+            .h1(map_config(app(), |()| AppConfig::default()));
+        let accept = async |stream: TcpStream| {
+            let peer = stream.peer_addr().ok();
+            Ok((Socket::new(stream), peer))
+        };
+        fn_service(accept).and_then(http)
+    })?;
     Ok(match signals {
         Signals::Stop => server.run(),
         Signals::Ignore => server.disable_signals().run(),
