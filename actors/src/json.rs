@@ -24,7 +24,13 @@ impl<'a> Outline<'a> {
     /// `None` if `source` is not one JSON value. The insides of strings are not checked.
     pub fn scan(source: &'a [u8]) -> Option<Self> {
         u32::try_from(source.len()).ok()?;
-        let mut scanner = Scanner { source, at: 0, nodes: Vec::new(), closers: Vec::new(), open: Vec::new() };
+        let mut scanner = Scanner {
+            source,
+            at: 0,
+            nodes: Vec::with_capacity(source.len() / 64),
+            closers: Vec::new(),
+            open: Vec::new(),
+        };
         scanner.run()?;
         Some(Self { source, nodes: scanner.nodes })
     }
@@ -115,6 +121,12 @@ impl Scanner<'_> {
 }
 
 fn string_length(rest: &[u8]) -> Option<usize> {
+    // Most strings are keys and short words, which end before a vector search has started.
+    if let Some(end) = rest.iter().take(24).skip(1).position(|byte| matches!(byte, b'"' | b'\\'))
+        && rest[end + 1] == b'"'
+    {
+        return Some(end + 2);
+    }
     let escaped = |quote: usize| rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
     memchr::memchr_iter(b'"', &rest[1..]).map(|at| at + 1).find(|quote| !escaped(*quote)).map(|quote| quote + 1)
 }
@@ -131,15 +143,18 @@ pub struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    #[inline]
     pub fn span(self) -> Range<usize> {
         let node = &self.outline.nodes[self.index];
         node.start as usize..node.end as usize
     }
 
+    #[inline]
     pub fn raw(self) -> &'a [u8] {
         &self.outline.source[self.span()]
     }
 
+    #[inline]
     pub fn is_string(self) -> bool {
         self.raw()[0] == b'"'
     }
@@ -149,6 +164,7 @@ impl<'a> Value<'a> {
     }
 
     /// What stands between a string's quotes, escapes included: right for keys, roles and types. Empty for a non-string.
+    #[inline]
     pub fn word(self) -> &'a [u8] {
         match self.raw() {
             [b'"', inside @ .., b'"'] => inside,
@@ -161,12 +177,14 @@ impl<'a> Value<'a> {
     }
 
     /// An object's member. A `null` counts as absent.
+    #[inline]
     pub fn get(self, key: &str) -> Option<Self> {
         let (_, value) = self.members().find(|(name, _)| *name == key.as_bytes())?;
         (value.raw() != b"null").then_some(value)
     }
 
     /// The `word` of an object's member.
+    #[inline]
     pub fn tag(self, key: &str) -> &'a [u8] {
         self.get(key).map_or(b"", Self::word)
     }

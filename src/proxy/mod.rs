@@ -116,7 +116,7 @@ async fn rewrite(
         Some(_) => Purpose::Skip,
     };
     let asked = worker.conversation.send(Request {
-        history: parsed.history,
+        history: parsed.history.into(),
         purpose,
         policy: loaded.policy.clone(),
         host: target.origin.host_str().unwrap_or_default().to_owned(),

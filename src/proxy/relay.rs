@@ -19,7 +19,7 @@ use super::upstreams::Target;
 use crate::room::Share;
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
-const PIECE_BYTES: usize = 32 * 1024;
+const PIECE_BYTES: usize = 64 * 1024;
 const HOP_BY_HOP: [&str; 10] = [
     "connection",
     "keep-alive",

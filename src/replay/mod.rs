@@ -130,7 +130,7 @@ async fn play(
                 recording.format.parse(&body, &policy.tools).context("a recording does not parse")?.history;
             history.model = model.unwrap_or(own_model).to_owned();
             let plan = conversation.send(Request {
-                history,
+                history: history.into(),
                 purpose: Purpose::Generate,
                 policy: policy.clone(),
                 host: String::new(),

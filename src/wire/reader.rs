@@ -1,8 +1,7 @@
 //! Collects a history while a format's module walks the request.
 
-use std::collections::HashMap;
-
 use bytes::Bytes;
+use foldhash::HashMap;
 use trommel_actors::history::{Call, History, Passage, Speaker, Text, ToolResult};
 use trommel_actors::json::Value;
 use trommel_actors::output::Tools;
@@ -33,7 +32,7 @@ impl<'a> Reader<'a> {
             text_bytes: fixed.map(|value| value.raw().len()).sum(),
             ..History::default()
         };
-        let calls = HashMap::new();
+        let calls = HashMap::default();
         let mut reader = Self {
             body,
             tools,

@@ -10,7 +10,6 @@ use super::timeline::{Slot, Timeline};
 use crate::decision::{Decision, Mode};
 use crate::forgetting::{self, Item, Market, Review, State};
 use crate::history::Rewrite;
-use crate::judge::Choice;
 use crate::ledger::Batch;
 use crate::models::Cache;
 use crate::output::Kind;
@@ -30,13 +29,13 @@ impl Planner<'_> {
         let spoiled: Vec<_> = items.iter().map(|item| market.spoiled(item)).collect();
         let policy = &self.request.policy;
         let review = Review {
+            history: history.clone(),
             items,
             market,
             settings: policy.forgetting.clone(),
             signpost,
             tools: policy.tools.clone(),
             docket: self.docket.clone(),
-            task: if matches!(policy.judge.choose(), Choice::Remote(_)) { history.task() } else { String::new() },
         };
         let mut forms = Vec::new();
         for (index, rewrite) in self.contained(self.crew.forgetting.send(review).await).unwrap_or_default() {
@@ -62,7 +61,7 @@ impl Planner<'_> {
         let recalled: HashSet<_> =
             given_back.chain(timeline.slots.iter().filter_map(|slot| slot.profile.intent.recalled.as_ref())).collect();
 
-        let (mut removed, mut items) = (0, Vec::new());
+        let (mut removed, mut items) = (0, Vec::with_capacity(timeline.slots.len()));
         for (index, slot) in timeline.slots.iter().enumerate().rev() {
             let (result, intent) = (slot.result, &slot.profile.intent);
             let is_fetched_again = index >= timeline.last_batch
@@ -85,7 +84,9 @@ impl Planner<'_> {
             removed += slot.removed();
             items.push(Item {
                 key: slot.subject,
-                result: result.clone(),
+                turn: result.turn,
+                is_error: result.is_error,
+                original_size: result.size(),
                 profile: slot.profile.clone(),
                 size: (result.size() as i64 - slot.removed()) as usize,
                 depth: (self.request.history.text_bytes as i64 - result.offset as i64 - removed).max(0) as usize,

@@ -66,7 +66,7 @@ pub enum Purpose {
 #[derive(Message)]
 #[rtype(result = "Result<Plan, JournalUnreadable>")]
 pub struct Request {
-    pub history: History,
+    pub history: Arc<History>,
     pub purpose: Purpose,
     pub policy: Arc<Policy>,
     /// The upstream's host.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use super::skills::Site;
 use super::step::{Sent, Step};
@@ -59,13 +59,14 @@ pub struct Point {
 
 impl<'a> Timeline<'a> {
     pub fn new(history: &'a History, profiles: &[Arc<Profile>], sites: &'a [Site]) -> Self {
+        let results = history.results.len();
         let mut timeline = Self {
-            slots: Vec::new(),
-            points: Vec::new(),
+            slots: Vec::with_capacity(results),
+            points: Vec::with_capacity(results + sites.len() + 1),
             sites,
             site_forms: HashMap::default(),
             last_batch: 0,
-            by_subject: HashMap::default(),
+            by_subject: HashMap::with_capacity(results),
         };
         for (index, site) in sites.iter().enumerate() {
             timeline.points.push(Point {
@@ -77,7 +78,7 @@ impl<'a> Timeline<'a> {
                 step: None,
             });
         }
-        let mut occurrences: HashMap<Key, usize> = HashMap::default();
+        let mut occurrences: HashMap<Key, usize> = HashMap::with_capacity(results);
         let mut chain = Key::default();
         for (index, (result, profile)) in history.results.iter().zip(profiles).enumerate() {
             chain = chain.then(profile.identity);

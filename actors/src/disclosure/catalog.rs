@@ -1,6 +1,9 @@
 //! Finds a harness's list of skills in a text.
 
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 /// What a catalog follows, in each harness.
 const OPENINGS: [&str; 3] =
@@ -24,9 +27,9 @@ pub struct Skill {
 
 /// A quick test on a passage that is still JSON, where a client may have escaped the angle bracket.
 pub fn may_be_in(raw: &[u8]) -> bool {
-    ["vailable_skills", OPENINGS[1], OPENINGS[2]]
-        .iter()
-        .any(|words| memchr::memmem::find(raw, words.as_bytes()).is_some())
+    static FINDERS: LazyLock<[Finder<'_>; 3]> =
+        LazyLock::new(|| ["vailable_skills", OPENINGS[1], OPENINGS[2]].map(Finder::new));
+    FINDERS.iter().any(|finder| finder.find(raw).is_some())
 }
 
 impl Catalog {

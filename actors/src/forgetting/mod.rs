@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 pub use self::pricing::Market;
 pub use self::stub::{restore, stub_bytes};
-use crate::history::{Key, Rewrite, ToolResult};
+use crate::history::{History, Key, Rewrite, ToolResult};
 use crate::judge::{Choice, Docket, Inquiry, Judge, questions};
 use crate::output::{Signpost, Tools};
 use crate::profile::Profile;
@@ -38,9 +38,11 @@ pub enum Objective {
 /// A result of the request, as it would be sent without a batch.
 pub struct Item {
     pub key: Key,
-    pub result: ToolResult,
+    pub turn: usize,
+    pub is_error: bool,
     pub profile: Arc<Profile>,
     pub size: usize,
+    pub original_size: usize,
     /// The bytes from its start to the end of the prompt.
     pub depth: usize,
     /// The earlier results that it refers back to.
@@ -58,14 +60,14 @@ pub enum State {
 #[derive(Message)]
 #[rtype(result = "Result<Vec<(usize, Rewrite)>, Panicked>")]
 pub struct Review {
+    pub history: Arc<History>,
+    /// One for each of the history's results.
     pub items: Vec<Item>,
     pub market: Market,
     pub settings: Settings,
     pub signpost: Signpost,
     pub tools: Arc<Tools>,
     pub docket: Arc<Docket>,
-    /// What the person asked for. Only a remote judge needs it.
-    pub task: String,
 }
 
 pub struct Forgetting(pub Addr<Judge>);
@@ -86,9 +88,8 @@ impl Handler<Review> for Forgetting {
                 consult(&review, &batch, &judge).await;
                 (batch, review) = isolated(weight, move || (plan(&review), review)).await?;
             }
-            let size = batch.iter().map(|(item, _)| review.items[*item].result.size()).sum();
-            let stub =
-                move |(item, reason): (usize, &str)| Some((item, stub::of(&review.items[item], reason, &review)?));
+            let size = batch.iter().map(|(item, _)| review.items[*item].original_size).sum();
+            let stub = move |(item, reason): (usize, &str)| Some((item, stub::of(item, reason, &review)?));
             // A batch is whole or nothing: a stub that is left out could leave a reference without its target.
             isolated(size, move || batch.into_iter().map(stub).collect::<Option<_>>().unwrap_or_default()).await
         })
@@ -104,22 +105,22 @@ fn plan(review: &Review) -> Vec<(usize, &'static str)> {
 
 /// Asks the judge about the batch's results that it has not seen. Its answer, or its failure, stays with each.
 async fn consult(review: &Review, batch: &[(usize, &str)], judge: &Addr<Judge>) {
-    let asked: Vec<_> =
-        batch.iter().map(|(item, _)| &review.items[*item]).filter(|item| item.profile.needed.get().is_none()).collect();
+    let asked = batch.iter().map(|(item, _)| (&review.items[*item], &review.history.results[*item]));
+    let (asked, results): (Vec<_>, Vec<_>) = asked.filter(|(item, _)| item.profile.needed.get().is_none()).unzip();
     if asked.is_empty() {
         return;
     }
-    let excerpt = |item: &&Item| {
-        let text = item.result.decode().unwrap_or_default().concat();
+    let excerpt = |(item, result): (&&Item, &ToolResult)| {
+        let text = result.decode().unwrap_or_default().concat();
         format!("{}\n{}", item.profile.intent.description(), start_of(&text, 4000))
     };
     let latest = review.items.iter().rev().take(5).rev().map(|item| item.profile.intent.description());
     let inquiry = Inquiry {
         topic: &questions::OLD_RESULT,
         docket: review.docket.clone(),
-        goal: review.task.clone(),
+        goal: review.history.task(),
         activity: latest.collect::<Vec<_>>().join("\n"),
-        items: asked.iter().map(excerpt).collect(),
+        items: asked.iter().zip(results).map(excerpt).collect(),
         stake: Some(review.market.dollars(asked.iter().map(|item| item.size).sum())),
     };
     let ratings = Judge::ask(judge, inquiry).await.unwrap_or_default();

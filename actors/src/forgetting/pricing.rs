@@ -21,7 +21,7 @@ const RECALL_BYTES: f64 = 1500.0;
 const CONTEXT_SHARE: f64 = 0.18;
 const CONTEXT_BYTES: f64 = 12_000.0;
 /// A stub has to be this much shorter than its result to be worth having.
-const MIN_SAVING_BYTES: usize = 200;
+pub const MIN_SAVING_BYTES: usize = 200;
 
 /// The prices and the state of the cache that a request meets.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl Market {
 
     /// The bytes that were cached, and that a batch which starts at `item` makes the provider write again.
     pub fn spoiled(&self, item: &Item) -> usize {
-        let is_found = self.lookback.is_none_or(|steps| self.turn - item.result.turn < steps);
+        let is_found = self.lookback.is_none_or(|steps| self.turn - item.turn < steps);
         let depth = if is_found { item.depth } else { self.size };
         if self.cache == Cache::Warm { depth.saturating_sub(self.new_size) } else { 0 }
     }
@@ -71,7 +71,7 @@ pub fn choose(items: &[Item], risks: &[Option<Risk>], market: &Market, objective
     for (index, (item, risk)) in items.iter().zip(risks).enumerate().rev() {
         let saving = item.size.saturating_sub(stub_bytes(item));
         // A recall is one more request, and brings the whole original back for good.
-        let recall = market.size as f64 * market.carry() + item.result.size() as f64 * lifelong;
+        let recall = market.size as f64 * market.carry() + item.original_size as f64 * lifelong;
         let worth = risk.map_or(0.0, |risk| match objective {
             Objective::Bill => saving as f64 * lifelong - RECALL_AVERSION * risk.probability * recall,
             Objective::Context => saving as f64 - RECALL_BYTES * risk.probability,

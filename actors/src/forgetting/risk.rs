@@ -5,6 +5,7 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::pricing::MIN_SAVING_BYTES;
 use super::{Item, State};
 use crate::judge::questions::OLD_RESULT;
 use crate::output::Kind;
@@ -24,9 +25,10 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk
     let mut edited = HashSet::default();
     for item in items {
         let intent = &item.profile.intent;
-        touched.extend(intent.file_names().map(|file| (file, item.result.turn)));
-        edited.extend(intent.file_names().filter(|_| intent.kind == Kind::Edit && !item.result.is_error));
+        touched.extend(intent.file_names().map(|file| (file, item.turn)));
+        edited.extend(intent.file_names().filter(|_| intent.kind == Kind::Edit && !item.is_error));
     }
+    let youth = (TYPICAL_TURN / (turn + 1) as f64).powf(0.6);
     let mut later_calls = HashSet::default();
     let assess = |item: &Item| {
         let intent = &item.profile.intent;
@@ -35,8 +37,13 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk
         let needed = item.profile.needed.get().copied().flatten();
         let is_needed = needed.is_some_and(|needed| needed >= OLD_RESULT.questions[0].threshold);
         let last_use = intent.file_names().filter(|_| intent.kind == Kind::Read).map(|file| touched[file]).max();
-        let idle = turn - last_use.unwrap_or(item.result.turn);
-        if item.state != State::Open || is_needed || turn - item.result.turn < keep_turns.max(1) || idle == 0 {
+        let idle = turn - last_use.unwrap_or(item.turn);
+        if item.state != State::Open
+            || item.size < MIN_SAVING_BYTES
+            || is_needed
+            || turn - item.turn < keep_turns.max(1)
+            || idle == 0
+        {
             return None;
         }
         let is_edited = intent.file_names().any(|file| edited.contains(file));
@@ -49,7 +56,7 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk
         };
         // A longer text has more in it to want, though far from in proportion.
         let breadth = (item.size as f64 / 4000.0).powf(0.4);
-        let prior = typical * breadth * (TYPICAL_TURN / (turn + 1) as f64).powf(0.6);
+        let prior = typical * breadth * youth;
         Some(match needed {
             Some(needed) => {
                 Risk { probability: prior * (0.5 + f64::from(needed)), reason: "the judge finds it no longer needed" }

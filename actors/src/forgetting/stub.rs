@@ -20,8 +20,9 @@ pub fn stub_bytes(item: &Item) -> usize {
     item.profile.wrapper_bytes + FRAME_BYTES + item.profile.intent.label.len() + names_bytes(item)
 }
 
-pub fn of(item: &Item, reason: &str, review: &Review) -> Option<Rewrite> {
-    let (intent, parts) = (&item.profile.intent, item.result.decode()?);
+pub fn of(index: usize, reason: &str, review: &Review) -> Option<Rewrite> {
+    let item = &review.items[index];
+    let (intent, parts) = (&item.profile.intent, review.history.results[index].decode()?);
     let output = Output::unwrap(parts.clone(), &review.tools);
     let original = output.text();
     let id = review.signpost.id(&original);

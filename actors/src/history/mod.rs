@@ -62,6 +62,10 @@ pub(crate) fn own_words(text: &str) -> String {
     let mut words = text.to_owned();
     for tag in ["system-reminder", "environment_context", "available_skills", "INSTRUCTIONS"] {
         let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
+        // This runs for every request, and most messages have no such block.
+        if memchr::memmem::find(words.as_bytes(), open.as_bytes()).is_none() {
+            continue;
+        }
         let mut pieces = words.split(&open);
         let first = pieces.next().unwrap_or_default();
         let rest = pieces.map(|piece| piece.split_once(&close).map_or(piece, |(_, after)| after));

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
 
 pub use self::metrics::Metrics;
 pub use self::money::Usage;
@@ -21,11 +21,12 @@ pub use self::tokens::count_tokens;
 use crate::store::{self, Store};
 use crate::time::Timestamp;
 
-/// Writing in batches keeps the ledger out of the way of the journal's commits. A killed process loses this much.
-const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// The ledger empties its inbox this often. Waking it for each request would take a core just when the upstream call
+/// needs one, and writing in batches keeps it out of the way of the journal's commits. A killed process loses this much.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(300);
-/// The bound on what waits in the mailbox. Past it, records are dropped and counted.
-const BACKLOG_KIB: usize = 32 * 1024;
+/// The bound on what waits in the inbox. Past it, records are dropped and counted.
+const BACKLOG_KIB: usize = 24 * 1024;
 /// The part of it that rewrites, which are large and slow to count, leave to the records that money is reckoned from.
 const RESERVE_KIB: usize = 8 * 1024;
 
@@ -60,19 +61,26 @@ enum Item {
     Judgment(Judgment),
 }
 
+#[derive(Default)]
+struct Inbox {
+    items: Vec<Item>,
+    kib: usize,
+}
+
 /// The way to the ledger actor, which has a thread of its own.
 #[derive(Clone)]
 pub struct Ledger {
     actor: Addr<Bookkeeper>,
-    backlog: Arc<Semaphore>,
+    inbox: Arc<Mutex<Inbox>>,
     metrics: Arc<Metrics>,
 }
 
 impl Ledger {
     pub fn spawn(store: Store, metrics: Arc<Metrics>) -> Self {
-        let keeper = Bookkeeper { store, metrics: metrics.clone(), rows: Rows::default() };
+        let inbox = Arc::<Mutex<Inbox>>::default();
+        let keeper = Bookkeeper { store, metrics: metrics.clone(), inbox: inbox.clone() };
         let actor = Bookkeeper::start_in_arbiter(&Arbiter::new().handle(), |_| keeper);
-        Self { actor, backlog: Arc::new(Semaphore::new(BACKLOG_KIB)), metrics }
+        Self { actor, inbox, metrics }
     }
 
     pub fn record(&self, record: Record) {
@@ -81,10 +89,8 @@ impl Ledger {
 
     pub(crate) fn rewrites(&self, rewrites: Rewrites) {
         let texts = rewrites.applied.iter().chain(&rewrites.observed);
-        let kib = texts.map(|rewrite| 1 + rewrite.original.len() / 512).sum::<usize>().min(BACKLOG_KIB - RESERVE_KIB);
-        if self.backlog.available_permits() < kib + RESERVE_KIB {
-            self.metrics.fault("ledger_full", &"the ledger is behind, and leaves rewrites unlisted");
-        } else if kib > 0 {
+        let kib = texts.map(|rewrite| 1 + rewrite.original.len() / 512).sum();
+        if kib > 0 {
             self.enter(Item::Rewrites(rewrites), kib);
         }
     }
@@ -94,9 +100,14 @@ impl Ledger {
     }
 
     fn enter(&self, item: Item, kib: usize) {
-        match self.backlog.clone().try_acquire_many_owned(kib as u32) {
-            Ok(room) => self.actor.do_send(Enter(item, room)),
-            Err(_) => self.metrics.fault("ledger_full", &"the ledger is behind, and leaves requests uncounted"),
+        let room = if matches!(item, Item::Rewrites(_)) { BACKLOG_KIB - RESERVE_KIB } else { BACKLOG_KIB };
+        let mut inbox = self.inbox.lock();
+        if inbox.kib < room {
+            inbox.kib += kib;
+            inbox.items.push(item);
+        } else {
+            drop(inbox);
+            self.metrics.fault("ledger_full", &"the ledger is behind, and drops what it has no room for");
         }
     }
 
@@ -115,12 +126,19 @@ impl Ledger {
 struct Bookkeeper {
     store: Store,
     metrics: Arc<Metrics>,
-    rows: Rows,
+    inbox: Arc<Mutex<Inbox>>,
 }
 
 impl Bookkeeper {
     fn flush(&mut self) {
-        let rows = std::mem::take(&mut self.rows);
+        let (items, mut rows) = (std::mem::take(&mut *self.inbox.lock()).items, Rows::default());
+        for item in items {
+            match item {
+                Item::Request(record) => rows.enter(&record, &self.metrics),
+                Item::Rewrites(rewrites) => rows.enter_rewrites(&rewrites, &self.metrics),
+                Item::Judgment(judgment) => rows.enter_judgment(&judgment, &self.metrics),
+            }
+        }
         if !rows.is_empty() {
             self.off_runtime("ledger_write", |store| rows.write(store).and_then(|()| store.tidy()));
         }
@@ -160,26 +178,6 @@ impl Handler<Retain> for Bookkeeper {
     fn handle(&mut self, _: Retain, context: &mut Context<Self>) {
         self.expire();
         context.run_interval(RETENTION_INTERVAL, |keeper, _| keeper.expire());
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Enter(Item, OwnedSemaphorePermit);
-
-impl Handler<Enter> for Bookkeeper {
-    type Result = ();
-
-    fn handle(&mut self, Enter(item, _room): Enter, _: &mut Context<Self>) {
-        match item {
-            Item::Request(record) => self.rows.enter(&record, &self.metrics),
-            Item::Rewrites(rewrites) => self.rows.enter_rewrites(&rewrites, &self.metrics),
-            Item::Judgment(judgment) => self.rows.enter_judgment(&judgment, &self.metrics),
-        }
-        // Under a steady stream of messages the timer gets no turn.
-        if self.rows.is_full() {
-            self.flush();
-        }
     }
 }
 

@@ -18,10 +18,6 @@ impl Rows {
         self.0.is_empty()
     }
 
-    pub fn is_full(&self) -> bool {
-        self.0.len() >= 10 * ROWS_AT_ONCE
-    }
-
     pub fn enter(&mut self, record: &Record, metrics: &Metrics) {
         let Record { at, status, usage, .. } = *record;
         let report = record.report.as_ref();

@@ -120,7 +120,8 @@ impl Intent {
 
     /// The files without their folders, since one file is named by both relative and absolute paths.
     pub fn file_names(&self) -> impl Iterator<Item = &str> {
-        self.files.iter().filter_map(|path| path.rsplit(['/', '\\']).next())
+        let start = |path: &str| memchr::memrchr2(b'/', b'\\', path.as_bytes()).map_or(0, |slash| slash + 1);
+        self.files.iter().map(move |path| &path[start(path)..])
     }
 
     /// Whether a read tool was given what may be a folder.
