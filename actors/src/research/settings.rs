@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::web::Rules;
 use crate::net::BaseUrl;
 use crate::secret::Secret;
 
@@ -29,7 +30,7 @@ pub struct Settings {
     pub fetch_kib: usize,
     pub redirects: usize,
     pub cache_minutes: u32,
-    pub allow_hosts: Vec<String>,
+    pub allow_hosts: Rules,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

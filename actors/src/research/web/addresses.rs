@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
+use serde::Deserialize;
 
 /// Special-purpose ranges and multicast. The table is our own because `IpAddr::is_global` is not stable.
 static NOT_GLOBAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
@@ -33,30 +34,41 @@ static NOT_GLOBAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 });
 
 /// Globally routable addresses, and the exceptions in `research.allow_hosts`.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "Vec<String>")]
 pub struct Rules {
     ranges: Vec<IpNet>,
     sockets: Vec<SocketAddr>,
     names: Vec<String>,
 }
 
-impl Rules {
-    pub fn new(allow_hosts: &[String]) -> Self {
+impl TryFrom<Vec<String>> for Rules {
+    type Error = &'static str;
+
+    fn try_from(allow_hosts: Vec<String>) -> Result<Self, Self::Error> {
         let mut rules = Self::default();
-        for entry in allow_hosts.iter().map(|entry| entry.trim()) {
+        for entry in allow_hosts.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty()) {
             if let Ok(range) = entry.parse() {
                 rules.ranges.push(range);
             } else if let Ok(address) = entry.trim_matches(['[', ']']).parse::<IpAddr>() {
                 rules.ranges.push(address.to_canonical().into());
             } else if let Ok(socket) = entry.parse() {
                 rules.sockets.push(socket);
-            } else if let Ok(url::Host::Domain(name)) = url::Host::parse(entry.trim_end_matches('.')) {
+            } else if let Ok(url::Host::Domain(name)) = url::Host::parse(entry.trim_end_matches('.'))
+                && !name.contains('*')
+            {
                 rules.names.push(name);
+            } else {
+                return Err(
+                    "each entry must be a whole host name, an IP address, IP:port or a range such as 10.0.0.0/8",
+                );
             }
         }
-        rules
+        Ok(rules)
     }
+}
 
+impl Rules {
     pub fn allow(&self, host: &str, socket: SocketAddr) -> bool {
         let (given, reached) = (socket.ip().to_canonical(), destination(socket.ip()));
         !NOT_GLOBAL.iter().any(|range| range.contains(&reached))
@@ -85,7 +97,7 @@ mod tests {
 
     fn check(allow_hosts: &[&str], host: &str, address: &str) -> bool {
         let allow_hosts: Vec<_> = allow_hosts.iter().map(ToString::to_string).collect();
-        Rules::new(&allow_hosts).allow(host, SocketAddr::new(address.parse().unwrap(), 80))
+        Rules::try_from(allow_hosts).unwrap().allow(host, SocketAddr::new(address.parse().unwrap(), 80))
     }
 
     #[test]
@@ -109,8 +121,15 @@ mod tests {
     }
 
     #[test]
+    fn an_exception_that_could_never_fit_is_refused() {
+        for entry in ["10/x", "10.0.0.0/33", "wiki.example:8080", "https://wiki.example", "*.example"] {
+            assert!(Rules::try_from(vec![entry.to_owned()]).is_err(), "{entry}");
+        }
+    }
+
+    #[test]
     fn an_exception_opens_only_what_it_names() {
-        let allowed = ["198.18.0.0/15", "10.0.0.1", "[::1]", "Wiki.Example", "10.0.0.2:80", "10.0.0.3:81", "", "10/x"];
+        let allowed = ["198.18.0.0/15", "10.0.0.1", "[::1]", "Wiki.Example", "10.0.0.2:80", "10.0.0.3:81", ""];
         for address in ["198.19.3.4", "10.0.0.1", "::ffff:10.0.0.1", "::1", "10.0.0.2"] {
             assert!(check(&allowed, "docs.example", address), "{address}");
         }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use url::Url;
 
-use self::addresses::Rules;
+pub use self::addresses::Rules;
 use super::Settings;
 use crate::net::{Client, Network};
 use crate::recent::Recent;
@@ -65,7 +65,7 @@ pub struct Web {
 
 /// Connections and pages are only good under the exceptions that admitted them.
 struct Pages {
-    allow_hosts: Vec<String>,
+    rules: Rules,
     client: Client,
     cache: RefCell<Recent<Url, (Instant, Arc<Page>)>>,
 }
@@ -94,13 +94,13 @@ impl Web {
         Ok(page)
     }
 
-    fn pages(&self, allow_hosts: &[String]) -> Rc<Pages> {
+    fn pages(&self, rules: &Rules) -> Rc<Pages> {
         let mut current = self.pages.borrow_mut();
-        current.take_if(|pages| pages.allow_hosts != allow_hosts);
+        current.take_if(|pages| pages.rules != *rules);
         let build = || {
-            let rules = Rules::new(allow_hosts);
-            let client = Client::guarded(&self.network, Arc::new(move |host, address| rules.allow(host, address)));
-            Rc::new(Pages { allow_hosts: allow_hosts.to_vec(), client, cache: RefCell::new(Recent::new(CACHE_BYTES)) })
+            let guard = rules.clone();
+            let client = Client::guarded(&self.network, Arc::new(move |host, address| guard.allow(host, address)));
+            Rc::new(Pages { rules: rules.clone(), client, cache: RefCell::new(Recent::new(CACHE_BYTES)) })
         };
         current.get_or_insert_with(build).clone()
     }
