@@ -1,9 +1,11 @@
 import js from "@eslint/js";
+import ts from "typescript-eslint";
 
 const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML", "setHTMLUnsafe", "srcdoc"];
 
 export default [
   js.configs.recommended,
+  ...ts.configs.recommended,
   {
     rules: {
       // tsc knows the browser's names.

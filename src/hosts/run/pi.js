@@ -1,7 +1,10 @@
-// Sends pi's model requests through trommel. `routes`, which is put before this text, maps origins to the proxy.
+// Sends pi's model requests through trommel.
 
+/** @type {Record<string, string>} Each origin's address on the proxy, which `trommel run` fills in. */
+const routes = {};
 const MODEL_CALL = /\/(chat\/completions|messages|responses)$/;
 
+/** @param {string | URL | Request} input */
 function reroute(input) {
   const address = input instanceof Request ? input.url : String(input);
   if (!URL.canParse(address)) return input;
@@ -12,12 +15,19 @@ function reroute(input) {
 }
 
 export default function () {
-  const wrap = (inner) => Object.assign((input, options) => inner(reroute(input), options), inner);
+  /** @type {(inner: typeof fetch) => typeof fetch} */
+  const wrap = (inner) => {
+    /** @type {typeof fetch} */
+    const rerouted = (input, options) => inner(reroute(input), options);
+    return Object.assign(rerouted, inner);
+  };
   let current = wrap(globalThis.fetch);
   // pi may install another fetch when its network settings change.
   Object.defineProperty(globalThis, "fetch", {
     configurable: true,
     get: () => current,
-    set: (next) => (current = wrap(next)),
+    set(next) {
+      current = wrap(next);
+    },
   });
 }

@@ -38,7 +38,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
             routes.insert(origin, route);
         }
     }
-    let source = format!("const routes = {};\n{}", serde_json::to_string(&routes)?, include_str!("pi.js"));
+    let source = include_str!("pi.js").replace("routes = {}", &format!("routes = {}", serde_json::to_string(&routes)?));
     let extension = launch.write("trommel.js", &source)?;
     launch.insert(0, "--extension", extension);
     Ok(())

@@ -2,12 +2,17 @@
 
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
-import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-agent";
 
-type Tool = Pick<ToolDefinition, "name" | "description" | "parameters">;
+type Tool = { name: string; description: string; parameters: object };
 type Server = { command: string; args: string[]; version: string; tools: Tool[] };
 type Result = { content: { type: "text"; text: string }[]; isError?: boolean };
 type Reply = { id?: number; result?: Result; error?: { message: string } };
+type Execute = (id: string, input: object, signal?: AbortSignal) => Promise<Result & { details: object }>;
+/** The part of pi's `ExtensionAPI` that is used here. */
+type Pi = {
+  on(event: "session_shutdown", handler: () => void): void;
+  registerTool(tool: Tool & { label: string; execute: Execute }): void;
+};
 
 declare const server: Server;
 
@@ -58,7 +63,7 @@ function connect(onEnd: () => void) {
   return { ready, request, close: () => child.stdin.end() };
 }
 
-export default function (pi: ExtensionAPI) {
+export default function (pi: Pi) {
   // Started by the first call, and again after a crash.
   let connection: ReturnType<typeof connect> | undefined;
   pi.on("session_shutdown", () => void connection?.close());
