@@ -18,7 +18,6 @@ use trommel_actors::judge::Embedder;
 use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
 
-pub use self::status::dollars;
 use crate::server;
 use crate::service::Service;
 use crate::settings::{self, Sources};

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use comfy_table::{CellAlignment, Table};
 use serde_json::{Value, json};
+use trommel_actors::ledger::dollars;
 use trommel_actors::store::Store;
 
-use super::status::{decisions, dollars};
+use super::status::decisions;
 use super::{print, start};
 use crate::settings::Sources;
 use crate::{admin, replay};

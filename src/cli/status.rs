@@ -2,6 +2,7 @@
 
 use comfy_table::{CellAlignment, Table};
 use serde_json::Value;
+use trommel_actors::ledger::dollars;
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
@@ -53,10 +54,4 @@ pub fn report(status: &Value) -> String {
     ];
     lines.extend(status["explanation"]["message"].as_str().map(str::to_owned));
     lines.join("\n")
-}
-
-/// Single runs save cents or less, so small amounts get more digits.
-pub fn dollars(amount: f64) -> String {
-    let digits = if amount.abs() < 1.0 && amount != 0.0 { 4 } else { 2 };
-    format!("{}${:.digits$}", if amount < 0.0 { "-" } else { "" }, amount.abs())
 }

@@ -14,7 +14,7 @@ use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
 use parking_lot::Mutex;
 
 pub use self::metrics::Metrics;
-pub use self::money::Usage;
+pub use self::money::{Usage, dollars};
 pub use self::report::{Batch, Removed, Report, Rewrites};
 use self::rows::Rows;
 pub use self::tokens::count_tokens;

@@ -88,3 +88,9 @@ impl Account {
         Self { tokens_before: tokens_after + tokens(report.removed_now()), tokens_after, cost, shares }
     }
 }
+
+/// An amount as people read it. Single runs save cents or less, so small amounts get more digits.
+pub fn dollars(amount: f64) -> String {
+    let digits = if amount.abs() < 1.0 && amount != 0.0 { 4 } else { 2 };
+    format!("{}${:.digits$}", if amount < 0.0 { "-" } else { "" }, amount.abs())
+}

@@ -13,5 +13,6 @@ pub use self::draft::{Draft, Fate, Gap, Line, Style};
 pub use self::intent::{Intent, Kind};
 pub use self::markers::{RecallRoute, Signpost};
 pub use self::names::is_foreign;
+pub(crate) use self::shell::pipelines;
 pub use self::tools::Tools;
 pub use self::wrapping::Output;

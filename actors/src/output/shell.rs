@@ -124,7 +124,7 @@ pub fn is_file_name(word: &str) -> bool {
 }
 
 /// Splits a command into pipelines, stages and unquoted words. Sending stdout to a file is the word `>`.
-fn pipelines(command: &str) -> Vec<Vec<Stage>> {
+pub fn pipelines(command: &str) -> Vec<Vec<Stage>> {
     let mut chars = command.chars().peekable();
     let (mut all, mut stages, mut stage) = (Vec::new(), Vec::new(), Stage::new());
     let mut here_document: Option<String> = None;

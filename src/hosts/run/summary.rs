@@ -1,6 +1,6 @@
 //! The line that ends a run.
 
-use crate::cli::dollars;
+use trommel_actors::ledger::dollars;
 
 /// `metrics` is this process's own, and so counts this run alone, whatever else writes to the store.
 pub fn line(metrics: &str) -> String {

@@ -1,6 +1,7 @@
 //! Tells logs from other output. A miss costs some savings, while a false alarm cuts text that the agent asked to read.
 
 use super::line::{Kind, Line, is_diagnostic};
+use crate::output::pipelines;
 
 /// Programs, subcommands and script names that test, build, lint or install.
 const RUNNERS: &str = "test tests build install check typecheck lint ci pytest unittest runtests tox nox jest vitest mocha \
@@ -63,30 +64,19 @@ fn is_foreign(line: &Line, text: &str) -> bool {
         || OPENERS.iter().any(|opener| line.body.starts_with(opener))
 }
 
+/// Only a pipeline's first command says what the output is: the rest filter it.
 fn intent(command: &str) -> Intent {
-    let (mut intent, mut closer) = (Intent::Unknown, None);
-    for line in command.lines() {
-        if let Some(word) = closer {
-            closer = closer.filter(|_| line.trim() != word);
-            continue;
-        }
-        // A here-document is input, not commands.
-        closer = line.split_once("<<").and_then(|(_, rest)| rest.split([' ', '-', '\'', '"']).find(|w| !w.is_empty()));
-        let steps = line.split(';').flat_map(|part| part.split("&&")).flat_map(|part| part.split("||"));
-        intent = steps.map(step_intent).fold(intent, Intent::max);
-    }
-    intent
+    pipelines(command).iter().map(|stages| stage_intent(&stages[0])).max().unwrap_or(Intent::Unknown)
 }
 
-/// Only a pipeline's first command says what the output is: the rest filter it.
-fn step_intent(step: &str) -> Intent {
-    let source = step.split('|').next().unwrap_or_default();
+fn stage_intent(stage: &[String]) -> Intent {
     let is_preamble = |word: &&str| word.contains('=') || ["sudo", "do", "then", "else", "time"].contains(word);
-    let words = source.split_whitespace().map(|word| word.trim_matches(['(', ')', '"', '\'']));
+    // A quoted word may be a command, as in `bash -c 'make check'`.
+    let words = stage.iter().flat_map(|word| word.split_whitespace());
     let words: Vec<_> = words.skip_while(is_preamble).take(32).collect();
     let is_in = |list: &str, word: &str| list.split(' ').any(|entry| entry == word);
     let Some(program) = words.first().and_then(|path| path.rsplit('/').next()) else { return Intent::Unknown };
-    let writes = words.iter().any(|word| word.starts_with('>') || word.starts_with("<<") || word.starts_with("-i"));
+    let writes = words.iter().any(|word| *word == ">" || word.starts_with("-i"));
     let names_log = words.iter().any(|word| [".log", ".out", ".txt", ".output"].iter().any(|end| word.ends_with(end)));
     let shows_history = program == "git" && words.iter().any(|word| is_in("diff show log blame grep", word));
     let asks_help = words.contains(&"--help");
