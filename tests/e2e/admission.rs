@@ -223,3 +223,11 @@ fn rows_that_end_in_a_bare_carriage_return_are_never_dropped_unmarked() {
     without_shell.tools = vec!["read"];
     assert!(proxy.last_result(without_shell.read("other.csv", &rows)) == rows);
 }
+
+#[test]
+fn redrawn_progress_folds_with_the_rest_of_a_log() {
+    let redrawn = (0..=100).map(|n| format!("Receiving objects: {n}% ({n}/100)\r")).collect::<String>() + "\n";
+    let log = test_log(1, &redrawn.repeat(5), PASSED);
+    let sent = Proxy::start().last_result(chat().shell("pytest", &log));
+    assert!(sent.contains(PASSED) && !sent.contains("Receiving"), "{sent}");
+}

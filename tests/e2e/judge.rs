@@ -245,18 +245,20 @@ fn a_judge_that_answers_at_random_removes_no_failure() {
     assert_eq!(judge.take().len(), 8);
 }
 
-/// A search whose task names one match, which the rules cut.
+/// The match that the task names. The rules cut it, though their marker may give the name.
+const NEEDLE: &str = "weigh(tare_offset, scale)";
+
 fn needle() -> Conversation {
     let mut conversation = ran("rg -n weigh", &outputs::search(1).replace("crate_1_166,", "tare_offset,"));
     conversation.task = "Find out why tare_offset is wrong.".into();
-    assert!(!by_rules(&conversation).contains("tare_offset"));
+    assert!(!by_rules(&conversation).contains(NEEDLE));
     conversation
 }
 
 #[test]
 fn the_local_judge_keeps_a_block_that_names_the_tasks_identifier() {
     let sent = Proxy::start().last_result(&needle());
-    assert!(sent.contains("tare_offset"), "{sent}");
+    assert!(sent.contains(NEEDLE), "{sent}");
 }
 
 #[test]
@@ -274,7 +276,7 @@ fn fetch_model_refuses_a_wrong_file() {
 fn the_real_jev_gives_valid_answers() {
     let key = std::env::var("TYPESAFE_API_KEY").expect("TYPESAFE_API_KEY is set");
     let proxy = Setup::new().env("TYPESAFE_API_KEY", key).env("TROMMEL_JUDGE__DEADLINE_MS", 30_000).start();
-    assert!(proxy.last_result(&needle()).contains("tare_offset"));
+    assert!(proxy.last_result(&needle()).contains(NEEDLE));
     proxy.results(&log(1));
     await_outcome(&proxy, "answered", 2.0);
 }

@@ -14,5 +14,6 @@ pub use self::intent::{Intent, Kind};
 pub use self::markers::{RecallRoute, Signpost};
 pub use self::names::is_foreign;
 pub(crate) use self::shell::pipelines;
+pub(crate) use self::terminal::without_marker;
 pub use self::tools::Tools;
 pub use self::wrapping::Output;

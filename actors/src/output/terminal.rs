@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 /// More than a spinner leaves. This much may be a file whose lines end in a bare carriage return.
 const NOTICEABLE_BYTES: usize = 200;
+const MARKER_END: &str = " characters before a carriage return omitted …]";
 
 /// `line` without escape sequences and, if `drops_redrawn`, without the text that a carriage return drew over.
 /// A final `\r` stays.
@@ -17,10 +18,12 @@ pub fn as_displayed(line: &str, drops_redrawn: bool) -> Cow<'_, str> {
     let drawn = if drops_redrawn { last } else { &plain };
     let marker = match plain.len() - drawn.len() {
         ..NOTICEABLE_BYTES => String::new(),
-        _ => format!(
-            "[… {} characters before a carriage return omitted …]",
-            plain.chars().count() - drawn.chars().count()
-        ),
+        _ => format!("[… {}{MARKER_END}", plain.chars().count() - drawn.chars().count()),
     };
     format!("{marker}{drawn}{}", &line[inside.len()..]).into()
+}
+
+/// The program's own text in a line that `as_displayed` gave.
+pub fn without_marker(line: &str) -> &str {
+    line.strip_prefix("[… ").and_then(|rest| rest.split_once(MARKER_END)).map_or(line, |(_, drawn)| drawn)
 }

@@ -12,7 +12,7 @@ use self::rules::Role;
 use crate::decision::Decision;
 use crate::history::Rewrite;
 use crate::judge::{Judge, questions};
-use crate::output::{Draft, Fate, Gap, Style};
+use crate::output::{Draft, Fate, Gap, Style, without_marker};
 use crate::shortening::{Case, END_LINES, is_error, refer_back, review};
 use crate::work::{Panicked, isolated};
 
@@ -59,7 +59,7 @@ impl Handler<Fold> for TestLog {
 fn plan(case: &Case) -> Option<Draft> {
     let mut draft = case.draft();
     draft.strip_terminal_noise(case.signpost.can_recall());
-    let texts = draft.texts();
+    let texts: Vec<_> = draft.texts().into_iter().map(without_marker).collect();
     if !rules::is_log(case.intent.command.as_deref().unwrap_or_default(), &texts) {
         return None;
     }
