@@ -14,8 +14,10 @@ const HORIZON_GROWTH: f64 = 0.6;
 const LONGEST_HORIZON: f64 = 60.0;
 /// A recall also costs time and attention, so it weighs a little more than its price.
 const RECALL_AVERSION: f64 = 1.2;
-/// The share of the expected bill that a batch has to save.
-const MARGIN: f64 = 0.05;
+/// A batch spends the chance of a larger one a little later, so it has to win by a margin. On a warm cache that is about
+/// what the next batch will write again: the latest turns. Otherwise it is a share of the expected bill.
+const WARM_MARGIN_BYTES: f64 = 22_000.0;
+const COLD_MARGIN: f64 = 0.05;
 /// When buying room: the bytes that a certain recall is worth, and the share and the bytes that a batch has to free.
 const RECALL_BYTES: f64 = 1500.0;
 const CONTEXT_SHARE: f64 = 0.18;
@@ -47,6 +49,13 @@ impl Market {
     /// What each later request pays for a token.
     fn carry(&self) -> f64 {
         if self.cache == Cache::Absent { self.write } else { self.cached }
+    }
+
+    fn margin(&self) -> f64 {
+        match self.cache {
+            Cache::Warm => WARM_MARGIN_BYTES * self.write,
+            _ => COLD_MARGIN * self.size as f64 * self.carry() * self.horizon(),
+        }
     }
 
     /// What carrying `bytes` to the end of the run is expected to cost.
@@ -83,11 +92,7 @@ pub fn choose(items: &[Item], risks: &[Option<Risk>], market: &Market, objective
         chosen.push(index);
         (gain, removed) = (gain + worth, removed + saving);
         let net = match objective {
-            Objective::Bill => {
-                // A batch also spends the chance of a larger one a little later, so it has to win by a margin.
-                let rewrite = market.spoiled(item) as f64 * (market.write - market.cached);
-                gain - rewrite - MARGIN * market.size as f64 * market.carry() * market.horizon()
-            }
+            Objective::Bill => gain - market.spoiled(item) as f64 * (market.write - market.cached) - market.margin(),
             Objective::Context => removed as f64 - (market.size as f64 * CONTEXT_SHARE).max(CONTEXT_BYTES),
         };
         if net > best.0 {
