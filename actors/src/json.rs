@@ -121,14 +121,26 @@ impl Scanner<'_> {
 }
 
 fn string_length(rest: &[u8]) -> Option<usize> {
-    // Most strings are keys and short words, which end before a vector search has started.
-    if let Some(end) = rest.iter().take(24).skip(1).position(|byte| matches!(byte, b'"' | b'\\'))
-        && rest[end + 1] == b'"'
-    {
-        return Some(end + 2);
+    const BLOCK: usize = 32;
+    let mut at = 1;
+    loop {
+        // Code is full of escaped quotes. This test, which compiles to vector instructions, passes over them.
+        while at >= BLOCK
+            && let Some(near) = rest.get(at - 2..at + BLOCK)
+            && !(0..BLOCK).fold(false, |found, nth| {
+                found | ((near[nth + 2] == b'"') & ((near[nth + 1] != b'\\') | (near[nth] == b'\\')))
+            })
+        {
+            at += BLOCK;
+        }
+        let is_escaped = |quote: usize| rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+        for at in at..at + BLOCK {
+            if *rest.get(at)? == b'"' && !is_escaped(at) {
+                return Some(at + 1);
+            }
+        }
+        at += BLOCK;
     }
-    let escaped = |quote: usize| rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-    memchr::memchr_iter(b'"', &rest[1..]).map(|at| at + 1).find(|quote| !escaped(*quote)).map(|quote| quote + 1)
 }
 
 fn literal_length(rest: &[u8]) -> Option<usize> {
@@ -179,8 +191,23 @@ impl<'a> Value<'a> {
     /// An object's member. A `null` counts as absent.
     #[inline]
     pub fn get(self, key: &str) -> Option<Self> {
-        let (_, value) = self.members().find(|(name, _)| *name == key.as_bytes())?;
+        let value = self.member(key.as_bytes())?;
         (value.raw() != b"null").then_some(value)
+    }
+
+    #[inline]
+    fn member(self, key: &[u8]) -> Option<Self> {
+        let Outline { source, nodes } = self.outline;
+        let own = &nodes[self.index];
+        let mut index = if source[own.start as usize] == b'{' { self.index + 1 } else { usize::MAX };
+        while index < own.next as usize {
+            let name = &nodes[index];
+            if (name.end - name.start) as usize == key.len() + 2 && source[name.start as usize + 1..].starts_with(key) {
+                return Some(Self { outline: self.outline, index: index + 1 });
+            }
+            index = nodes[index + 1].next as usize;
+        }
+        None
     }
 
     /// The `word` of an object's member.
@@ -225,7 +252,7 @@ mod tests {
             Just(serde_json::Value::Null),
             any::<i32>().prop_map(Into::into),
             any::<bool>().prop_map(Into::into),
-            r#"[a"\\\n{\]é😀]{0,6}"#.prop_map(Into::into),
+            r#"[a"\\\n{\]é😀]{0,6}|(a{0,40}["\\]{0,3}){0,5}"#.prop_map(Into::into),
         ];
         leaf.prop_recursive(5, 40, 5, |inner| {
             prop_oneof![

@@ -26,7 +26,7 @@ impl Profile {
     pub fn of(result: &ToolResult, tools: &Tools) -> Self {
         let intent = Arc::new(Intent::of(result.call.as_ref(), tools));
         let Some(parts) = (result.size() <= shortening::MAX_BYTES).then(|| result.decode()).flatten() else {
-            return Self { intent, ..Self::opaque(result, tools) };
+            return Self::without_lines(result, intent);
         };
         let size: usize = parts.iter().map(String::len).sum();
         let output = Output::unwrap(parts, tools);
@@ -34,16 +34,19 @@ impl Profile {
             lines: Fingerprints::of_output(&output),
             wrapper_bytes: size.saturating_sub(output.bodies().map(str::len).sum()),
             says_unchanged: !intent.files.is_empty() && output.bodies().any(|body| tools.says_unchanged(body)),
-            intent,
-            ..Self::opaque(result, tools)
+            ..Self::without_lines(result, intent)
         }
     }
 
-    /// For a result that is too large or not text, or on which a rule panicked. It keeps its place in the chain and its form, and gets no new one.
+    /// For a result on which a rule panicked. It keeps its place in the chain and its form, and gets no new one.
     pub fn opaque(result: &ToolResult, tools: &Tools) -> Self {
+        Self::without_lines(result, Arc::new(Intent::of(None, tools)))
+    }
+
+    fn without_lines(result: &ToolResult, intent: Arc<Intent>) -> Self {
         Self {
             identity: identity(result),
-            intent: Arc::new(Intent::of(None, tools)),
+            intent,
             lines: Fingerprints::default(),
             wrapper_bytes: 0,
             says_unchanged: false,

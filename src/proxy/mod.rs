@@ -81,7 +81,7 @@ async fn forward(
     let received = body::read(request.headers(), payload, limit, &mut room).await?;
     let arrived = Instant::now();
 
-    let mut outgoing = Outgoing { body: received.clone(), is_rewritten: false };
+    let mut outgoing = Outgoing { body: vec![received.clone()], is_rewritten: false };
     if let Some(endpoint) = endpoint
         && let Some(decoded) = body::decode(request.headers(), received, limit, &mut room).await?
         && let Some(body) = rewrite(request.headers(), decoded, endpoint, &target, &loaded, worker, exchange).await?
@@ -101,7 +101,7 @@ async fn rewrite(
     loaded: &Loaded,
     worker: &Worker,
     exchange: &mut Exchange,
-) -> Result<Option<Bytes>, Refusal> {
+) -> Result<Option<Vec<Bytes>>, Refusal> {
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
     let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
     let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));

@@ -1,5 +1,6 @@
 //! Sends a request upstream, and passes the response back as it arrives.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -36,7 +37,7 @@ const HOP_BY_HOP: [&str; 10] = [
 pub type Answer = awc::ClientResponse;
 
 pub struct Outgoing {
-    pub body: Bytes,
+    pub body: Vec<Bytes>,
     /// A rewritten body is not compressed, whatever the client's was.
     pub is_rewritten: bool,
 }
@@ -56,10 +57,10 @@ pub async fn send(
             upstream.headers_mut().append(name.clone(), value.clone());
         }
     }
-    let sent = if outgoing.body.is_empty() && !request.headers().contains_key(header::CONTENT_LENGTH) {
+    let sent = if outgoing.body.iter().all(Bytes::is_empty) && !request.headers().contains_key(header::CONTENT_LENGTH) {
         upstream.send()
     } else {
-        upstream.send_body(Upload { rest: outgoing.body, room: Some(room) })
+        upstream.send_body(Upload { rest: outgoing.body.into(), room: Some(room) })
     };
     sent.await.map_err(|error| {
         let message = format!("trommel could not reach {}: {error}", target.origin.origin().ascii_serialization());
@@ -77,7 +78,7 @@ fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &header
 
 /// A body that frees its memory and its share of the room once it is sent, and not when the model has answered.
 struct Upload {
-    rest: Bytes,
+    rest: VecDeque<Bytes>,
     room: Option<Share>,
 }
 
@@ -85,16 +86,27 @@ impl MessageBody for Upload {
     type Error = Infallible;
 
     fn size(&self) -> BodySize {
-        BodySize::Sized(self.rest.len() as u64)
+        BodySize::Sized(self.rest.iter().map(|piece| piece.len() as u64).sum())
     }
 
     fn poll_next(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Bytes, Infallible>>> {
-        if self.rest.is_empty() {
-            (self.rest, self.room) = (Bytes::new(), None);
+        if let Some(long) = self.rest.front_mut().filter(|piece| piece.len() >= PIECE_BYTES) {
+            return Poll::Ready(Some(Ok(long.split_to(PIECE_BYTES))));
+        }
+        // awc would make a system call for each of many short pieces.
+        let mut joined = Vec::with_capacity(PIECE_BYTES);
+        while let Some(mut piece) = self.rest.pop_front() {
+            joined.extend_from_slice(&piece.split_to(piece.len().min(PIECE_BYTES - joined.len())));
+            if !piece.is_empty() {
+                self.rest.push_front(piece);
+                break;
+            }
+        }
+        if joined.is_empty() {
+            self.room = None;
             return Poll::Ready(None);
         }
-        let length = self.rest.len().min(PIECE_BYTES);
-        Poll::Ready(Some(Ok(self.rest.split_to(length))))
+        Poll::Ready(Some(Ok(joined.into())))
     }
 }
 

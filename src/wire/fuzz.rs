@@ -147,7 +147,8 @@ proptest! {
             history.task();
             let mut texts = editable(&history);
             let spliced = |replacement: &dyn Fn(&Text) -> Bytes| {
-                splice(&body, texts.iter().map(|text| Edit { span: text.span(), replacement: replacement(text) }).collect())
+                let edits = texts.iter().map(|text| Edit { span: text.span(), replacement: replacement(text) });
+                Bytes::from(splice(&body, edits.collect()).concat())
             };
             prop_assert_eq!(&spliced(&|text| Bytes::copy_from_slice(text.raw())), &body);
 

@@ -92,14 +92,14 @@ impl Format {
     }
 }
 
-/// `body` with the edits made, and every other byte as it was.
-pub fn splice(body: &[u8], mut edits: Vec<Edit>) -> Bytes {
+/// The pieces of `body` with the edits made, and every other byte as it was.
+pub fn splice(body: &Bytes, mut edits: Vec<Edit>) -> Vec<Bytes> {
     edits.sort_by_key(|edit| edit.span.start);
     let (mut pieces, mut copied) = (Vec::with_capacity(2 * edits.len() + 1), 0);
-    for edit in &edits {
-        pieces.extend([&body[copied..edit.span.start], &edit.replacement]);
+    for edit in edits {
+        pieces.extend([body.slice(copied..edit.span.start), edit.replacement]);
         copied = edit.span.end;
     }
-    pieces.push(&body[copied..]);
-    pieces.concat().into()
+    pieces.push(body.slice(copied..));
+    pieces
 }

@@ -22,7 +22,7 @@ use crate::admission::{self, Admission};
 use crate::decision::{Decision, Mode, Modes};
 use crate::disclosure::Disclosure;
 use crate::forgetting::{self, Forgetting};
-use crate::history::{Edit, History, Key};
+use crate::history::{Edit, History};
 use crate::judge::{self, Bench, Judge};
 use crate::ledger::{Ledger, Metrics, Report};
 use crate::models::Models;
@@ -78,14 +78,6 @@ pub struct Request {
     /// Whether the request asks for the provider's long cache lifetime.
     pub long_cache: bool,
     pub now: Timestamp,
-}
-
-impl Request {
-    /// The conversation's name in the ledger. One session may hold several: subagents have their own first message.
-    fn conversation(&self) -> String {
-        let opening = self.history.asked().next().map(|(_, words)| words).unwrap_or_default();
-        String::from(Key::of([&self.session, &opening]))[..12].to_owned()
-    }
 }
 
 pub struct Plan {

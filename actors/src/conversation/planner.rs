@@ -44,7 +44,7 @@ impl<'a> Planner<'a> {
         let docket = Docket {
             settings: policy.judge.clone(),
             deadline: Instant::now() + policy.judge.deadline(),
-            conversation: request.conversation(),
+            conversation: crew.shared.memory.name(&request.session, &request.history),
             secrets: [request.keys.as_slice(), &policy.secrets].concat(),
         };
         Self { crew, request, model: policy.models.find(&request.host, &request.history.model), docket: docket.into() }

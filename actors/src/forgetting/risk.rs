@@ -3,7 +3,7 @@
 //! The figures were read off recorded runs: the share of results of each kind and size that a later action quoted.
 //! How long a result had lain unused said nothing more, once the length of the run was known.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::pricing::MIN_SAVING_BYTES;
 use super::{Item, State};
@@ -21,32 +21,31 @@ pub struct Risk {
 
 /// `None` for a result that must stay.
 pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk>> {
-    let mut touched: HashMap<&str, usize> = HashMap::default();
-    let mut edited = HashSet::default();
+    // By name: the turn in which a file was last touched, and whether it was edited.
+    let mut files: HashMap<&str, (usize, bool)> = HashMap::with_capacity(items.len());
     for item in items {
-        let intent = &item.profile.intent;
-        touched.extend(intent.file_names().map(|file| (file, item.turn)));
-        edited.extend(intent.file_names().filter(|_| intent.kind == Kind::Edit && !item.is_error));
+        for file in item.profile.intent.file_names() {
+            let (touched, is_edited) = files.entry(file).or_default();
+            *touched = item.turn;
+            *is_edited |= item.profile.intent.kind == Kind::Edit && !item.is_error;
+        }
     }
     let youth = (TYPICAL_TURN / (turn + 1) as f64).powf(0.6);
-    let mut later_calls = HashSet::default();
+    let mut later_calls = HashSet::with_capacity(items.len());
     let assess = |item: &Item| {
         let intent = &item.profile.intent;
         let stands_in = item.state != State::Forgotten && !item.profile.says_unchanged;
         let is_repeated = stands_in && !later_calls.insert(intent.signature);
         let needed = item.profile.needed.get().copied().flatten();
         let is_needed = needed.is_some_and(|needed| needed >= OLD_RESULT.questions[0].threshold);
-        let last_use = intent.file_names().filter(|_| intent.kind == Kind::Read).map(|file| touched[file]).max();
-        let idle = turn - last_use.unwrap_or(item.turn);
-        if item.state != State::Open
-            || item.size < MIN_SAVING_BYTES
-            || is_needed
-            || turn - item.turn < keep_turns.max(1)
-            || idle == 0
-        {
+        let is_recent = turn - item.turn < keep_turns.max(1);
+        if item.state != State::Open || item.size < MIN_SAVING_BYTES || is_needed || is_recent {
             return None;
         }
-        let is_edited = intent.file_names().any(|file| edited.contains(file));
+        let is_edited = intent.file_names().any(|file| files[file].1);
+        if intent.kind == Kind::Read && intent.file_names().any(|file| files[file].0 == turn) {
+            return None;
+        }
         let (typical, reason) = match intent.kind {
             _ if is_repeated => (0.01, "the call was made again"),
             Kind::Read if is_edited => (0.045, "the file was edited since"),

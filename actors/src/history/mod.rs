@@ -6,6 +6,7 @@ mod key;
 use std::ops::Range;
 
 use bytes::Bytes;
+use memchr::memmem;
 
 pub use self::form::{Form, Rewrite};
 pub use self::key::{Key, RecallId};
@@ -62,14 +63,12 @@ pub(crate) fn own_words(text: &str) -> String {
     let mut words = text.to_owned();
     for tag in ["system-reminder", "environment_context", "available_skills", "INSTRUCTIONS"] {
         let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
-        // This runs for every request, and most messages have no such block.
-        if memchr::memmem::find(words.as_bytes(), open.as_bytes()).is_none() {
-            continue;
-        }
-        let mut pieces = words.split(&open);
-        let first = pieces.next().unwrap_or_default();
-        let rest = pieces.map(|piece| piece.split_once(&close).map_or(piece, |(_, after)| after));
-        words = std::iter::once(first).chain(rest).collect();
+        let starts: Vec<_> = memmem::find_iter(words.as_bytes(), &open).chain([words.len()]).collect();
+        let after_block = |bounds: &[usize]| {
+            let piece = &words[bounds[0] + open.len()..bounds[1]];
+            memmem::find(piece.as_bytes(), close.as_bytes()).map_or(piece, |end| &piece[end + close.len()..])
+        };
+        words = std::iter::once(&words[..starts[0]]).chain(starts.windows(2).map(after_block)).collect();
     }
     words
 }
