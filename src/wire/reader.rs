@@ -1,12 +1,15 @@
 //! Collects a history while a format's module walks the request.
 
 use bytes::Bytes;
-use foldhash::HashMap;
-use trommel_actors::history::{Call, History, Passage, Speaker, Text, ToolResult};
+use foldhash::{HashMap, HashMapExt};
+use trommel_actors::history::{Call, History, Passage, Speaker, Text, Texts, ToolResult};
 use trommel_actors::json::Value;
 use trommel_actors::output::Tools;
 
 use super::Parsed;
+
+/// About what a call and its result take in a request.
+const BYTES_PER_CALL: usize = 2000;
 
 pub struct Reader<'a> {
     body: &'a Bytes,
@@ -27,12 +30,14 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(body: &'a Bytes, tools: &'a Tools, request: Value<'a>) -> Self {
         let fixed = ["tools", "system", "instructions"].into_iter().filter_map(|key| request.get(key));
+        let expected_calls = body.len() / BYTES_PER_CALL;
         let history = History {
+            results: Vec::with_capacity(expected_calls),
             model: request.get("model").and_then(Value::decode).unwrap_or_default(),
             text_bytes: fixed.map(|value| value.raw().len()).sum(),
             ..History::default()
         };
-        let calls = HashMap::default();
+        let calls = HashMap::with_capacity(expected_calls);
         let mut reader = Self {
             body,
             tools,
@@ -98,12 +103,12 @@ impl<'a> Reader<'a> {
     }
 
     /// The text of a content that is a string or a list of parts.
-    pub fn texts(&mut self, content: Option<Value<'a>>) -> Vec<Text> {
-        let Some(content) = content else { return Vec::new() };
+    pub fn texts(&mut self, content: Option<Value<'a>>) -> Texts {
+        let Some(content) = content else { return Texts::new() };
         if content.is_string() {
-            return vec![self.text(content)];
+            return Texts::from([self.text(content)]);
         }
-        let mut texts = Vec::new();
+        let mut texts = Texts::new();
         for part in content.items() {
             let asks_long = |marker: Value<'_>| marker.tag("ttl") == b"1h";
             self.long_cache |= part.get("cache_control").is_some_and(asks_long);
@@ -160,7 +165,7 @@ impl<'a> Reader<'a> {
         self.calls.insert(id.raw(), (turn, (!is_ambiguous).then_some(call)));
     }
 
-    pub fn result(&mut self, id: Option<Value<'a>>, parts: Vec<Text>, is_error: bool) {
+    pub fn result(&mut self, id: Option<Value<'a>>, parts: Texts, is_error: bool) {
         let call = id.and_then(|id| self.calls.get(id.raw())?.1.clone());
         let call_id = id.map(|id| self.text(id)).unwrap_or_default();
         self.history.results.push(ToolResult {

@@ -79,7 +79,7 @@ pub struct ToolResult {
     pub call_id: Text,
     pub call: Option<Call>,
     /// The text parts. Images and other parts are not listed, and so are never touched.
-    pub parts: Vec<Text>,
+    pub parts: Texts,
     pub is_error: bool,
     /// How many of the prompt's `text_bytes` come before its message.
     pub offset: usize,
@@ -159,6 +159,9 @@ impl Text {
         serde_json::from_slice(&self.raw).ok()
     }
 }
+
+/// The text parts of one content. Nearly always there is one, and a long history has hundreds of contents.
+pub type Texts = smallvec::SmallVec<[Text; 1]>;
 
 /// `text` as a JSON string.
 pub fn encode(text: &str) -> Bytes {
