@@ -14,10 +14,11 @@ const HORIZON_GROWTH: f64 = 0.6;
 const LONGEST_HORIZON: f64 = 60.0;
 /// A recall also costs time and attention, so it weighs a little more than its price.
 const RECALL_AVERSION: f64 = 1.2;
-/// A batch spends the chance of a larger one a little later, so it has to win by a margin. On a warm cache that is about
-/// what the next batch will write again: the latest turns. Otherwise it is a share of the expected bill.
-const WARM_MARGIN_BYTES: f64 = 22_000.0;
+/// A batch spends the chance of a larger one a little later, so it has to win by a share of the expected bill. On a warm
+/// cache most of the margin is what the next batch will write again: about the latest turns' bytes.
 const COLD_MARGIN: f64 = 0.05;
+const WARM_MARGIN: f64 = 0.005;
+const WARM_MARGIN_BYTES: f64 = 22_000.0;
 /// When buying room: the bytes that a certain recall is worth, and the share and the bytes that a batch has to free.
 const RECALL_BYTES: f64 = 1500.0;
 const CONTEXT_SHARE: f64 = 0.18;
@@ -52,9 +53,10 @@ impl Market {
     }
 
     fn margin(&self) -> f64 {
+        let bill = self.size as f64 * self.carry() * self.horizon();
         match self.cache {
-            Cache::Warm => WARM_MARGIN_BYTES * self.write,
-            _ => COLD_MARGIN * self.size as f64 * self.carry() * self.horizon(),
+            Cache::Warm => WARM_MARGIN * bill + WARM_MARGIN_BYTES * self.write,
+            _ => COLD_MARGIN * bill,
         }
     }
 
