@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// A variable that is empty counts as not set.
-pub fn variable(name: &str) -> Option<PathBuf> {
+fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 

@@ -155,10 +155,14 @@ impl Sources {
         })
     }
 
+    /// The data directory, if the flag or the variable names one.
+    pub fn named_data_dir(&self) -> Option<PathBuf> {
+        let from_variable = || std::env::var_os(environment::DATA_DIR).filter(|path| !path.is_empty());
+        self.data_dir.clone().or_else(|| from_variable().map(PathBuf::from))
+    }
+
     fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        let from_variable =
-            || std::env::var_os(environment::DATA_DIR).filter(|path| !path.is_empty()).map(PathBuf::from);
-        match self.data_dir.clone().or_else(from_variable) {
+        match self.named_data_dir() {
             Some(directory) => Ok(directory),
             None => Ok(etcetera::choose_base_strategy()
                 .context("there is no home folder; pass --data-dir")?

@@ -128,16 +128,13 @@ impl<'a> Reader<'a> {
     }
 
     pub fn prose(&mut self, role: &[u8], content: Option<Value<'a>>) {
-        let has_functions = !self.history.tools.is_empty() || !self.calls.is_empty();
-        if role == b"assistant" && has_functions && content.is_none_or(Value::is_string) {
-            return;
-        }
         let texts = self.texts(content);
         let speaker = match role {
             b"assistant" => return self.said = texts.last().cloned(),
             b"user" => Speaker::Person,
             _ => Speaker::System,
         };
+        let has_functions = !self.history.tools.is_empty() || !self.calls.is_empty();
         let turn = self.history.turns;
         match (self.said.take(), &texts[..]) {
             (Some(said), [output])

@@ -24,7 +24,7 @@ const RECALL_BYTES: f64 = 1500.0;
 const CONTEXT_SHARE: f64 = 0.18;
 const CONTEXT_BYTES: f64 = 12_000.0;
 /// A stub has to be this much shorter than its result to be worth having.
-pub const MIN_SAVING_BYTES: usize = 200;
+const MIN_SAVING_BYTES: usize = 200;
 
 /// The prices and the state of the cache that a request meets.
 #[derive(Clone, Copy)]

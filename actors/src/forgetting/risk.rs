@@ -5,7 +5,6 @@
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
-use super::pricing::MIN_SAVING_BYTES;
 use super::{Item, State};
 use crate::judge::questions::OLD_RESULT;
 use crate::output::Kind;
@@ -39,13 +38,11 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize) -> Vec<Option<Risk
         let needed = item.profile.needed.get().copied().flatten();
         let is_needed = needed.is_some_and(|needed| needed >= OLD_RESULT.questions[0].threshold);
         let is_recent = turn - item.turn < keep_turns.max(1);
-        if item.state != State::Open || item.size < MIN_SAVING_BYTES || is_needed || is_recent {
+        let is_in_use = intent.kind == Kind::Read && intent.file_names().any(|file| files[file].0 == turn);
+        if item.state != State::Open || is_needed || is_recent || is_in_use {
             return None;
         }
         let is_edited = intent.file_names().any(|file| files[file].1);
-        if intent.kind == Kind::Read && intent.file_names().any(|file| files[file].0 == turn) {
-            return None;
-        }
         let (typical, reason) = match intent.kind {
             _ if is_repeated => (0.01, "the call was made again"),
             Kind::Read if is_edited => (0.045, "the file was edited since"),

@@ -73,7 +73,7 @@ impl FromStr for RecallId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let id = text.trim().trim_start_matches("trommel:recall").trim().to_lowercase();
+        let id = text.trim().trim_start_matches(Self::DIRECTIVE).trim().to_lowercase();
         if id.len() == Self::LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             Ok(Self(id))
         } else {

@@ -83,7 +83,7 @@ impl Launch {
     /// Hosts start servers in any folder and with few of the shell's variables, so every path is spelled out.
     fn new(sources: &Sources) -> anyhow::Result<Self> {
         let command = absolute(&std::env::current_exe().context("cannot tell where this program is")?)?;
-        let data_dir = sources.data_dir.clone().or_else(|| crate::hosts::folders::variable("TROMMEL_DATA_DIR"));
+        let data_dir = sources.named_data_dir();
         let mut args = vec!["mcp".to_owned()];
         if let Some(directory) = data_dir {
             args.extend(["--data-dir".to_owned(), absolute(&directory)?]);
