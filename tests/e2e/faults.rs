@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::support::load::{Load, roll};
 use crate::support::outputs::bulk;
-use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, eventually, markers};
+use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, eventually, gzip, markers};
 
 /// Audits a load that may have met `refusals` and no others, and returns how many long results went whole.
 #[track_caller]
@@ -192,4 +192,20 @@ fn overload_gets_a_503_with_retry_after() {
     });
     drop(waiting);
     audit(load, &proxy, &[503]);
+}
+
+#[test]
+fn a_bomb_and_deep_json_hold_up_no_other() {
+    let upstream = Upstream::start();
+    let setup = Setup::new().env("TROMMEL_UPSTREAMS__OPENAI", upstream.url()).env("TROMMEL_LIMITS__BODY_MIB", 1);
+    let (proxy, path) = (setup.start(), "/via/openai/v1/chat/completions");
+    let load = Load::on(&[&proxy]);
+    let bomb = Message::post(path, gzip(&vec![b' '; 8 << 20])).with("content-encoding", "gzip");
+    let deep = Message::post(path, "[".repeat(100_000) + &"]".repeat(100_000));
+    for _ in 0..3 {
+        assert_eq!([&bomb, &deep].map(|request| proxy.call(request).status()), [413, 200]);
+        assert!(upstream.take_one().body == deep.body);
+        load.advance(3);
+    }
+    audit(load, &proxy, &[]);
 }
