@@ -14,10 +14,6 @@ use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, Wire
 const KEY: &str = "planted-key-0123456789";
 const MARKUP: &str = "</pre><img src=x onerror=\"window.ran=1\"><script>window.ran=1</script>";
 
-fn get(proxy: &Proxy, path: &str) -> Value {
-    proxy.call(&Message::get(&format!("/admin/api/{path}"))).json()
-}
-
 fn change(method: &str, path: &str, body: Value) -> Message {
     let request = Message::request(method, &format!("/admin/api/{path}"));
     request.with("content-type", "application/json").with_body(body.to_string())
@@ -28,7 +24,7 @@ fn save(proxy: &Proxy, changes: Value) -> Message {
 }
 
 fn setting(proxy: &Proxy, key: &str) -> Value {
-    get(proxy, "settings").as_array().unwrap().iter().find(|setting| setting["key"] == key).unwrap().clone()
+    proxy.admin("settings").as_array().unwrap().iter().find(|setting| setting["key"] == key).unwrap().clone()
 }
 
 #[track_caller]
@@ -44,8 +40,8 @@ fn is_cut(proxy: &Proxy, chat: &mut Conversation, seed: usize) -> bool {
 }
 
 fn only_conversation(proxy: &Proxy) -> String {
-    eventually("a conversation is listed", || get(proxy, "conversations") != json!([]));
-    get(proxy, "conversations")[0]["conversation"].as_str().unwrap().to_owned()
+    eventually("a conversation is listed", || proxy.admin("conversations") != json!([]));
+    proxy.admin("conversations")[0]["conversation"].as_str().unwrap().to_owned()
 }
 
 #[test]
@@ -86,7 +82,7 @@ fn what_is_saved_is_private_and_survives_a_restart() {
     let proxy = proxy.restart();
     assert_eq!(setting(&proxy, "admission.keep_bytes")["value"], 900);
     assert_eq!(setting(&proxy, "research.brave_api_key")["is_set"], true);
-    assert!(!format!("{}{}", get(&proxy, "settings"), get(&proxy, "status")).contains(KEY));
+    assert!(!format!("{}{}", proxy.admin("settings"), proxy.admin("status")).contains(KEY));
     save(&proxy, json!({"research.brave_api_key": null}));
     assert!(!std::fs::read_to_string(proxy.data_dir.join("saved.toml")).unwrap().contains(KEY));
 }
@@ -132,7 +128,7 @@ fn the_mode_command_applies_to_a_running_proxy() {
 fn status_says_why_nothing_is_saved() {
     let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Chat));
     let expect = |code: Value, words: &str| {
-        eventually(words, || get(&proxy, "status")["explanation"]["code"] == code);
+        eventually(words, || proxy.admin("status")["explanation"]["code"] == code);
         let status: Value = serde_json::from_str(&run(&proxy, &["status", "--json"])).unwrap();
         assert_eq!(status["explanation"]["code"], code);
         assert!(run(&proxy, &["status"]).contains(words));

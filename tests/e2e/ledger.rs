@@ -66,7 +66,7 @@ fn check(model: &'static str, prices: [f64; 3], steps: usize, recall: Option<Rec
             send(recall(&mut through, &markers::id(&sent), &outputs::bulk(step)));
         }
     }
-    let totals = || proxy.call(&Message::get("/admin/api/status")).json()["totals"].take();
+    let totals = || proxy.admin("status")["totals"].take();
     eventually("every request is booked", || totals()["requests"] == requests);
     let (reported, truth) = (totals()["saved"].as_f64().unwrap(), direct.bill - proxied.bill);
     eprintln!("{model}: reported {reported:.5}, true {truth:.5}");

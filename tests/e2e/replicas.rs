@@ -1,6 +1,6 @@
 //! Several processes on one store. The suite runs on SQLite and on a real PostgreSQL.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::load::Load;
@@ -80,12 +80,6 @@ fn at(url: &str) -> Setup {
     Setup::new().env("TROMMEL_STORE__URL", url)
 }
 
-fn get(proxy: &Proxy, path: &str) -> Value {
-    let response = proxy.call(&Message::get(&format!("/admin/api/{path}")));
-    assert_eq!(response.status(), 200, "{}", response.text());
-    response.json()
-}
-
 fn shortened(proxy: &Proxy, output: &str) -> (Conversation, String) {
     let mut chat = Conversation::new(Format::Messages);
     let sent = proxy.last_result(chat.shell("./ship", output));
@@ -126,23 +120,23 @@ fn forms_and_originals_outlive_a_process_until_they_expire(store: &Store) {
 
 fn the_ledger_is_shared(store: &Store) {
     let [one, other] = store.pair();
-    assert_eq!(get(&one, "status")["totals"]["requests"], 0);
+    assert_eq!(one.admin("status")["totals"]["requests"], 0);
     let usage = json!({"usage": {"input_tokens": 300, "cache_read_input_tokens": 100, "output_tokens": 9}});
     one.upstream.reply(Message::response(200).with("content-type", "application/json").with_body(usage.to_string()));
     let (mut chat, first) = shortened(&one, &bulk(1));
     other.results(chat.shell("./ship\0", &bulk(2)));
     eventually("both are booked", || {
-        [&one, &other].map(|it| get(it, "status")["totals"]["requests"] == 2) == [true; 2]
+        [&one, &other].map(|it| it.admin("status")["totals"]["requests"] == 2) == [true; 2]
     });
 
-    let status = get(&other, "status?hours=1");
+    let status = other.admin("status?hours=1");
     assert_eq!(json!([status["totals"]["cached_tokens"], status["records"]["originals"]]), json!([100, 2]));
     assert!(status["totals"]["saved"].as_f64().unwrap() > 0.0);
     assert_eq!(status["decisions"][0]["applied"], 2);
-    let listed = get(&other, "conversations");
+    let listed = other.admin("conversations");
     assert_eq!(listed[0]["requests"], 2);
-    let conversation = get(&other, &format!("conversations/{}", listed[0]["conversation"].as_str().unwrap()));
-    let rewrite = get(&other, &format!("rewrites/{}", conversation["rewrites"][0]["id"].as_str().unwrap()));
+    let conversation = other.admin(&format!("conversations/{}", listed[0]["conversation"].as_str().unwrap()));
+    let rewrite = other.admin(&format!("rewrites/{}", conversation["rewrites"][0]["id"].as_str().unwrap()));
     assert_eq!(rewrite, json!({"original": bulk(1), "sent": first}));
     assert_eq!([&one, &other].map(|proxy| proxy.metric("trommel_faults_total", &[])), [0.0; 2]);
 }
@@ -242,7 +236,7 @@ fn postgres_is_verified_under_sslmode_require_and_its_password_is_never_shown() 
     let encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) \
         WHERE application_name = 'trommel'";
     assert_eq!(server.sql(encrypted), "t");
-    let shown = format!("{}{}{}", get(&proxy, "settings"), get(&proxy, "status"), proxy.log());
+    let shown = format!("{}{}{}", proxy.admin("settings"), proxy.admin("status"), proxy.log());
     assert!(!shown.contains(PASSWORD));
     // `prefer`, the default, does without the authority.
     assert!(at(&server.url()).start().last_result(&chat) == first);

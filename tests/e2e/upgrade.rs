@@ -30,10 +30,6 @@ fn fixture(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{version}"))
 }
 
-fn get(proxy: &Proxy, path: &str) -> Value {
-    proxy.call(&Message::get(&format!("/admin/api/{path}"))).json()
-}
-
 /// A later version may add fields, and sum in another order.
 fn covers(found: &Value, recorded: &Value) -> bool {
     match (found, recorded) {
@@ -61,7 +57,7 @@ fn a_store_of_format_1_opens() {
     let proxy = setup.start();
 
     for (path, recorded) in &record.ledger {
-        let found = get(&proxy, path);
+        let found = proxy.admin(path);
         assert!(covers(&found, recorded), "{path} was {recorded}, and is {found}");
     }
     for (number, Exchange { path, request, forwarded }) in record.exchanges.iter().enumerate() {
@@ -71,7 +67,7 @@ fn a_store_of_format_1_opens() {
         assert!(proxy.last_result(Conversation::new(Format::Chat).recall(id, "")).ends_with(original), "{id}");
     }
     let saved = json!({"key": "admission.keep_bytes", "value": 900});
-    assert!(get(&proxy, "settings").as_array().unwrap().iter().any(|setting| covers(setting, &saved)));
+    assert!(proxy.admin("settings").as_array().unwrap().iter().any(|setting| covers(setting, &saved)));
 }
 
 impl Record {
@@ -127,13 +123,13 @@ fn record_the_current_format() {
     );
     record.send(&proxy, &chat);
 
-    eventually("all is booked", || get(&proxy, "status")["totals"]["requests"] == record.exchanges.len());
-    let (status, listed) = (get(&proxy, "status"), get(&proxy, "conversations"));
+    eventually("all is booked", || proxy.admin("status")["totals"]["requests"] == record.exchanges.len());
+    let (status, listed) = (proxy.admin("status"), proxy.admin("conversations"));
     let sums = ["totals", "outcomes", "models", "records"].map(|part| (part, status[part].clone()));
     record.ledger.insert("status".into(), sums.into_iter().collect());
     for conversation in listed.as_array().unwrap() {
         let path = format!("conversations/{}", conversation["conversation"].as_str().unwrap());
-        record.ledger.insert(path.clone(), get(&proxy, &path));
+        record.ledger.insert(path.clone(), proxy.admin(&path));
     }
     record.ledger.insert("conversations".into(), listed);
     proxy.terminate();

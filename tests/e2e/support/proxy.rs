@@ -130,6 +130,13 @@ impl Proxy {
         self.kill().start()
     }
 
+    /// What the admin API answers at `path`.
+    pub fn admin(&self, path: &str) -> serde_json::Value {
+        let response = self.call(&Message::get(&format!("/admin/api/{path}")));
+        assert_eq!(response.status(), 200, "{}", response.text());
+        response.json()
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.0.id()
     }
