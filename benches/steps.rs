@@ -4,12 +4,12 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use serde_json::json;
-use trommel_actors::history::Key;
-use trommel_actors::json::Outline;
 use trommel_actors::ledger::count_tokens;
-use trommel_actors::output::{Draft, Output, Tools};
-use trommel_actors::redact::redact;
-use trommel_actors::shortening::Fingerprints;
+use trommel_core::history::Key;
+use trommel_core::json::Outline;
+use trommel_core::output::{Draft, Output, Tools};
+use trommel_core::redact::redact;
+use trommel_core::shortening::Fingerprints;
 
 /// Prints the best of twenty runs, which is the one that other work disturbed least.
 fn measure<T>(name: &str, bytes: usize, step: impl Fn() -> T) {

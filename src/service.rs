@@ -5,12 +5,12 @@ use std::sync::Arc;
 use actix::Addr;
 use parking_lot::RwLock;
 use trommel_actors::conversation::{Conversation, Shared};
-use trommel_actors::decision::{Decision, Mode};
-use trommel_actors::judge::{Bench, Choice, Embeddings, Judge};
+use trommel_actors::judge::{Choice, Embeddings, Judge, JudgeState};
 use trommel_actors::ledger::{Ledger, Metrics};
 use trommel_actors::net::{Client, Network};
 use trommel_actors::research::Research;
 use trommel_actors::store::Store;
+use trommel_core::decision::{Decision, Mode};
 
 use crate::room::Room;
 use crate::settings::Loaded;
@@ -42,10 +42,10 @@ impl Service {
     fn start(loaded: Loaded, store: Store) -> Arc<Self> {
         let metrics = Arc::<Metrics>::default();
         let ledger = Ledger::spawn(store.clone(), metrics.clone());
-        let bench = Bench::new(&loaded.settings.judge, ledger.clone());
-        let shared = Shared { store, memory: Arc::default(), metrics, ledger, bench };
+        let judge_state = JudgeState::new(&loaded.settings.judge, ledger.clone());
+        let shared = Shared { store, memory: Arc::default(), metrics, ledger, judge_state };
         let network = loaded.network.clone();
-        let judge = Judge::spawn(shared.bench.clone(), Client::new(&network));
+        let judge = Judge::spawn(shared.judge_state.clone(), Client::new(&network));
         Arc::new(Self {
             research: Research::spawn(judge.clone(), &network, shared.metrics.clone()),
             judge,
@@ -58,7 +58,7 @@ impl Service {
 
     /// Fetches the embedding model in the background, if the local judge is in use and lacks it.
     pub fn fetch_model(&self) {
-        let (judge, embedder) = (&self.settings().settings.judge, self.shared.bench.embedder.clone());
+        let (judge, embedder) = (&self.settings().settings.judge, self.shared.judge_state.embedder.clone());
         let is_wanted = judge.download && judge.model_dir.is_empty() && matches!(judge.choose(), Choice::Local);
         if is_wanted && embedder.state() == Embeddings::Missing {
             let client = Client::new(&self.network);
@@ -73,7 +73,7 @@ impl Service {
 
     /// The judge in use, in a few words.
     pub fn judge_in_use(&self) -> String {
-        match (self.settings().settings.judge.choose(), self.shared.bench.embedder.state()) {
+        match (self.settings().settings.judge.choose(), self.shared.judge_state.embedder.state()) {
             (Choice::Local, Embeddings::Ready) => "local (words and embeddings)".to_owned(),
             (Choice::Local, Embeddings::Missing) => "local (words only, until the embedding model is there)".to_owned(),
             (Choice::Local, Embeddings::Broken(why)) => format!("local (words only: {why})"),
@@ -93,7 +93,7 @@ impl Service {
     pub fn reload(&self) -> anyhow::Result<Arc<Loaded>> {
         let mut settings = self.settings.write();
         *settings = Arc::new(settings.sources.load()?);
-        self.shared.bench.wake();
+        self.shared.judge_state.wake();
         Ok(settings.clone())
     }
 
@@ -118,7 +118,7 @@ pub struct Worker {
 impl Worker {
     pub fn start(service: &Arc<Service>) -> Self {
         let client = Client::new(&service.network);
-        let judge = Judge::spawn(service.shared.bench.clone(), client.clone());
+        let judge = Judge::spawn(service.shared.judge_state.clone(), client.clone());
         Self { service: service.clone(), client, conversation: Conversation::spawn(service.shared.clone(), &judge) }
     }
 }

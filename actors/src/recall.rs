@@ -6,11 +6,11 @@ use std::sync::{Arc, LazyLock};
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use regex::{Captures, Regex};
 
-use crate::decision::Decision;
-use crate::history::{Form, RecallId, Rewrite};
-use crate::output::Output;
-use crate::shortening::Case;
 use crate::store::{Store, StoreActor};
+use trommel_core::decision::Decision;
+use trommel_core::history::{Form, RecallId, Rewrite};
+use trommel_core::output::Output;
+use trommel_core::shortening::NewResult;
 
 const DIRECTIVE: &str = RecallId::DIRECTIVE;
 /// More than any model asks for in one call. It bounds what one result can grow to.
@@ -59,7 +59,7 @@ impl Actor for Recall {
 /// Appends to a result the lines that its call asked for. `None` if it asked for none.
 #[derive(Message)]
 #[rtype(result = "Option<Rewrite>")]
-pub struct Expand(pub Arc<Case>);
+pub struct Expand(pub Arc<NewResult>);
 
 impl Handler<Expand> for Recall {
     type Result = ResponseFuture<Option<Rewrite>>;
@@ -85,7 +85,7 @@ impl Handler<Expand> for Recall {
             let sent = texts.join("\n");
             let parts = output.rewrap(texts);
             parts.iter().any(Option::is_some).then(|| Rewrite {
-                form: Form { decision: Decision::Recall, parts, recall: recalled, targets: Vec::new() },
+                form: Form::new(Decision::Recall, parts, recalled),
                 original: output.text(),
                 sent,
                 label: case.intent.label.clone(),

@@ -11,8 +11,8 @@ use actix_web::middleware::DefaultHeaders;
 use actix_web::{HttpResponse, web};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trommel_actors::decision::Mode;
-use trommel_actors::redact::redact;
+use trommel_core::decision::Mode;
+use trommel_core::redact::redact;
 
 pub use self::status::status;
 use crate::mcp::{self, Question};

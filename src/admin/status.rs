@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use trommel_actors::decision::{Decision, Mode, Modes};
-use trommel_actors::time::Timestamp;
+use trommel_core::decision::{Decision, Mode, Modes};
+use trommel_core::time::Timestamp;
 
 use crate::service::Service;
 
@@ -17,7 +17,7 @@ pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
     let rows = |name: &str| status[name].as_array().cloned().unwrap_or_default();
     let judgments = rows("judgments");
     let latest = judgments.iter().max_by_key(|row| row["last_at"].as_i64()).and_then(|row| row["outcome"].as_str());
-    let health = if service.shared.bench.is_resting() { "resting" } else { latest.unwrap_or("not_asked") };
+    let health = if service.shared.judge_state.is_resting() { "resting" } else { latest.unwrap_or("not_asked") };
     let decisions = rows("decisions");
     let decision = |decision: Decision| {
         let mode = (decision != Decision::Recall).then(|| loaded.policy.modes.of(decision));

@@ -12,18 +12,21 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
-use trommel_actors::decision::{Decision, Mode};
-use trommel_actors::history::RecallId;
 use trommel_actors::judge::Embedder;
 use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
+use trommel_core::decision::{Decision, Mode};
+use trommel_core::history::RecallId;
 
 use crate::server;
 use crate::service::Service;
 use crate::settings::{self, Sources};
 use crate::{admin, mcp};
 
-/// A reverse proxy that lowers a coding agent's cached input bill, and loses nothing.
+/// A reverse proxy that takes noise out of what a coding agent sends to its model.
+///
+/// On recorded runs it lowers the input bill by 10% (Claude) to 25% (GPT-5.5). Those figures leave output out, and come
+/// from the runs that the rules were tuned on. With a real model on short tasks, the whole bill fell by about 1%.
 #[derive(Parser)]
 #[command(version, max_term_width = 110)]
 struct Arguments {

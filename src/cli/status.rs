@@ -52,6 +52,11 @@ pub fn report(status: &Value) -> String {
         ),
         decisions(status).to_string(),
     ];
+    for (model, kinds) in status["recalls"].as_object().into_iter().flatten() {
+        let rate = |(kind, count): (&String, &Value)| format!("{kind} {} of {}", count["recalls"], count["cuts"]);
+        let rates: Vec<_> = kinds.as_object().into_iter().flatten().map(rate).collect();
+        lines.push(format!("Cuts that {model} fetched again: {}", rates.join(", ")));
+    }
     lines.extend(status["explanation"]["message"].as_str().map(str::to_owned));
     lines.join("\n")
 }

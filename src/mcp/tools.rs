@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::sync::mpsc::UnboundedSender;
-use trommel_actors::judge::{Docket, Evaluation};
+use trommel_actors::judge::{Evaluation, JudgeContext};
 use trommel_actors::recall::{self, Lines};
 use trommel_actors::research::{Ask, Findings, Mode};
 
@@ -92,14 +92,14 @@ async fn evaluate(service: &Service, arguments: Map<String, Value>) -> Result<St
     let Arguments { state, questions, model } = parse(arguments)?;
     let loaded = service.settings();
     let missing = "evaluate needs a System One judge: set TYPESAFE_API_KEY or OPENROUTER_API_KEY, or TYPESAFE_API_URL for a server of your own";
-    let docket = Docket {
+    let context = JudgeContext {
         settings: loaded.policy.judge.clone(),
         deadline: Instant::now() + EVALUATE_DEADLINE,
         conversation: String::new(),
         secrets: loaded.policy.secrets.clone(),
     };
     let evaluation =
-        Evaluation::new(state, questions, model, loaded.evaluator.clone().ok_or(missing)?, Arc::new(docket))?;
+        Evaluation::new(state, questions, model, loaded.evaluator.clone().ok_or(missing)?, Arc::new(context))?;
     service.judge.send(evaluation).await.map_err(|error| error.to_string())?.map_err(|failure| failure.to_string())
 }
 

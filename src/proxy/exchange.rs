@@ -6,7 +6,7 @@ use std::sync::Arc;
 use actix_web::http::StatusCode;
 use actix_web::http::header::HeaderMap;
 use trommel_actors::ledger::{Record, Report};
-use trommel_actors::time::Timestamp;
+use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;
 use super::tap::Tap;

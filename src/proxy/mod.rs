@@ -14,9 +14,9 @@ use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
 use trommel_actors::conversation::{Purpose, Request};
-use trommel_actors::secret::Secret;
-use trommel_actors::time::Timestamp;
 use trommel_actors::work::isolated;
+use trommel_core::secret::Secret;
+use trommel_core::time::Timestamp;
 
 use self::exchange::Exchange;
 use self::refusal::Refusal;

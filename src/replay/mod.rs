@@ -11,7 +11,7 @@ use bytes::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::conversation::{Conversation, Purpose, Request};
 use trommel_actors::ledger::Record;
-use trommel_actors::time::Timestamp;
+use trommel_core::time::Timestamp;
 
 use self::recording::Recording;
 use crate::hosts::folders;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use trommel_actors::text::start_of;
-use trommel_actors::time::Timestamp;
+use trommel_core::text::start_of;
+use trommel_core::time::Timestamp;
 
 use crate::wire::Format;
 

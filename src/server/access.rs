@@ -12,7 +12,7 @@ use anyhow::ensure;
 use base64::prelude::*;
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
-use trommel_actors::secret::Secret;
+use trommel_core::secret::Secret;
 
 use crate::service::Worker;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::anyhow;
-use trommel_actors::redact::is_secret_name;
-use trommel_actors::secret::Secret;
+use trommel_core::redact::is_secret_name;
+use trommel_core::secret::Secret;
 
 pub const DATA_DIR: &str = "TROMMEL_DATA_DIR";
 

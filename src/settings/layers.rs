@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
 use toml::{Table, Value};
-use trommel_actors::secret::Secret;
+use trommel_core::secret::Secret;
 
 /// The one table whose keys are the user's to choose.
 const OPEN_TABLE: &str = "upstreams";

@@ -12,12 +12,13 @@ use anyhow::{Context, anyhow};
 use etcetera::BaseStrategy;
 use serde::Deserialize;
 use trommel_actors::conversation::Policy;
-use trommel_actors::decision::Modes;
-use trommel_actors::models::Models;
 use trommel_actors::net::{self, BaseUrl, Network};
-use trommel_actors::secret::Secret;
 use trommel_actors::store::Store;
-use trommel_actors::{admission, forgetting, judge, research, store};
+use trommel_actors::{judge, research, store};
+use trommel_core::decision::Modes;
+use trommel_core::models::Models;
+use trommel_core::secret::Secret;
+use trommel_core::{forgetting, shortening};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
@@ -34,7 +35,7 @@ pub struct Settings {
     pub upstream: BaseUrl,
     pub upstreams: BTreeMap<String, BaseUrl>,
     pub modes: Modes,
-    pub admission: admission::Settings,
+    pub admission: shortening::Settings,
     pub forgetting: forgetting::Settings,
     pub judge: judge::Settings,
     pub research: Arc<research::Settings>,
@@ -134,7 +135,10 @@ impl Sources {
         let policy = Policy {
             modes: settings.modes.clone(),
             overrides: saved.overrides(),
-            admission: settings.admission.clone(),
+            admission: Arc::new(shortening::Settings {
+                is_size_chosen: layers.0["admission.keep_bytes"].1 != Source::Default,
+                ..settings.admission.clone()
+            }),
             forgetting: settings.forgetting.clone(),
             judge: Arc::new(settings.judge.clone()),
             secrets: environment.secrets().chain(layers.secrets()).collect::<Vec<Secret>>(),

@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::Table;
-use trommel_actors::decision::{Decision, Mode};
+use trommel_core::decision::{Decision, Mode};
 
 use super::layers::{Source, is_secret};
 use super::{Loaded, Sources};

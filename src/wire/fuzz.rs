@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde::de::IgnoredAny;
-use trommel_actors::history::{Text, encode};
-use trommel_actors::json::Value;
+use trommel_core::history::{Text, encode};
+use trommel_core::json::Value;
 
 use super::*;
 

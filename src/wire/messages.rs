@@ -1,6 +1,6 @@
 //! Anthropic Messages.
 
-use trommel_actors::json::Value;
+use trommel_core::json::Value;
 
 use super::reader::Reader;
 

@@ -10,9 +10,9 @@ mod usage;
 
 use bytes::Bytes;
 use serde_json::json;
-use trommel_actors::history::{Edit, History};
-use trommel_actors::json::Outline;
-use trommel_actors::output::Tools;
+use trommel_core::history::{Edit, History};
+use trommel_core::json::Outline;
+use trommel_core::output::Tools;
 
 use self::reader::Reader;
 pub use self::usage::{Reply, ReplyReader};

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt};
-use trommel_actors::history::{Call, History, Passage, Speaker, Text, Texts, ToolResult};
-use trommel_actors::json::Value;
-use trommel_actors::output::Tools;
+use trommel_core::history::{Call, History, Passage, Speaker, Text, Texts, ToolResult};
+use trommel_core::json::Value;
+use trommel_core::output::Tools;
 
 use super::Parsed;
 

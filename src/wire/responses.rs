@@ -1,7 +1,7 @@
 //! OpenAI Responses.
 
-use trommel_actors::history::Text;
-use trommel_actors::json::Value;
+use trommel_core::history::Text;
+use trommel_core::json::Value;
 
 use super::reader::Reader;
 

@@ -73,7 +73,7 @@ fn a_forwarded_caller_needs_the_admins_token() {
 
 #[test]
 fn what_is_saved_is_private_and_survives_a_restart() {
-    let proxy = Setup::new().env("TROMMEL_ACCESS__ADMIN_TOKEN", format!("{KEY}-admin")).start();
+    let proxy = Setup::as_shipped().env("TROMMEL_ACCESS__ADMIN_TOKEN", format!("{KEY}-admin")).start();
     let saved = save(&proxy, json!({"research.brave_api_key": KEY, "admission.keep_bytes": 900}));
     assert!(saved.status() == 200 && !saved.text().contains(KEY), "{}", saved.text());
     assert_eq!(proxy.data_dir.join("saved.toml").metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -89,7 +89,7 @@ fn what_is_saved_is_private_and_survives_a_restart() {
 
 #[test]
 fn variables_addresses_and_bad_values_are_refused() {
-    let proxy = Setup::new().env("TROMMEL_MODES__DEFAULT", "observe").start();
+    let proxy = Setup::as_shipped().env("TROMMEL_MODES__DEFAULT", "observe").start();
     let locked = setting(&proxy, "modes.default");
     assert_eq!(json!([locked["source"], locked["editable"]]), json!(["TROMMEL_MODES__DEFAULT", false]));
     let address = proxy.upstream.url();
@@ -189,7 +189,7 @@ fn a_key_saved_on_the_page_takes_effect() {
     browser.visit(&proxy, "settings");
     browser.sees("From TROMMEL_JUDGE__DEADLINE_MS, locked");
     browser.find("[id='judge.deadline_ms']:disabled");
-    browser.type_in("[id='admission.keep_bytes']", &format!("x{ENTER}"));
+    browser.type_in("[id='forgetting.keep_turns']", &format!("x{ENTER}"));
     browser.find("output.bad");
     browser.type_in("[id='judge.api_key']", &format!("{KEY}{ENTER}"));
     browser.sees("Saved.");

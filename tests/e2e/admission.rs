@@ -211,14 +211,14 @@ fn every_conflict_stays_and_a_marker_says_that_it_hides_errors() {
     let proxy = Proxy::start();
     let conflicts = lines(0..80, |n| format!("\tboth modified:   src/dock_{n}.rs"));
     assert!(proxy.last_result(chat().shell("git status", &(bulk(1) + &conflicts + &bulk(2)))).contains(&conflicts));
-    let errors = bulk(3) + &lines(0..12, |n| format!("error: crate {n} is too heavy")) + &bulk(4);
-    assert!(proxy.last_result(chat().shell("./ship", &errors)).contains("more errors"));
+    let errors = bulk(3) + &lines(0..120, |n| format!("error: crate {n} is too heavy")) + &bulk(4);
+    assert!(proxy.last_result(chat().shell("./ship", &errors)).contains("lines with errors"));
 }
 
 #[test]
 fn rows_that_end_in_a_bare_carriage_return_are_never_dropped_unmarked() {
     let (proxy, rows) = (Proxy::start(), bulk(1).replace('\n', "\r"));
-    assert!(proxy.last_result(chat().shell("cat export.csv", &rows)).contains("before a carriage return omitted"));
+    assert!(proxy.last_result(chat().shell("./export", &rows)).contains("before a carriage return omitted"));
     let (mut without_shell, rows) = (chat(), bulk(2).replace('\n', "\r"));
     without_shell.tools = vec!["read"];
     assert!(proxy.last_result(without_shell.read("other.csv", &rows)) == rows);

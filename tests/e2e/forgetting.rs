@@ -263,15 +263,19 @@ fn skills_rules_plans_answers_and_exempt_tools_outlast_a_batch() {
 }
 
 #[test]
-fn what_was_recalled_or_fetched_again_is_spared_by_the_next_batch() {
+fn what_was_fetched_again_is_spared_by_the_next_batch_and_after_a_recall_there_is_none() {
     let (proxy, mut conversation) = (Proxy::start(), stale("gpt-5.5", Format::Chat));
     let first = batch(&proxy, &conversation);
-    let recalled = proxy.last_result(conversation.recall(&markers::id(&first[0]), ""));
     assert!(proxy.last_result(conversation.read("src/dock.rs", &file(1))) == file(1), "it refers to forgotten text");
     pile_up(&mut conversation, "src/pier.rs");
     let second = proxy.results(&conversation);
-    assert!(is_stub(&second[first.len() + 2]), "there was no second batch");
-    assert!(second[first.len()] == recalled && second[first.len() + 1] == file(1));
+    assert!(is_stub(&second[first.len() + 1]), "there was no second batch");
+    assert!(second[first.len()] == file(1));
+
+    let third = proxy.results(conversation.recall(&markers::id(&first[0]), ""));
+    pile_up(&mut conversation, "src/quay.rs");
+    let last = proxy.results(&conversation);
+    assert!(last.starts_with(&third) && !last[third.len()..].iter().any(|result| is_stub(result)));
 }
 
 #[test]
@@ -336,4 +340,28 @@ fn the_rules_batch_stands_when_jev_fails() {
     let judge = Judge::wanting("total_");
     (0..20).for_each(|_| judge.script(Fault::Reply(Message::response(401).with_body("{}"))));
     batch(&judge.setup(Protocol::SystemOne).start(), &stale("gpt-5.5", Format::Chat));
+}
+
+#[test]
+fn only_an_edit_that_worked_outdates_a_read() {
+    let reason = |edit: &str| {
+        let (proxy, mut conversation) =
+            (Setup::new().env("TROMMEL_FORGETTING__OBJECTIVE", "context").start(), on("gpt-5.5", Format::Chat));
+        conversation.read("src/dock.rs", &file(1)).call("edit", json!({"file_path": "src/dock.rs"}), edit);
+        small_steps(&mut conversation, 30);
+        batch(&proxy, &conversation);
+        let id = proxy.admin("conversations")[0]["conversation"].as_str().unwrap().to_owned();
+        proxy.admin(&format!("conversations/{id}"))["rewrites"][0]["reason"].clone()
+    };
+    assert_eq!(reason("The file src/dock.rs has been updated.\n12\treturn Err(error);"), "the file was edited since");
+    for failed in [
+        "<tool_use_error>String to replace not found in file.</tool_use_error>",
+        "Could not find the exact text in src/dock.rs.",
+        "apply_patch verification failed: no such lines",
+        "No replacement was performed, old_str did not appear verbatim",
+        "Found 3 occurrences of the text in src/dock.rs.",
+        "Error: oldString has multiple matches",
+    ] {
+        assert_eq!(reason(failed), "not used lately", "{failed}");
+    }
 }

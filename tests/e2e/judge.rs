@@ -186,7 +186,7 @@ fn secrets_never_reach_the_judge() {
     for (seed, (name, value)) in
         [("x-api-key", "Zq9-client"), ("authorization", "Bearer Zq9-client")].iter().enumerate()
     {
-        let output = [outputs::bulk(seed), planted.clone(), outputs::bulk(seed + 10)].concat();
+        let output = [outputs::bulk(seed), planted.repeat(20), outputs::bulk(seed + 10)].concat();
         let mut conversation = ran("API_TOKEN=Zq9c ./ship", &output);
         conversation.task = format!("Ship it with sk-{long} today.");
         proxy.forward(&conversation.request().with(name, value));

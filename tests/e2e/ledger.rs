@@ -62,7 +62,7 @@ fn check(model: &'static str, prices: [f64; 3], steps: usize, recall: Option<Rec
         }
         direct.answer(&plain.body());
         let sent = send(&through);
-        if let Some(recall) = recall.filter(|_| step % 2 == 0) {
+        if let Some(recall) = recall.filter(|_| step == 0) {
             send(recall(&mut through, &markers::id(&sent), &outputs::bulk(step)));
         }
     }
@@ -85,7 +85,7 @@ fn cache_rewrites_are_subtracted() {
 }
 
 #[test]
-fn a_run_that_recalls_everything_is_reported_as_a_loss() {
+fn a_run_that_recalls_its_only_cut_is_reported_as_a_loss() {
     let ways: [Recall; 2] = [
         |chat, id, _| chat.recall(id, ""),
         |chat, id, original| chat.call("mcp__trommel__recall", json!({"id": id}), original),

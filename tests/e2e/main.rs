@@ -4,6 +4,7 @@
 
 mod admin;
 mod admission;
+mod answers;
 mod bad_input;
 mod faults;
 mod forgetting;

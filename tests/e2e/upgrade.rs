@@ -47,7 +47,7 @@ fn a_store_of_format_1_opens() {
     let unpack = |name| ::zstd::decode_all(fs::File::open(fixture(1).join(name)).unwrap()).unwrap();
     let record: Record = serde_json::from_slice(&unpack("record.json.zst")).unwrap();
     // With no rule at work, only the journal can produce the recorded bytes.
-    let mut setup = Setup::new().env("TROMMEL_MODES__DEFAULT", "off");
+    let mut setup = Setup::as_shipped().env("TROMMEL_MODES__DEFAULT", "off");
     for part in ["ARCHIVE", "JOURNAL", "LEDGER"] {
         setup = setup.env(&format!("TROMMEL_STORE__{part}_DAYS"), 1_000_000);
     }
@@ -92,7 +92,7 @@ impl Record {
 #[test]
 #[ignore = "writes the fixture of a format version that has none yet"]
 fn record_the_current_format() {
-    let (mut proxy, mut record) = (Proxy::start(), Record::default());
+    let (mut proxy, mut record) = (Setup::as_shipped().start(), Record::default());
     let save = Message::request("PATCH", "/admin/api/settings").with("content-type", "application/json");
     assert_eq!(proxy.call(&save.with_body(r#"{"admission.keep_bytes": 900}"#)).status(), 200);
 

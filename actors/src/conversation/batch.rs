@@ -7,42 +7,53 @@ use foldhash::HashSet;
 use super::planner::{Attempt, Planner};
 use super::step::Forms;
 use super::timeline::{Slot, Timeline};
-use crate::decision::{Decision, Mode};
-use crate::forgetting::{self, Item, Market, Review, State};
-use crate::history::Rewrite;
+use crate::forgetting::Review;
 use crate::ledger::Batch;
-use crate::models::Cache;
-use crate::output::Kind;
-use crate::shortening;
+use trommel_core::decision::{Decision, Mode};
+use trommel_core::forgetting::{self, Item, OldResults, State};
+use trommel_core::history::{Hidden, Rewrite};
+use trommel_core::models::Cache;
+use trommel_core::output::Kind;
+use trommel_core::pricing::CostModel;
+use trommel_core::shortening;
 
 impl Planner<'_> {
     /// The forms of a batch, if one is due.
     pub async fn forget(&self, timeline: &Timeline<'_>, attempt: &mut Attempt) -> Forms {
-        let (history, signpost) = (&self.request.history, self.signpost());
+        let (history, markers) = (&self.request.history, self.markers());
         if self.mode(Decision::Forgetting) == Mode::Off
             || self.model.binds_history(history.signed_reasoning)
-            || !signpost.can_recall()
+            || !markers.can_recall()
+            || timeline.recalls().any(|(_, hidden)| hidden == Hidden::Forgotten)
         {
             return Vec::new();
         }
-        let (items, market) = (self.items(timeline), self.market(timeline));
-        let spoiled: Vec<_> = items.iter().map(|item| market.spoiled(item)).collect();
+        let (items, costs) = (self.items(timeline), self.costs(timeline));
+        let spoiled: Vec<_> = items.iter().map(|item| forgetting::spoiled(&costs, item)).collect();
         let policy = &self.request.policy;
-        let review = Review {
+        let review = OldResults {
+            recall_count: self
+                .crew
+                .shared
+                .ledger
+                .recall_counts(&self.request.history.model)
+                .remove(&Hidden::Forgotten)
+                .unwrap_or_default(),
             history: history.clone(),
             items,
-            market,
+            costs,
             settings: policy.forgetting.clone(),
-            signpost,
+            markers,
             tools: policy.tools.clone(),
-            docket: self.docket.clone(),
         };
         let mut forms = Vec::new();
-        for (index, rewrite) in self.contained(self.crew.forgetting.send(review).await).unwrap_or_default() {
+        for (index, rewrite) in
+            self.contained(self.crew.forgetting.send(Review(review, self.context.clone())).await).unwrap_or_default()
+        {
             let slot = &timeline.slots[index];
             match self.sent(&rewrite) {
                 Some(sent) => {
-                    attempt.batch.get_or_insert(Batch { spoiled: spoiled[index], cache: market.cache });
+                    attempt.batch.get_or_insert(Batch { spoiled: spoiled[index], cache: costs.cache });
                     forms.push((slot.subject, Some(sent)));
                 }
                 None => slot.profile.is_observed.store(true, Relaxed),
@@ -85,7 +96,6 @@ impl Planner<'_> {
             items.push(Item {
                 key: slot.subject,
                 turn: result.turn,
-                is_error: result.is_error,
                 original_size: result.size(),
                 profile: slot.profile.clone(),
                 size: (result.size() as i64 - slot.removed()) as usize,
@@ -101,7 +111,7 @@ impl Planner<'_> {
         items
     }
 
-    fn market(&self, timeline: &Timeline<'_>) -> Market {
+    pub fn costs(&self, timeline: &Timeline<'_>) -> CostModel {
         let (request, history) = (self.request, &self.request.history);
         let previous = timeline.points.iter().rfind(|point| !point.is_new).and_then(|point| point.step.as_ref());
         let idle = previous.map(|step| request.now.since(step.decided_at));
@@ -114,9 +124,10 @@ impl Planner<'_> {
             let slots = timeline.slots.iter().filter(|slot| !only_new || history.is_new(slot.result.turn));
             (size as i64 - slots.map(Slot::removed).sum::<i64>()).max(0) as usize
         };
-        Market {
+        CostModel {
             cached: self.model.cached,
             write: self.model.write(request.long_cache),
+            output: self.model.output,
             cache,
             lookback: self.model.lookback,
             turn: history.turns,
@@ -132,7 +143,7 @@ impl Planner<'_> {
             timeline.slots[index].result,
             earlier.result,
             &earlier.sent.as_ref()?.form,
-            &self.signpost(),
+            &self.markers(),
             &self.request.policy.tools,
         )
     }

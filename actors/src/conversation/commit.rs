@@ -8,9 +8,9 @@ use super::Purpose;
 use super::planner::{Attempt, Planner};
 use super::step::{Forms, Sent, Step};
 use super::timeline::Timeline;
-use crate::decision::Decision;
-use crate::history::Key;
 use crate::store::{self, Commit, Entry, Outcome, Store};
+use trommel_core::decision::Decision;
+use trommel_core::history::Key;
 
 /// Retention counts in days, so telling the store of a use more often than this would only cost writes.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(3600);

@@ -7,16 +7,13 @@ use futures_util::future::join_all;
 use super::planner::{Attempt, Planner};
 use super::timeline::Timeline;
 use crate::admission::Admit;
-use crate::decision::{Decision, Mode};
-use crate::history::Rewrite;
-use crate::output::{Kind, RecallRoute, Signpost};
 use crate::recall::Expand;
-use crate::shortening::{self, Case};
 use crate::test_log::{Fold, Folding};
 use crate::work::Panicked;
-
-/// How many more requests a result is taken to stay for, when weighing a judge's fee against it.
-const LATER_REQUESTS: f64 = 20.0;
+use trommel_core::decision::{Decision, Mode};
+use trommel_core::history::{Hidden, Rewrite};
+use trommel_core::output::{Kind, RecallMarkers, RecallRoute};
+use trommel_core::shortening::{self, NewResult};
 
 impl Planner<'_> {
     /// Gives the `new` slots their forms.
@@ -37,8 +34,8 @@ impl Planner<'_> {
 
         for (slot, mut rewrite) in rewrites.into_iter().filter_map(|(slot, rewrite)| Some((slot, rewrite?))) {
             let mut earlier = timeline.slots[..slot].iter().filter_map(|slot| slot.sent.as_ref());
-            if !earlier.any(|sent| matches!(sent.form.decision, Decision::Admission | Decision::TestLog)) {
-                self.signpost().explain(&mut rewrite);
+            if !earlier.any(|sent| sent.form.hides.is_some_and(|hidden| hidden != Hidden::Forgotten)) {
+                self.markers().explain(&mut rewrite);
             }
             timeline.slots[slot].sent = self.sent(&rewrite);
             self.note(rewrite, attempt);
@@ -52,12 +49,18 @@ impl Planner<'_> {
         self.contained(Ok(self.decide_on(self.case(timeline, slot, undecided)?).await))?
     }
 
-    async fn decide_on(&self, case: Arc<Case>) -> Result<Option<Rewrite>, Panicked> {
+    async fn decide_on(&self, case: Arc<NewResult>) -> Result<Option<Rewrite>, Panicked> {
         if case.intent.directives.is_some() {
             return self.crew.recall.send(Expand(case)).await.map_err(|_| Panicked);
         }
+        let task = if case.intent.kind < Kind::Edit { self.request.history.task() } else { String::new() };
         if matches!(case.intent.kind, Kind::Run | Kind::Unknown) {
-            let fold = Fold { case: case.clone(), is_off: self.mode(Decision::TestLog) == Mode::Off };
+            let fold = Fold {
+                result: case.clone(),
+                task: task.clone(),
+                context: self.context.clone(),
+                is_off: self.mode(Decision::TestLog) == Mode::Off,
+            };
             if let Folding::Log(rewrite) = self.crew.test_log.send(fold).await.map_err(|_| Panicked)?? {
                 return Ok(rewrite);
             }
@@ -65,11 +68,11 @@ impl Planner<'_> {
         if self.mode(Decision::Admission) == Mode::Off {
             return Ok(None);
         }
-        self.crew.admission.send(Admit(case)).await.map_err(|_| Panicked)?
+        self.crew.admission.send(Admit(case, task, self.context.clone())).await.map_err(|_| Panicked)?
     }
 
     /// `None` for a result that goes as it came.
-    fn case(&self, timeline: &Timeline<'_>, index: usize, undecided: &[usize]) -> Option<Arc<Case>> {
+    fn case(&self, timeline: &Timeline<'_>, index: usize, undecided: &[usize]) -> Option<Arc<NewResult>> {
         let (slot, policy) = (&timeline.slots[index], &self.request.policy);
         let intent = &slot.profile.intent;
         let is_spared = intent.kind == Kind::Lasting
@@ -80,27 +83,27 @@ impl Planner<'_> {
         if is_spared && intent.directives.is_none() {
             return None;
         }
-        Some(Arc::new(Case {
+        Some(Arc::new(NewResult {
             parts: slot.result.decode()?,
             intent: intent.clone(),
             earlier: timeline
                 .visible((0..index).filter(|earlier| undecided.binary_search(earlier).is_err()), &policy.tools),
-            signpost: self.signpost(),
+            markers: self.markers(),
             tools: policy.tools.clone(),
-            keep_bytes: policy.admission.keep_bytes,
-            task: if intent.kind < Kind::Edit { self.request.history.task() } else { String::new() },
-            byte_value: self.model.byte_value(self.request.long_cache, LATER_REQUESTS),
-            docket: self.docket.clone(),
+            settings: policy.admission.clone(),
+            costs: self.costs(timeline),
+            recalled: timeline.recalls().map(|(_, hidden)| hidden).collect(),
+            recall_counts: self.crew.shared.ledger.recall_counts(&self.request.history.model),
         }))
     }
 
-    pub fn signpost(&self) -> Signpost {
+    pub fn markers(&self) -> RecallMarkers {
         let history = &self.request.history;
         let latest_call = history.results.last().and_then(|result| result.call.as_ref());
         let route = match latest_call {
             Some(call) if call.tool.is_none() => RecallRoute::Shell,
             _ => self.request.policy.tools.recall_route(&history.tools),
         };
-        Signpost { route, secret: self.crew.shared.store.secret() }
+        RecallMarkers { route, secret: self.crew.shared.store.secret() }
     }
 }

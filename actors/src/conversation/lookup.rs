@@ -8,11 +8,11 @@ use super::Purpose;
 use super::planner::Planner;
 use super::step::{Forms, Sent, Step};
 use super::timeline::{Point, Timeline};
-use crate::history::{Key, ToolResult};
 use crate::judge::Choice;
-use crate::profile::Profile;
 use crate::store::{self, Entry, Store};
 use crate::work::isolated;
+use trommel_core::history::{Key, ToolResult};
+use trommel_core::profile::Profile;
 
 impl Planner<'_> {
     pub async fn profiles(&self) -> Vec<Arc<Profile>> {

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use twox_hash::XxHash3_128;
 
 use super::step::Step;
-use crate::history::{History, Key, Speaker, Text};
 use crate::ledger::Report;
-use crate::profile::Profile;
 use crate::recent::Recent;
+use trommel_core::history::{History, Key, Speaker, Text};
+use trommel_core::profile::Profile;
 
 /// Each cache's bound. It holds about fifty long conversations; one that has dropped out costs a few milliseconds once.
 const CACHE_BYTES: usize = 16 << 20;

@@ -18,20 +18,21 @@ use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
 pub use self::memory::Memory;
 use self::planner::Planner;
-use crate::admission::{self, Admission};
-use crate::decision::{Decision, Mode, Modes};
+use crate::admission::Admission;
 use crate::disclosure::Disclosure;
-use crate::forgetting::{self, Forgetting};
-use crate::history::{Edit, History};
-use crate::judge::{self, Bench, Judge};
+use crate::forgetting::Forgetting;
+use crate::judge::{self, Judge, JudgeState};
 use crate::ledger::{Ledger, Metrics, Report};
-use crate::models::Models;
-use crate::output::{Intent, Tools};
 use crate::recall::Recall;
-use crate::secret::Secret;
 use crate::store::{Store, StoreActor};
 use crate::test_log::TestLog;
-use crate::time::Timestamp;
+use trommel_core::decision::{Decision, Mode, Modes};
+use trommel_core::history::{Edit, History};
+use trommel_core::models::Models;
+use trommel_core::output::{Intent, Tools};
+use trommel_core::secret::Secret;
+use trommel_core::time::Timestamp;
+use trommel_core::{forgetting, shortening};
 
 /// The settings that govern new decisions. A request sees one version of them throughout.
 #[derive(Clone)]
@@ -39,7 +40,7 @@ pub struct Policy {
     pub modes: Modes,
     /// Modes that hold for one conversation.
     pub overrides: HashMap<(String, Decision), Mode>,
-    pub admission: admission::Settings,
+    pub admission: Arc<shortening::Settings>,
     pub forgetting: forgetting::Settings,
     pub judge: Arc<judge::Settings>,
     /// The process's own secret values.
@@ -98,7 +99,7 @@ pub struct Shared {
     pub memory: Arc<Memory>,
     pub metrics: Arc<Metrics>,
     pub ledger: Ledger,
-    pub bench: Arc<Bench>,
+    pub judge_state: Arc<JudgeState>,
 }
 
 /// The actors that one thread's conversations turn to. They run on that thread too, so a message costs no wake-up.

@@ -10,13 +10,14 @@ use foldhash::HashMap;
 use super::step::{Forms, Sent};
 use super::timeline::{Point, Timeline};
 use super::{Crew, JournalUnreadable, Plan, Purpose, Request, skills};
-use crate::decision::{Decision, Mode};
-use crate::history::{Key, Rewrite};
-use crate::judge::Docket;
+use crate::judge::JudgeContext;
 use crate::ledger::{Batch, Removed, Report, Rewrites};
-use crate::models::Model;
 use crate::store::{self, Outcome};
 use crate::work::{Panicked, caught};
+use trommel_core::decision::{Decision, Mode};
+use trommel_core::history::{Key, Rewrite};
+use trommel_core::models::Model;
+use trommel_core::pricing::RecallCount;
 
 /// Each lost race leaves fewer points to decide, so this many losses in a row mean a broken store.
 const ATTEMPTS: usize = 5;
@@ -25,7 +26,7 @@ pub struct Planner<'a> {
     pub crew: &'a Crew,
     pub request: &'a Request,
     pub model: &'a Model,
-    pub docket: Arc<Docket>,
+    pub context: Arc<JudgeContext>,
 }
 
 /// One attempt's decisions, none of them stored yet.
@@ -41,13 +42,18 @@ pub struct Attempt {
 impl<'a> Planner<'a> {
     pub fn new(crew: &'a Crew, request: &'a Request) -> Self {
         let policy = &request.policy;
-        let docket = Docket {
+        let context = JudgeContext {
             settings: policy.judge.clone(),
             deadline: Instant::now() + policy.judge.deadline(),
             conversation: crew.shared.memory.name(&request.session, &request.history),
             secrets: [request.keys.as_slice(), &policy.secrets].concat(),
         };
-        Self { crew, request, model: policy.models.find(&request.host, &request.history.model), docket: docket.into() }
+        Self {
+            crew,
+            request,
+            model: policy.models.find(&request.host, &request.history.model),
+            context: context.into(),
+        }
     }
 
     pub async fn plan(&self) -> Result<Plan, JournalUnreadable> {
@@ -133,7 +139,7 @@ impl<'a> Planner<'a> {
 
     pub fn mode(&self, decision: Decision) -> Mode {
         let policy = &self.request.policy;
-        match policy.overrides.get(&(self.docket.conversation.clone(), decision)) {
+        match policy.overrides.get(&(self.context.conversation.clone(), decision)) {
             _ if decision == Decision::Recall => Mode::Active,
             _ if self.request.purpose != Purpose::Generate => Mode::Off,
             Some(mode) => *mode,
@@ -171,8 +177,19 @@ impl<'a> Planner<'a> {
             (recall.now, recall.before) = (recall.now - result.size() as i64, recall.before - before as i64);
             (added, added_before) = (added + result.size(), added_before + before);
         }
+        let mut recall_counts = BTreeMap::<_, RecallCount>::new();
+        for hidden in attempt.applied.iter().filter_map(|rewrite| rewrite.form.hides) {
+            recall_counts.entry(hidden).or_default().cuts += 1;
+        }
+        // A retry decides nothing anew, and is not counted again.
+        for (slot, hidden) in
+            timeline.recalls().filter(|(slot, _)| history.is_new(slot.result.turn) && !attempt.steps.is_empty())
+        {
+            let recalled_bytes = (slot.result.size() as i64 - slot.removed()) as u64;
+            *recall_counts.entry(hidden).or_default() += RecallCount { cuts: 0, recalls: 1, recalled_bytes };
+        }
         let report = Report {
-            conversation: self.docket.conversation.clone(),
+            conversation: self.context.conversation.clone(),
             session: self.request.session.clone(),
             model: self.model.at(self.request.now),
             long_cache: self.request.long_cache,
@@ -187,8 +204,11 @@ impl<'a> Planner<'a> {
         };
         self.crew.shared.ledger.rewrites(Rewrites {
             at: self.request.now,
-            conversation: self.docket.conversation.clone(),
-            secrets: self.docket.secrets.clone(),
+            conversation: self.context.conversation.clone(),
+            secrets: self.context.secrets.clone(),
+            model: trommel_core::text::start_of(&history.model, 100).to_owned(),
+            priced_as: self.model.name.clone(),
+            recall_counts,
             applied: attempt.applied,
             observed: attempt.observed,
         });

@@ -7,10 +7,11 @@ use foldhash::HashMap;
 use super::planner::{Attempt, Planner};
 use super::step::Sent;
 use super::timeline::Timeline;
-use crate::decision::{Decision, Mode};
-use crate::disclosure::catalog::{self, Catalog};
-use crate::disclosure::{Announce, Filter, Prices, announcement};
-use crate::history::{Edit, History, Key, Rewrite, Speaker, encode, own_words};
+use crate::disclosure::{Announce, Filter};
+use trommel_core::decision::{Decision, Mode};
+use trommel_core::disclosure::catalog::{self, Catalog};
+use trommel_core::disclosure::{NewCatalog, Prices, announcement};
+use trommel_core::history::{Edit, History, Key, Rewrite, Speaker, encode, own_words};
 
 /// A place in a passage that a disclosure may edit.
 pub struct Site {
@@ -117,7 +118,7 @@ impl Planner<'_> {
         let from_its_passage: usize = system.skip(site.passage).map(|passage| passage.text.size()).sum();
         // A cache with breakpoints matches whole blocks. The others match up to the first byte that differs.
         let intact = if self.model.lookback.is_some() { 0 } else { catalog.span.start };
-        let filter = Filter {
+        let filter = NewCatalog {
             catalog: catalog.clone(),
             task: history.task(),
             said: history.asked().map(|(_, words)| words + "\n").collect(),
@@ -126,10 +127,9 @@ impl Planner<'_> {
                 write: self.model.write(self.request.long_cache),
                 shared_bytes: from_its_passage.saturating_sub(intact),
             },
-            signpost: self.signpost(),
-            docket: self.docket.clone(),
+            markers: self.markers(),
         };
-        self.contained(self.crew.disclosure.send(filter).await)?
+        self.contained(self.crew.disclosure.send(Filter(filter, self.context.clone())).await)?
     }
 
     async fn announce(&self, timeline: &Timeline<'_>, said: &str) -> Option<Rewrite> {
@@ -152,6 +152,10 @@ impl Planner<'_> {
         if hidden.is_empty() {
             return None;
         }
-        self.crew.disclosure.send(Announce { hidden, said: said.to_owned(), docket: self.docket.clone() }).await.ok()?
+        self.crew
+            .disclosure
+            .send(Announce { hidden, said: said.to_owned(), context: self.context.clone() })
+            .await
+            .ok()?
     }
 }

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use crate::history::{Form, Key, Text, encode};
-use crate::output::{Output, Tools};
-use crate::shortening::Fingerprints;
-use crate::time::Timestamp;
+use trommel_core::history::{Form, Key, Text, encode};
+use trommel_core::output::{Output, Tools};
+use trommel_core::shortening::Fingerprints;
+use trommel_core::time::Timestamp;
 
 /// Subjects and the forms that they take. `None` is whole.
 pub type Forms = Vec<(Key, Option<Arc<Sent>>)>;

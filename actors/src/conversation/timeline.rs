@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::skills::Site;
 use super::step::{Sent, Step};
-use crate::decision::Decision;
-use crate::history::{Edit, History, Key, RecallId, ToolResult};
-use crate::output::{Kind, Tools};
-use crate::profile::Profile;
-use crate::shortening::Visible;
+use trommel_core::decision::Decision;
+use trommel_core::history::{Edit, Hidden, History, Key, RecallId, ToolResult};
+use trommel_core::output::{Kind, Tools};
+use trommel_core::profile::Profile;
+use trommel_core::shortening::Visible;
 
 pub struct Timeline<'a> {
     pub slots: Vec<Slot<'a>>,
@@ -165,6 +165,16 @@ impl<'a> Timeline<'a> {
         let slot = &self.slots[index];
         slot.profile.intent.is_recall_tool()
             || self.repeated_by(index).is_some_and(|earlier| earlier.result.size() == slot.result.size())
+    }
+
+    /// The slots that bring back hidden text at the model's wish, each with the kind of that text.
+    pub fn recalls(&self) -> impl Iterator<Item = (&Slot<'a>, Hidden)> {
+        self.slots.iter().filter_map(|slot| {
+            let by_shell = slot.recall_id().filter(|_| slot.is(Decision::Recall) && !slot.profile.says_unchanged);
+            let id = by_shell.or(slot.profile.intent.recalled.as_ref())?;
+            let mut sources = self.slots.iter().filter(|source| source.recall_id() == Some(id));
+            Some((slot, sources.find_map(|source| source.sent.as_ref()?.form.hides)?))
+        })
     }
 
     /// Some slots' results, as the model sees them.

@@ -7,11 +7,11 @@ use actix::{Context, Handler, Message, ResponseFuture};
 use serde_json::{Value, json};
 
 use super::protocol::{self, Object};
-use super::{Docket, Endpoint, Failure, Judge, kernel, transport};
+use super::{Endpoint, Failure, Judge, JudgeContext, kernel, transport};
 use crate::ledger::Judgment;
-use crate::redact::redact;
-use crate::secret::Secret;
-use crate::time::Timestamp;
+use trommel_core::redact::redact;
+use trommel_core::secret::Secret;
+use trommel_core::time::Timestamp;
 
 const MAX_OPTIONS: usize = 255;
 const MAX_LEVELS: usize = 10;
@@ -24,7 +24,7 @@ const MAX_BODY_BYTES: usize = 32 << 20;
 pub struct Evaluation {
     body: Value,
     endpoint: Endpoint,
-    docket: Arc<Docket>,
+    context: Arc<JudgeContext>,
 }
 
 impl Evaluation {
@@ -34,7 +34,7 @@ impl Evaluation {
         questions: Object,
         model: Option<String>,
         endpoint: Endpoint,
-        docket: Arc<Docket>,
+        context: Arc<JudgeContext>,
     ) -> Result<Self, String> {
         if !(state.is_string() || state.is_object() || state.is_array()) {
             return Err("`state` must be a string, an object or an array".to_owned());
@@ -48,14 +48,14 @@ impl Evaluation {
             .try_for_each(|id| check(&questions[id]).map_err(|problem| format!("question {id:?}: {problem}")))?;
 
         let mut body = json!({"state": state, "questions": questions});
-        if redact_within(&mut body, &docket.secrets) > MAX_DEPTH {
+        if redact_within(&mut body, &context.secrets) > MAX_DEPTH {
             return Err(format!("the request is nested more than {MAX_DEPTH} deep"));
         }
         body["model"] = model.or(endpoint.model.clone()).into();
         if body.to_string().len() > MAX_BODY_BYTES {
             return Err("the request is larger than 32 MiB".to_owned());
         }
-        Ok(Self { body, endpoint, docket })
+        Ok(Self { body, endpoint, context })
     }
 }
 
@@ -99,7 +99,7 @@ fn redact_within(value: &mut Value, secrets: &[Secret]) -> usize {
                 let is_named_secret =
                     |text: &str| !text.contains(' ') && !redact(&format!("{name}={text}"), &[]).ends_with(text);
                 if member.as_str().is_some_and(is_named_secret) {
-                    *member = crate::redact::REDACTED.into();
+                    *member = trommel_core::redact::REDACTED.into();
                 }
                 redact_within(member, secrets)
             };
@@ -112,12 +112,12 @@ fn redact_within(value: &mut Value, secrets: &[Secret]) -> usize {
 impl Handler<Evaluation> for Judge {
     type Result = ResponseFuture<Result<String, Failure>>;
 
-    fn handle(&mut self, Evaluation { body, endpoint, docket }: Evaluation, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, Evaluation { body, endpoint, context }: Evaluation, _: &mut Context<Self>) -> Self::Result {
         let kernel = self.0.clone();
         Box::pin(async move {
             let started = Instant::now();
             let mut judgment = Judgment { at: Timestamp::now(), asker: "evaluate", ..Judgment::default() };
-            let reply = transport::post(&kernel.client, &endpoint, body.to_string().into(), docket.deadline).await;
+            let reply = transport::post(&kernel.client, &endpoint, body.to_string().into(), context.deadline).await;
             let checked = reply.and_then(|reply| {
                 kernel::charge(&mut judgment, &reply, endpoint.price);
                 protocol::validate(body["questions"].as_object().unwrap_or(&Object::new()), &reply, false)?;
@@ -125,7 +125,7 @@ impl Handler<Evaluation> for Judge {
             });
             judgment.outcome = checked.as_ref().map_or_else(Failure::outcome, |_| "answered");
             judgment.latency = started.elapsed();
-            kernel.bench.ledger.judgment(judgment);
+            kernel.judge_state.ledger.judgment(judgment);
             checked
         })
     }

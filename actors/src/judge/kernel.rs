@@ -8,14 +8,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use super::protocol::{self, Object};
-use super::questions::Local;
-use super::{Bench, Choice, Endpoint, Failure, Inquiry, Ratings, local, transport};
+use super::{Choice, Endpoint, Failure, Inquiry, JudgeState, Ratings, local, transport};
 use crate::ledger::Judgment;
 use crate::net::Client;
-use crate::redact::redact;
-use crate::text::start_of;
-use crate::time::Timestamp;
 use crate::work::isolated;
+use trommel_core::questions::Local;
+use trommel_core::redact::redact;
+use trommel_core::text::start_of;
+use trommel_core::time::Timestamp;
 
 /// Judges publish no tokenizer. Diffs and CJK text have been seen near this, and prose takes fewer tokens.
 const BYTES_PER_TOKEN: f64 = 2.5;
@@ -27,7 +27,7 @@ const SMALL_WINDOW_ITEMS: usize = 12;
 const SIDE_BY_SIDE: usize = 4;
 
 pub struct Kernel {
-    pub bench: Arc<Bench>,
+    pub judge_state: Arc<JudgeState>,
     pub client: Client,
 }
 
@@ -36,16 +36,18 @@ impl Kernel {
         let (started, topic) = (Instant::now(), inquiry.topic);
         let judgment = RefCell::new(Judgment {
             at: Timestamp::now(),
-            conversation: inquiry.docket.conversation.clone(),
+            conversation: inquiry.context.conversation.clone(),
             asker: topic.asker,
             question: format!("{}/{}", topic.name, topic.version),
             model: "local".to_owned(),
             outcome: "answered",
             ..Judgment::default()
         });
-        let result = match inquiry.docket.settings.choose() {
-            Choice::Local if matches!(topic.local, Local::Abstains) => return Ok(Ratings::none(&inquiry)),
-            Choice::Local => local::rate(inquiry, &self.bench.embedder).await,
+        let result = match inquiry.context.settings.choose() {
+            Choice::Local if matches!(topic.local, Local::Abstains) => {
+                return Ok(Ratings::none(inquiry.topic, inquiry.items.len()));
+            }
+            Choice::Local => local::rate(inquiry, &self.judge_state.embedder).await,
             Choice::Remote(endpoint) => self.remotely(inquiry, &endpoint, &judgment).await,
         };
         let mut judgment = judgment.into_inner();
@@ -56,7 +58,7 @@ impl Kernel {
         }
         judgment.latency = started.elapsed();
         let tally = (judgment.tokens, judgment.cost);
-        self.bench.ledger.judgment(judgment);
+        self.judge_state.ledger.judgment(judgment);
         result.map(|ratings| Ratings { tokens: tally.0, cost: tally.1, ..ratings })
     }
 
@@ -75,13 +77,13 @@ impl Kernel {
             .sum();
         let bytes: usize = inquiry.items.iter().map(|item| item.len().min(TEXT_BYTES) + asked_bytes).sum();
         let fee = bytes as f64 / BYTES_PER_TOKEN * endpoint.price / 1e6;
-        if fee > 0.0 && inquiry.stake.is_some_and(|stake| stake < fee + inquiry.docket.settings.wait_dollars) {
+        if fee > 0.0 && inquiry.stake.is_some_and(|stake| stake < fee + inquiry.context.settings.wait_dollars) {
             return Err(Failure::NotWorthAsking);
         }
-        if Instant::now() >= inquiry.docket.deadline {
+        if Instant::now() >= inquiry.context.deadline {
             return Err(Failure::Timeout);
         }
-        if !self.bench.breaker.admits(Instant::now()) {
+        if !self.judge_state.breaker.admits(Instant::now()) {
             return Err(Failure::Resting);
         }
         let window = endpoint.window;
@@ -89,16 +91,16 @@ impl Kernel {
         let (inquiry, order) = isolated(size, move || prepare(inquiry, window))
             .await
             .map_err(|error| Failure::Local(error.to_string()))?;
-        let hearing = Hearing { client: &self.client, endpoint, inquiry: &inquiry, judgment };
+        let remote = RemoteInquiry { client: &self.client, endpoint, inquiry: &inquiry, judgment };
 
         let batches = batches(&inquiry, &order, window, asked_bytes);
         let side_by_side = if endpoint.model.is_some() { SIDE_BY_SIDE } else { 1 };
-        let answers = stream::iter(batches).map(|batch| hearing.ask(batch)).buffered(side_by_side).try_concat().await;
+        let answers = stream::iter(batches).map(|batch| remote.ask(batch)).buffered(side_by_side).try_concat().await;
         match &answers {
-            Ok(_) => self.bench.breaker.succeeded(),
-            Err(_) => self.bench.breaker.failed(Instant::now()),
+            Ok(_) => self.judge_state.breaker.succeeded(),
+            Err(_) => self.judge_state.breaker.failed(Instant::now()),
         }
-        let mut ratings = Ratings::none(&inquiry);
+        let mut ratings = Ratings::none(inquiry.topic, inquiry.items.len());
         order.into_iter().zip(answers?).for_each(|(item, answers)| ratings.items[item] = answers);
         Ok(ratings)
     }
@@ -114,7 +116,7 @@ fn prepare(mut inquiry: Inquiry, window: usize) -> (Inquiry, Vec<usize>) {
     let room = (window as f64 * BYTES_PER_TOKEN) as usize;
     // Clipping comes second, or it could leave the start of a key that no longer looks like one.
     let clean = |text: &mut String, share: usize| {
-        *text = start_of(&redact(text, &inquiry.docket.secrets), TEXT_BYTES.min(room / share)).to_owned();
+        *text = start_of(&redact(text, &inquiry.context.secrets), TEXT_BYTES.min(room / share)).to_owned();
     };
     clean(&mut inquiry.goal, 5);
     clean(&mut inquiry.activity, 12);
@@ -141,7 +143,7 @@ fn batches<'a>(inquiry: &Inquiry, mut order: &'a [usize], window: usize, asked_b
     batches
 }
 
-struct Hearing<'a> {
+struct RemoteInquiry<'a> {
     client: &'a Client,
     endpoint: &'a Endpoint,
     inquiry: &'a Inquiry,
@@ -150,7 +152,7 @@ struct Hearing<'a> {
 
 type Answers = Vec<Vec<Option<f32>>>;
 
-impl Hearing<'_> {
+impl RemoteInquiry<'_> {
     /// Token counts are estimates and servers have caps of their own, so a batch that proves too large is halved.
     async fn ask(&self, batch: &[usize]) -> Result<Answers, Failure> {
         match self.ask_once(batch).await {
@@ -163,7 +165,7 @@ impl Hearing<'_> {
     }
 
     async fn ask_once(&self, batch: &[usize]) -> Result<Answers, Failure> {
-        let Inquiry { topic, docket, goal, activity, items, .. } = self.inquiry;
+        let Inquiry { topic, context, goal, activity, items, .. } = self.inquiry;
         let is_sidecar = self.endpoint.model.is_none();
         let id = |index: usize, number: usize| format!("i{index}q{number}");
         let mut questions = Object::new();
@@ -177,7 +179,7 @@ impl Hearing<'_> {
         if let Some(model) = &self.endpoint.model {
             body["model"] = model.as_str().into();
         }
-        let reply = transport::post(self.client, self.endpoint, body.to_string().into(), docket.deadline).await?;
+        let reply = transport::post(self.client, self.endpoint, body.to_string().into(), context.deadline).await?;
         // An invalid answer is billed too.
         charge(&mut self.judgment.borrow_mut(), &reply, self.endpoint.price);
         let reply = protocol::validate(&questions, &reply, is_sidecar)?;

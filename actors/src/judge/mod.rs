@@ -6,7 +6,6 @@ mod evaluate;
 mod kernel;
 mod local;
 mod protocol;
-pub(crate) mod questions;
 mod settings;
 mod transport;
 
@@ -19,15 +18,16 @@ use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use self::breaker::Breaker;
 pub use self::evaluate::Evaluation;
 use self::kernel::Kernel;
-pub use self::local::{Embedder, Embeddings};
-use self::questions::Topic;
+pub use self::local::{Embedder, Embeddings, rate_by_words};
 pub use self::settings::{Choice, Endpoint, Settings};
 use crate::ledger::Ledger;
 use crate::net::Client;
-use crate::secret::Secret;
+pub use trommel_core::questions::Ratings;
+use trommel_core::questions::Topic;
+use trommel_core::secret::Secret;
 
 /// What all the judgments for one request or one research call have in common.
-pub struct Docket {
+pub struct JudgeContext {
     pub settings: Arc<Settings>,
     pub deadline: Instant,
     /// For the ledger.
@@ -41,7 +41,7 @@ pub struct Docket {
 #[rtype(result = "Result<Ratings, Failure>")]
 pub struct Inquiry {
     pub topic: &'static Topic,
-    pub docket: Arc<Docket>,
+    pub context: Arc<JudgeContext>,
     /// What the items are judged against: the person's task, or a research question.
     pub goal: String,
     /// What the agent is doing just now, if that is known.
@@ -49,27 +49,6 @@ pub struct Inquiry {
     pub items: Vec<String>,
     /// The dollars that hang on the answer, which a paid judge's fee has to stay under. `None` if it is wanted anyway.
     pub stake: Option<f64>,
-}
-
-#[derive(Debug, Default)]
-pub struct Ratings {
-    /// For each item, each question's probability. It is `None` where the judge abstained.
-    pub items: Vec<Vec<Option<f32>>>,
-    /// Whether the local judge went by shared words alone, which miss what is said in other words.
-    pub by_words_alone: bool,
-    pub tokens: u64,
-    pub cost: f64,
-}
-
-impl Ratings {
-    fn none(inquiry: &Inquiry) -> Self {
-        Self { items: vec![vec![None; inquiry.topic.questions.len()]; inquiry.items.len()], ..Self::default() }
-    }
-
-    /// Each item's answer to the topic's first question.
-    pub fn firsts(&self) -> impl Iterator<Item = Option<f32>> {
-        self.items.iter().map(|answers| answers[0])
-    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -111,13 +90,13 @@ impl Failure {
 }
 
 /// What all of a process's judge actors share.
-pub struct Bench {
+pub struct JudgeState {
     pub embedder: Arc<Embedder>,
     breaker: Breaker,
     ledger: Ledger,
 }
 
-impl Bench {
+impl JudgeState {
     pub fn new(settings: &Settings, ledger: Ledger) -> Arc<Self> {
         Arc::new(Self { embedder: Arc::new(Embedder::new(settings)), breaker: Breaker::default(), ledger })
     }
@@ -135,8 +114,8 @@ impl Bench {
 pub struct Judge(Rc<Kernel>);
 
 impl Judge {
-    pub fn spawn(bench: Arc<Bench>, client: Client) -> Addr<Self> {
-        Self(Rc::new(Kernel { bench, client })).start()
+    pub fn spawn(judge_state: Arc<JudgeState>, client: Client) -> Addr<Self> {
+        Self(Rc::new(Kernel { judge_state, client })).start()
     }
 
     pub async fn ask(judge: &Addr<Self>, inquiry: Inquiry) -> Result<Ratings, Failure> {

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::Failure;
-use super::questions::{Form, Question};
-use crate::json::Outline;
+use trommel_core::json::Outline;
+use trommel_core::questions::{Form, Question};
 
 pub type Object = Map<String, Value>;
 
@@ -48,7 +48,7 @@ pub fn validate(questions: &Object, body: &[u8], is_sidecar: bool) -> Result<Val
             (None, _) => Some("was not asked for"),
         };
         if let Some(problem) = problem {
-            return Err(Failure::Invalid(format!("answer {:?} {problem}", crate::text::start_of(id, 100))));
+            return Err(Failure::Invalid(format!("answer {:?} {problem}", trommel_core::text::start_of(id, 100))));
         }
     }
     // A map keeps only the last of two members with one name.

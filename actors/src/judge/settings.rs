@@ -7,7 +7,7 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::net::BaseUrl;
-use crate::secret::Secret;
+use trommel_core::secret::Secret;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use super::{Endpoint, Failure};
 use crate::net::Client;
-use crate::redact::redact;
-use crate::text::start_of;
+use trommel_core::redact::redact;
+use trommel_core::text::start_of;
 
 const RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);

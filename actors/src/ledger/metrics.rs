@@ -13,8 +13,10 @@ use prometheus_client::registry::{Metric, Registry};
 
 use super::Judgment;
 use super::money::{Account, Usage};
-use crate::decision::Decision;
 use crate::store;
+use trommel_core::decision::Decision;
+use trommel_core::history::Hidden;
+use trommel_core::pricing::RecallCount;
 
 /// A fault that lasts hits every request, and is logged this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -35,6 +37,8 @@ pub struct Metrics {
     billed: Amounts,
     net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
     recalls: Counter,
+    cuts: Counters,
+    cuts_recalled: Counters,
     judgments: Counters,
     judge_latency: Histogram,
     judge_tokens: Counter,
@@ -79,6 +83,8 @@ impl Default for Metrics {
             billed: metric!("billed_dollars", "Estimated cost of the requests as they were sent"),
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
+            cuts: metric!("cuts", "Results sent with text hidden, by model and kind"),
+            cuts_recalled: metric!("cuts_recalled", "Recalls of such text, by model and kind"),
             judgments: metric!("judgments", "Inquiries to the judge, by who asked and how they ended"),
             judge_latency: metric!(
                 "judge_latency_seconds",
@@ -166,6 +172,12 @@ impl Metrics {
             self.rewrite_bytes.get_or_create(&labels).inc_by(bytes[index] as u64);
             self.rewrite_tokens.get_or_create(&labels).inc_by(tokens[index] as u64);
         }
+    }
+
+    pub(super) fn cuts(&self, model: &str, hidden: Hidden, count: RecallCount) {
+        let labels = labels([("model", model), ("kind", hidden.name())]);
+        self.cuts.get_or_create(&labels).inc_by(count.cuts);
+        self.cuts_recalled.get_or_create(&labels).inc_by(count.recalls);
     }
 
     pub(super) fn account(&self, model: &str, usage: Option<Usage>, account: &Account, recalls: usize) {

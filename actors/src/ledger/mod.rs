@@ -7,6 +7,7 @@ mod report;
 mod rows;
 mod tokens;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,9 @@ pub use self::report::{Batch, Removed, Report, Rewrites};
 use self::rows::Rows;
 pub use self::tokens::count_tokens;
 use crate::store::{self, Store};
-use crate::time::Timestamp;
+use trommel_core::history::Hidden;
+use trommel_core::pricing::{RecallCount, RecallCounts};
+use trommel_core::time::Timestamp;
 
 /// The ledger empties its inbox this often. Waking it for each request would take a core just when the upstream call
 /// needs one, and writing in batches keeps it out of the way of the journal's commits. A killed process loses this much.
@@ -73,14 +76,17 @@ pub struct Ledger {
     actor: Addr<Bookkeeper>,
     inbox: Arc<Mutex<Inbox>>,
     metrics: Arc<Metrics>,
+    recall_counts: Arc<Mutex<RecallCounts>>,
 }
 
 impl Ledger {
     pub fn spawn(store: Store, metrics: Arc<Metrics>) -> Self {
         let inbox = Arc::<Mutex<Inbox>>::default();
+        let known = store::off_runtime(|| store.recall_counts(Timestamp(0))).and_then(Result::ok);
+        let recall_counts = Arc::new(Mutex::new(known.unwrap_or_default()));
         let keeper = Bookkeeper { store, metrics: metrics.clone(), inbox: inbox.clone() };
         let actor = Bookkeeper::start_in_arbiter(&Arbiter::new().handle(), |_| keeper);
-        Self { actor, inbox, metrics }
+        Self { actor, inbox, metrics, recall_counts }
     }
 
     pub fn record(&self, record: Record) {
@@ -89,10 +95,18 @@ impl Ledger {
 
     pub(crate) fn rewrites(&self, rewrites: Rewrites) {
         let texts = rewrites.applied.iter().chain(&rewrites.observed);
-        let kib = texts.map(|rewrite| 1 + rewrite.original.len() / 512).sum();
+        let kib = rewrites.recall_counts.len() + texts.map(|rewrite| 1 + rewrite.original.len() / 512).sum::<usize>();
+        for (hidden, count) in &rewrites.recall_counts {
+            *self.recall_counts.lock().entry(rewrites.model.clone()).or_default().entry(*hidden).or_default() += *count;
+        }
         if kib > 0 {
             self.enter(Item::Rewrites(rewrites), kib);
         }
+    }
+
+    /// How a model has taken each kind of cut.
+    pub(crate) fn recall_counts(&self, model: &str) -> BTreeMap<Hidden, RecallCount> {
+        self.recall_counts.lock().get(model).cloned().unwrap_or_default()
     }
 
     pub fn judgment(&self, judgment: Judgment) {

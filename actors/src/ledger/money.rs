@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::Report;
-use crate::decision::Decision;
-use crate::models::{BYTES_PER_TOKEN, Cache};
+use trommel_core::decision::Decision;
+use trommel_core::models::{BYTES_PER_TOKEN, Cache};
 
 /// The shell call with which a model recalls, and a sentence before it.
 const RECALL_CALL_TOKENS: f64 = 40.0;

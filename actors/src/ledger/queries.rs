@@ -3,7 +3,9 @@
 use serde_json::{Map, Value as Json, json};
 
 use crate::store::{self, Result, Store, Value, params};
-use crate::time::Timestamp;
+use trommel_core::history::Hidden;
+use trommel_core::pricing::{RecallCount, RecallCounts};
+use trommel_core::time::Timestamp;
 
 const TIMELINE_POINTS: i64 = 96;
 const MINUTE: i64 = 60_000;
@@ -43,8 +45,21 @@ impl Store {
             "models": by("model")?,
             "timeline": by(&format!("at / {step} * {step} AS at"))?,
             "judgments": select(judgments, "judgments", "1")?,
+            "recalls": self.recall_counts(Timestamp(since.0 / 86_400_000 * 86_400_000))?,
             "records": self.usage()?,
         }))
+    }
+
+    pub fn recall_counts(&self, since: Timestamp) -> Result<RecallCounts> {
+        let statement = "SELECT model, kind, cuts, recalls, recalled_bytes FROM recall_counts WHERE at >= $1";
+        let mut counts = RecallCounts::new();
+        for row in self.read(|sql| sql.query(statement, params![since]))? {
+            let Some(hidden) = Hidden::ALL.into_iter().find(|hidden| hidden.name() == row.text(1)) else { continue };
+            let [cuts, recalls, recalled_bytes] = [2, 3, 4].map(|column| row.integer(column) as u64);
+            *counts.entry(row.text(0).to_owned()).or_default().entry(hidden).or_default() +=
+                RecallCount { cuts, recalls, recalled_bytes };
+        }
+        Ok(counts)
     }
 
     /// The most recent conversations.

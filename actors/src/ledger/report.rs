@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::decision::Decision;
-use crate::history::Rewrite;
-use crate::models::{Cache, Model};
-use crate::secret::Secret;
-use crate::time::Timestamp;
+use trommel_core::decision::Decision;
+use trommel_core::history::{Hidden, Rewrite};
+use trommel_core::models::{Cache, Model};
+use trommel_core::pricing::RecallCount;
+use trommel_core::secret::Secret;
+use trommel_core::time::Timestamp;
 
 /// Sizes are bytes of the request's text.
 #[derive(Clone)]
@@ -35,6 +36,9 @@ pub struct Rewrites {
     pub conversation: String,
     /// Values that must not reach the ledger.
     pub secrets: Vec<Secret>,
+    pub model: String,
+    pub priced_as: String,
+    pub recall_counts: BTreeMap<Hidden, RecallCount>,
     /// Those that this request was the first to carry.
     pub applied: Vec<Rewrite>,
     /// Those that decisions in `observe` mode would have made.

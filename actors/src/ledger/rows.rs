@@ -2,13 +2,16 @@
 
 use super::money::Account;
 use super::{Judgment, Metrics, Record, Rewrites, count_tokens};
-use crate::decision::Decision;
-use crate::history::{Key, Rewrite};
-use crate::redact::redact;
 use crate::store::{self, Store, Value, params};
+use trommel_core::decision::Decision;
+use trommel_core::history::{Key, Rewrite};
+use trommel_core::redact::redact;
 
 /// Few enough for a transaction that a request's commit hardly waits behind.
 const ROWS_AT_ONCE: usize = 100;
+
+const ADD_RECALL_COUNTS: &str = "(at, model, kind) DO UPDATE SET cuts = recall_counts.cuts + excluded.cuts, \
+    recalls = recall_counts.recalls + excluded.recalls, recalled_bytes = recall_counts.recalled_bytes + excluded.recalled_bytes";
 
 #[derive(Default)]
 pub struct Rows(Vec<(&'static str, Vec<Value>)>);
@@ -64,6 +67,12 @@ impl Rows {
     }
 
     pub fn enter_rewrites(&mut self, rewrites: &Rewrites, metrics: &Metrics) {
+        for (hidden, count) in &rewrites.recall_counts {
+            metrics.cuts(&rewrites.priced_as, *hidden, *count);
+            let day = rewrites.at.0 / 86_400_000 * 86_400_000;
+            let [cuts, recalls, bytes] = [count.cuts, count.recalls, count.recalled_bytes].map(|count| count as i64);
+            self.push("recall_counts", params![day, &rewrites.model, hidden.name(), cuts, recalls, bytes]);
+        }
         for (list, is_applied) in [(&rewrites.applied, true), (&rewrites.observed, false)] {
             list.iter().for_each(|rewrite| self.enter_rewrite(rewrites, rewrite, is_applied, metrics));
         }
@@ -121,8 +130,12 @@ impl Rows {
             store.write(|sql| {
                 for (table, values) in rows {
                     let places: Vec<_> = (1..=values.len()).map(|number| format!("${number}")).collect();
+                    let conflict = match *table {
+                        "recall_counts" => ADD_RECALL_COUNTS,
+                        _ => "DO NOTHING",
+                    };
                     sql.execute(
-                        &format!("INSERT INTO {table} VALUES ({}) ON CONFLICT DO NOTHING", places.join(", ")),
+                        &format!("INSERT INTO {table} VALUES ({}) ON CONFLICT {conflict}", places.join(", ")),
                         values,
                     )?;
                 }

@@ -1,6 +1,6 @@
 //! Token counts, by OpenAI's `cl100k_base`. Other vendors' tokenizers differ from it by up to a third.
 
-use crate::text::start_of;
+use trommel_core::text::start_of;
 
 /// The tokenizer's time is quadratic in a run of white space, and a megabyte of it overflows its stack.
 const SLICE_BYTES: usize = 2048;

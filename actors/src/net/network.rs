@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use url::Url;
 
-use crate::secret::Secret;
+use trommel_core::secret::Secret;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

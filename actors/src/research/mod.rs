@@ -25,7 +25,7 @@ use self::web::Web;
 use crate::judge::{self, Judge};
 use crate::ledger::Metrics;
 use crate::net::Network;
-use crate::secret::Secret;
+use trommel_core::secret::Secret;
 
 /// Gives one `Findings` for each mode, all on the same search results.
 #[derive(Message)]

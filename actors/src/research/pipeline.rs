@@ -12,10 +12,10 @@ use super::rating::Rater;
 use super::web::{Hit, Web};
 use super::{Ask, Problem, select};
 use crate::judge::Judge;
-use crate::judge::questions::{PAGE_BLOCK, SEARCH_RESULT};
 use crate::ledger::count_tokens;
-use crate::redact::redact_shapes;
 use crate::work::{Panicked, isolated};
+use trommel_core::questions::{PAGE_BLOCK, SEARCH_RESULT};
+use trommel_core::redact::redact_shapes;
 
 /// Pages fetched for each source asked for, since some fail or hold nothing.
 const PAGES_PER_SOURCE: usize = 3;

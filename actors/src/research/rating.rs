@@ -8,9 +8,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Ask;
 use super::findings::{JudgeUsage, Metadata, Mode};
-use crate::judge::questions::Topic;
-use crate::judge::{self, Choice, Docket, Failure, Inquiry, Judge, Ratings};
+use crate::judge::{self, Choice, Failure, Inquiry, Judge, JudgeContext, Ratings};
 use crate::work::isolated;
+use trommel_core::questions::Topic;
 
 const SIDE_BY_SIDE: usize = 6;
 
@@ -63,7 +63,7 @@ impl<'a> Rater<'a> {
             }
         }
         let query = self.ask.query.clone();
-        let ratings = isolated(usize::MAX, move || Ratings::by_words(&query, &groups.concat())).await;
+        let ratings = isolated(usize::MAX, move || judge::rate_by_words(&query, &groups.concat())).await;
         Rated { basis: Basis::Words, items: ratings.unwrap_or_default().items }
     }
 
@@ -78,9 +78,9 @@ impl<'a> Rater<'a> {
             let usage = metadata.judge.get_or_insert_default();
             let side_by_side = if endpoint.model.is_some() { SIDE_BY_SIDE } else { 1 };
             usage.name = endpoint.model.unwrap_or_else(|| "laya".to_owned());
-            let docket = self.docket(self.ask.judge.clone());
+            let context = self.context(self.ask.judge.clone());
             let batches = groups.iter().flat_map(|group| group.chunks(batch));
-            let answers = stream::iter(batches).map(|items| self.inquire(topic, &docket, items.to_vec()));
+            let answers = stream::iter(batches).map(|items| self.inquire(topic, &context, items.to_vec()));
             match answers.buffered(side_by_side).map_ok(|ratings| book(usage, ratings)).try_concat().await {
                 Ok(items) => return Some(Rated { basis: Basis::Judge, items }),
                 Err(failure) => {
@@ -95,8 +95,8 @@ impl<'a> Rater<'a> {
             }
         }
         // In one inquiry, the local judge spends its embeddings on the best items of all pages.
-        let docket = self.docket(Arc::new(self.ask.judge.with_local_judge()));
-        let Ok(ratings) = self.inquire(topic, &docket, groups.concat()).await else {
+        let context = self.context(Arc::new(self.ask.judge.with_local_judge()));
+        let Ok(ratings) = self.inquire(topic, &context, groups.concat()).await else {
             metadata.note("", "judge_failed", "the local judge failed; ranked by keywords");
             return None;
         };
@@ -106,19 +106,19 @@ impl<'a> Rater<'a> {
         Some(Rated { basis, items: book(usage, ratings) })
     }
 
-    fn docket(&self, settings: Arc<judge::Settings>) -> Arc<Docket> {
+    fn context(&self, settings: Arc<judge::Settings>) -> Arc<JudgeContext> {
         let deadline = Instant::now() + Duration::from_millis(self.ask.settings.judge_deadline_ms.into());
-        Arc::new(Docket { settings, deadline, conversation: String::new(), secrets: self.ask.secrets.clone() })
+        Arc::new(JudgeContext { settings, deadline, conversation: String::new(), secrets: self.ask.secrets.clone() })
     }
 
     async fn inquire(
         &self,
         topic: &'static Topic,
-        docket: &Arc<Docket>,
+        context: &Arc<JudgeContext>,
         items: Vec<String>,
     ) -> Result<Ratings, Failure> {
-        let (docket, goal) = (docket.clone(), self.ask.query.clone());
-        Judge::ask(self.judge, Inquiry { topic, docket, goal, activity: String::new(), items, stake: None }).await
+        let (context, goal) = (context.clone(), self.ask.query.clone());
+        Judge::ask(self.judge, Inquiry { topic, context, goal, activity: String::new(), items, stake: None }).await
     }
 }
 

@@ -7,7 +7,7 @@ use super::findings::Kind;
 use super::parse::Block;
 use super::rating::{Basis, Rated};
 use super::web::Hit;
-use crate::text::{end_of, start_of};
+use trommel_core::text::{end_of, start_of};
 
 /// What the most authoritative result gains over the least.
 const AUTHORITY_WEIGHT: f32 = 0.3;

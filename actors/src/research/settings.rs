@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::web::Rules;
 use crate::net::BaseUrl;
-use crate::secret::Secret;
+use trommel_core::secret::Secret;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -2,8 +2,8 @@
 
 use super::sql::{Row, Value};
 use super::{Error, Result, Sql, Store, params};
-use crate::history::{Form, Key, RecallId};
-use crate::time::Timestamp;
+use trommel_core::history::{Form, Key, RecallId};
+use trommel_core::time::Timestamp;
 
 /// Keys go to the database in lists of one length, so that one prepared statement serves.
 const KEYS_AT_ONCE: usize = 32;

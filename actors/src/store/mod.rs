@@ -20,7 +20,7 @@ pub(crate) use self::journal::{Commit, Entry, Outcome, compress, decompress};
 pub use self::retention::Usage;
 pub(crate) use self::sql::{Sql, Value, params};
 use crate::net::Network;
-use crate::secret::Secret;
+use trommel_core::secret::Secret;
 
 /// How long a request waits for a connection, and again for a lock, before it goes on without the store.
 const PATIENCE: Duration = Duration::from_secs(1);

@@ -2,7 +2,7 @@
 
 use super::sql::Value;
 use super::{Result, Store, params};
-use crate::time::{Timestamp, days};
+use trommel_core::time::{Timestamp, days};
 
 /// Rows deleted in one transaction: few enough that a request's commit hardly waits behind it.
 const ROWS_AT_ONCE: usize = 200;
@@ -39,7 +39,7 @@ impl Store {
             points.iter().map(|row| [row.0[0].clone(), unused.into()]),
         )?;
 
-        for table in ["requests", "savings", "rewrites", "judgments"] {
+        for table in ["requests", "savings", "rewrites", "judgments", "recall_counts"] {
             let old = format!("SELECT at FROM {table} WHERE at < $1 ORDER BY at LIMIT {ROWS_AT_ONCE}");
             let statement = format!("DELETE FROM {table} WHERE at IN ({old})");
             while self.write(|sql| Ok(sql.execute(&statement, params![now.minus(days(settings.ledger_days))])? > 0))? {}

@@ -3,7 +3,7 @@
 use super::{Error, Result, Sql, params};
 
 /// Step `n` turns format version `n` into `n + 1`. A released step is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("v1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
 
 /// Brings the schema up to date, and returns the store's secret.
 pub fn prepare(sql: &mut dyn Sql) -> Result<[u8; 32]> {

@@ -1,8 +1,8 @@
 //! What the store needs from a database. Every statement is written once, with `$1` for its parameters.
 
 use super::{Error, Result};
-use crate::history::Key;
-use crate::time::Timestamp;
+use trommel_core::history::Key;
+use trommel_core::time::Timestamp;
 
 pub trait Sql: Send {
     /// Returns the number of rows changed.

@@ -9,6 +9,7 @@ import { api, card, compact, count, dollars, el, muted, percent, saving, table, 
  * @property {(Sums & {model: string})[]} models
  * @property {{decision: string, mode: string | null, applied: number, observed: number, observed_tokens: number, tokens: number, saved: number}[]} decisions
  * @property {{outcome: string, count: number, cost: number, milliseconds: number}[]} judgments
+ * @property {Record<string, Record<string, {cuts: number, recalls: number}>>} recalls
  * @property {{name: string, health: string}} judge
  * @property {{code: string, message: string} | null} explanation
  */
@@ -36,7 +37,7 @@ function connect() {
 }
 
 /** @param {Status} status */
-function figures({ totals, timeline, decisions, models }) {
+function figures({ totals, timeline, decisions, models, recalls }) {
   const removed = (totals.tokens_before ?? 0) - (totals.tokens_after ?? 0);
   /** @type {import("./chart.js").Point[][]} */
   const [saved, hits] = [[], []];
@@ -63,6 +64,10 @@ function figures({ totals, timeline, decisions, models }) {
     card("By model", table(
       ["Model", "Net saving (est.)", "Bill (est.)", "Requests", "Cache hits"],
       models.map((row) => [row.model || "unknown", saving(row.saved), dollars(row.cost), count(row.requests), percent(row.cached_tokens, row.input_tokens)]), 1)),
+    card("Cuts that the model fetched again", muted("The more often a kind of cut is fetched again, the less often trommel makes it."), table(
+      ["Model", "What was cut", "Cuts", "Fetched again", "Rate"],
+      Object.entries(recalls).flatMap(([model, kinds]) => Object.entries(kinds).map(([kind, row]) =>
+        [model, kind, count(row.cuts), count(row.recalls), percent(row.recalls, row.cuts)])), 2)),
   ];
 }
 

@@ -40,7 +40,7 @@ pub struct Conversation {
     pub task: String,
     pub tools: Vec<&'static str>,
     pub turns: Vec<Turn>,
-    calls: usize,
+    pub calls: usize,
 }
 
 impl Conversation {

@@ -23,7 +23,12 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// It cuts from a small size on, so that a test of what follows a cut needs no long output.
     pub fn new() -> Self {
+        Self::as_shipped().env("TROMMEL_ADMISSION__KEEP_BYTES", 600)
+    }
+
+    pub fn as_shipped() -> Self {
         let (upstream, home) = (Upstream::start(), TempDir::new().unwrap());
         // No name leads off this machine.
         let names = ["ANTHROPIC", "CHATGPT", "DEEPSEEK", "OPENAI", "OPENROUTER"];

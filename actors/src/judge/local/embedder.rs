@@ -12,11 +12,11 @@ use rten_tensor::NdTensor;
 use rten_tensor::prelude::*;
 use rten_text::tokenizer::{EncodeOptions, Tokenizer};
 
-use crate::history::Key;
 use crate::judge::Settings;
 use crate::net::BaseUrl;
 use crate::recent::Recent;
-use crate::text::start_of;
+use trommel_core::history::Key;
+use trommel_core::text::start_of;
 
 pub const MODEL_FILE: &str = "onnx/model_quantized.onnx";
 pub const TOKENIZER_FILE: &str = "tokenizer.json";

@@ -7,10 +7,10 @@ mod words;
 use std::sync::Arc;
 
 pub use self::embedder::{Embedder, Embeddings};
-use super::questions::Local;
 use super::settings::Kind;
 use super::{Failure, Inquiry, Ratings, Settings};
 use crate::work::isolated;
+use trommel_core::questions::Local;
 
 /// The word score of an item that shares one rare word with the goal is about twice this.
 const WORDS_MIDPOINT: f32 = 1.75;
@@ -26,7 +26,7 @@ pub async fn rate(inquiry: Inquiry, embedder: &Arc<Embedder>) -> Result<Ratings,
         _ => inquiry.items.iter().map(String::len).sum(),
     };
     let rated = isolated(size, move || {
-        let mut ratings = Ratings::none(&inquiry);
+        let mut ratings = Ratings::none(inquiry.topic, inquiry.items.len());
         let scores = word_scores(&inquiry);
         let by_meaning = by_meaning(&inquiry, &scores, &embedder);
         ratings.by_words_alone = by_meaning.is_none();
@@ -46,12 +46,10 @@ impl Settings {
     }
 }
 
-impl Ratings {
-    /// What keywords alone make of the items, with no judge asked.
-    pub fn by_words(goal: &str, items: &[String]) -> Self {
-        let items = words::scores(goal, items).into_iter().map(|score| vec![Some(word_probability(score))]).collect();
-        Self { items, by_words_alone: true, ..Self::default() }
-    }
+/// What keywords alone make of the items, with no judge asked.
+pub fn rate_by_words(goal: &str, items: &[String]) -> Ratings {
+    let items = words::scores(goal, items).into_iter().map(|score| vec![Some(word_probability(score))]).collect();
+    Ratings { items, by_words_alone: true, ..Ratings::default() }
 }
 
 fn word_probability(score: f32) -> f32 {
@@ -79,7 +77,7 @@ fn by_meaning(inquiry: &Inquiry, scores: &[f32], embedder: &Arc<Embedder>) -> Op
     let order = &ranked(scores)[..depth.min(scores.len())];
     let goals = embedder::windows(&inquiry.goal);
     let texts = goals.iter().copied().chain(order.iter().map(|item| inquiry.items[*item].as_str()));
-    let vectors = embedder.embed(texts.map(str::to_owned).collect(), inquiry.docket.deadline);
+    let vectors = embedder.embed(texts.map(str::to_owned).collect(), inquiry.context.deadline);
     let (goals, items) = vectors.split_at(goals.len());
     let goals: Vec<_> = goals.iter().flatten().collect();
     goals.first()?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Problem;
 use super::findings::Kind;
 use super::web::Media;
-use crate::text::start_of;
+use trommel_core::text::start_of;
 
 /// A larger block is split. Code is less use in pieces, and gets more room.
 const PROSE_BYTES: usize = 900;

@@ -1,0 +1,69 @@
+//! The actor for `context.forget`.
+
+use std::sync::Arc;
+
+use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
+use trommel_core::forgetting::{Item, OldResults};
+use trommel_core::history::{Rewrite, ToolResult};
+use trommel_core::questions;
+use trommel_core::text::start_of;
+
+use crate::judge::{Choice, Inquiry, Judge, JudgeContext};
+use crate::work::{Panicked, isolated};
+
+/// About what planning costs for each result, in the bytes of text that a rule reads in that time.
+const PLANNING_BYTES: usize = 64;
+
+#[derive(Message)]
+#[rtype(result = "Result<Vec<(usize, Rewrite)>, Panicked>")]
+pub struct Review(pub OldResults, pub Arc<JudgeContext>);
+
+pub struct Forgetting(pub Addr<Judge>);
+
+impl Actor for Forgetting {
+    type Context = Context<Self>;
+}
+
+impl Handler<Review> for Forgetting {
+    type Result = ResponseFuture<Result<Vec<(usize, Rewrite)>, Panicked>>;
+
+    fn handle(&mut self, Review(review, context): Review, _: &mut Context<Self>) -> Self::Result {
+        let judge = self.0.clone();
+        Box::pin(async move {
+            let weight = review.items.len() * PLANNING_BYTES;
+            let (mut batch, mut review) = isolated(weight, move || (review.choose(), review)).await?;
+            if !batch.is_empty() && matches!(context.settings.choose(), Choice::Remote(_)) {
+                consult(&review, &batch, context, &judge).await;
+                (batch, review) = isolated(weight, move || (review.choose(), review)).await?;
+            }
+            let size = batch.iter().map(|(item, _)| review.items[*item].original_size).sum();
+            isolated(size, move || review.stubs(&batch)).await
+        })
+    }
+}
+
+/// Asks the judge about the batch's results that it has not seen. Its answer, or its failure, stays with each.
+async fn consult(review: &OldResults, batch: &[(usize, &str)], context: Arc<JudgeContext>, judge: &Addr<Judge>) {
+    let asked = batch.iter().map(|(item, _)| (&review.items[*item], &review.history.results[*item]));
+    let (asked, results): (Vec<_>, Vec<_>) = asked.filter(|(item, _)| item.profile.needed.get().is_none()).unzip();
+    if asked.is_empty() {
+        return;
+    }
+    let excerpt = |(item, result): (&&Item, &ToolResult)| {
+        let text = result.decode().unwrap_or_default().concat();
+        format!("{}\n{}", item.profile.intent.description(), start_of(&text, 4000))
+    };
+    let latest = review.items.iter().rev().take(5).rev().map(|item| item.profile.intent.description());
+    let inquiry = Inquiry {
+        topic: &questions::OLD_RESULT,
+        context,
+        goal: review.history.task(),
+        activity: latest.collect::<Vec<_>>().join("\n"),
+        items: asked.iter().zip(results).map(excerpt).collect(),
+        stake: Some(review.costs.dollars(asked.iter().map(|item| item.size).sum())),
+    };
+    let ratings = Judge::ask(judge, inquiry).await.unwrap_or_default();
+    for (item, probability) in asked.iter().zip(ratings.firsts().chain(std::iter::repeat(None))) {
+        item.profile.needed.set(probability).ok();
+    }
+}

@@ -1,0 +1,63 @@
+//! What a decision makes of a text.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Key, RecallId};
+use crate::decision::Decision;
+
+/// The form in which a text is sent. The journal stores this as JSON: fields may be added with a default, never changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Form {
+    pub decision: Decision,
+    /// The new text of each part; `None` leaves a part as it came.
+    pub parts: Vec<Option<String>>,
+    /// The archived text that this form hides or gives back.
+    pub recall: Option<RecallId>,
+    /// The earlier results that its back-references point at.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<Key>,
+    /// What the model cannot see in this form. `None` if it can see everything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hides: Option<Hidden>,
+}
+
+impl Form {
+    pub fn new(decision: Decision, parts: Vec<Option<String>>, recall: Option<RecallId>) -> Self {
+        Self { decision, parts, recall, targets: Vec::new(), hides: None }
+    }
+}
+
+/// The kinds of hidden text that recalls are counted by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hidden {
+    /// Lines that are visible elsewhere, or that a terminal drew over.
+    Repeats,
+    Log,
+    Search,
+    Listing,
+    /// Any other output that was cut for its length.
+    Output,
+    Forgotten,
+}
+
+impl Hidden {
+    pub const ALL: [Self; 6] = [Self::Repeats, Self::Log, Self::Search, Self::Listing, Self::Output, Self::Forgotten];
+
+    pub fn name(self) -> &'static str {
+        ["repeats", "log", "search", "listing", "output", "forgotten"][self as usize]
+    }
+}
+
+/// A decision's proposal, with what the archive and the ledger need to know of it.
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    pub form: Form,
+    /// The unwrapped text before the rewrite. It is archived under `form.recall`.
+    pub original: String,
+    /// The unwrapped text after it.
+    pub sent: String,
+    /// The call, as markers name it.
+    pub label: String,
+    pub reason: String,
+}

@@ -1,0 +1,175 @@
+//! The vocabulary that every API format is translated into, and that edits are expressed in.
+
+mod form;
+mod key;
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use memchr::memmem;
+
+pub use self::form::{Form, Hidden, Rewrite};
+pub use self::key::{Key, RecallId};
+
+use crate::text::start_of;
+
+/// A task says what it is about early on. The rest is pasted logs and standing instructions.
+const TASK_BYTES: usize = 4000;
+
+/// One request's view of a conversation. It shares the request's bytes and decodes nothing until asked.
+#[derive(Default)]
+pub struct History {
+    pub model: String,
+    /// The names of the tools on offer.
+    pub tools: Vec<String>,
+    pub results: Vec<ToolResult>,
+    /// What the system and the person said.
+    pub passages: Vec<Passage>,
+    /// How many turns the model has had.
+    pub turns: usize,
+    /// Whether the request returns reasoning that the provider signed.
+    pub signed_reasoning: bool,
+    /// Bytes of the request that are billed as text, which leaves out images, signatures and metadata.
+    pub text_bytes: usize,
+    /// The part of `text_bytes` from the model's last turn on, which no earlier request had.
+    pub new_bytes: usize,
+}
+
+impl History {
+    /// Whether something that came after `turn` model turns is still unanswered.
+    pub fn is_new(&self, turn: usize) -> bool {
+        turn == self.turns
+    }
+
+    /// What the person wants: their latest words and, since those may be a mere "go on", their first.
+    pub fn task(&self) -> String {
+        let mut asked = self.asked().map(|(_, words)| words);
+        let (first, latest) = (asked.next(), asked.next_back());
+        latest.iter().chain(&first).map(|words| start_of(words, TASK_BYTES)).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The person's own words in each turn that has any, with that turn's number.
+    pub fn asked(&self) -> impl DoubleEndedIterator<Item = (usize, String)> {
+        self.passages.chunk_by(|a, b| a.turn == b.turn).filter_map(|turn| {
+            let words = turn.iter().filter_map(Passage::words).collect::<Vec<_>>().join("\n");
+            (!words.is_empty()).then_some((turn[0].turn, words))
+        })
+    }
+}
+
+/// A message without the blocks that harnesses add to it, which change while the person's words do not.
+/// Catalogs are journalled under these words, so the list of tags is part of the stored format.
+pub fn own_words(text: &str) -> String {
+    let mut words = text.to_owned();
+    for tag in ["system-reminder", "environment_context", "available_skills", "INSTRUCTIONS"] {
+        let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
+        let starts: Vec<_> = memmem::find_iter(words.as_bytes(), &open).chain([words.len()]).collect();
+        let after_block = |bounds: &[usize]| {
+            let piece = &words[bounds[0] + open.len()..bounds[1]];
+            memmem::find(piece.as_bytes(), close.as_bytes()).map_or(piece, |end| &piece[end + close.len()..])
+        };
+        words = std::iter::once(&words[..starts[0]]).chain(starts.windows(2).map(after_block)).collect();
+    }
+    words
+}
+
+#[derive(Clone)]
+pub struct ToolResult {
+    /// What pairs the result with its call: the call's id or, without function calling, the model's message.
+    pub call_id: Text,
+    pub call: Option<Call>,
+    /// The text parts. Images and other parts are not listed, and so are never touched.
+    pub parts: Texts,
+    pub is_error: bool,
+    /// How many of the prompt's `text_bytes` come before its message.
+    pub offset: usize,
+    /// How many model turns came before it.
+    pub turn: usize,
+}
+
+impl ToolResult {
+    pub fn size(&self) -> usize {
+        self.parts.iter().map(Text::size).sum()
+    }
+
+    /// `None` if a part is not valid Unicode. Such a result is sent as it came.
+    pub fn decode(&self) -> Option<Vec<String>> {
+        self.parts.iter().map(Text::decode).collect()
+    }
+}
+
+#[derive(Clone)]
+pub struct Call {
+    /// `None` when the model wrote its command into its message, which `input` then holds.
+    pub tool: Option<Text>,
+    pub input: Text,
+}
+
+#[derive(Clone)]
+pub struct Passage {
+    pub speaker: Speaker,
+    pub text: Text,
+    pub turn: usize,
+}
+
+impl Passage {
+    /// The person's own words in it, if it has any.
+    pub fn words(&self) -> Option<String> {
+        let text = (self.speaker == Speaker::Person).then(|| self.text.decode())??;
+        Some(own_words(&text).trim().to_owned()).filter(|words| !words.is_empty())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speaker {
+    System,
+    Person,
+}
+
+/// A JSON value of the request, nearly always a string, still in the client's encoding.
+#[derive(Clone, Default)]
+pub struct Text {
+    raw: Bytes,
+    start: usize,
+}
+
+impl Text {
+    pub fn within(body: &Bytes, span: Range<usize>) -> Self {
+        Self { start: span.start, raw: body.slice(span) }
+    }
+
+    /// A text that stands in no request.
+    pub fn of(text: &str) -> Self {
+        Self { raw: encode(text), start: 0 }
+    }
+
+    pub fn raw(&self) -> &[u8] {
+        &self.raw
+    }
+
+    pub fn size(&self) -> usize {
+        self.raw.len()
+    }
+
+    pub fn span(&self) -> Range<usize> {
+        self.start..self.start + self.raw.len()
+    }
+
+    pub fn decode(&self) -> Option<String> {
+        serde_json::from_slice(&self.raw).ok()
+    }
+}
+
+/// The text parts of one content. Nearly always there is one, and a long history has hundreds of contents.
+pub type Texts = smallvec::SmallVec<[Text; 1]>;
+
+/// `text` as a JSON string.
+pub fn encode(text: &str) -> Bytes {
+    serde_json::Value::from(text).to_string().into()
+}
+
+/// Bytes to put in the place of a span of the request.
+pub struct Edit {
+    pub span: Range<usize>,
+    pub replacement: Bytes,
+}

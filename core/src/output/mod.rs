@@ -1,0 +1,19 @@
+//! Understands tool output: what was asked for, how the harness wrapped it, and how to send less of it.
+
+mod draft;
+mod intent;
+mod markers;
+mod shell;
+mod summary;
+mod terminal;
+mod tools;
+mod wrapping;
+
+pub use self::draft::{Draft, Gap, Line, Treatment};
+pub use self::intent::{Intent, Kind};
+pub use self::markers::{RecallMarkers, RecallRoute};
+pub use self::shell::pipelines;
+pub(crate) use self::summary::folder_of;
+pub(crate) use self::terminal::without_marker;
+pub use self::tools::Tools;
+pub use self::wrapping::Output;

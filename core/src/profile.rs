@@ -1,0 +1,68 @@
+//! What is worked out once about a result, and holds for every request that carries it.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use crate::history::{Key, Text, ToolResult};
+use crate::output::{Intent, Kind, Output, Tools};
+use crate::shortening::{self, Fingerprints};
+
+pub struct Profile {
+    /// Of the call's id and the decoded text, so that it does not depend on how a client escapes.
+    pub identity: Key,
+    pub intent: Arc<Intent>,
+    /// Empty for a result that no rule may touch.
+    pub lines: Fingerprints,
+    pub wrapper_bytes: usize,
+    /// Whether it is a harness's notice that a file has not changed.
+    pub says_unchanged: bool,
+    pub is_successful_edit: bool,
+    /// The judge's probability that it is still needed, once the judge has been asked.
+    pub needed: OnceLock<Option<f32>>,
+    /// Whether forgetting in `observe` mode has already reported it.
+    pub is_observed: AtomicBool,
+}
+
+impl Profile {
+    pub fn of(result: &ToolResult, tools: &Tools) -> Self {
+        let intent = Arc::new(Intent::of(result.call.as_ref(), tools));
+        let Some(parts) = (result.size() <= shortening::MAX_BYTES).then(|| result.decode()).flatten() else {
+            return Self::without_lines(result, intent);
+        };
+        let size: usize = parts.iter().map(String::len).sum();
+        // Most harnesses set no error flag, and say in words that an edit has failed.
+        let has_failed = result.is_error || parts.iter().any(|part| tools.says_failed(part));
+        let output = Output::unwrap(parts, tools);
+        Self {
+            is_successful_edit: intent.kind == Kind::Edit && !has_failed,
+            lines: Fingerprints::of_output(&output),
+            wrapper_bytes: size.saturating_sub(output.bodies().map(str::len).sum()),
+            says_unchanged: !intent.files.is_empty() && output.bodies().any(|body| tools.says_unchanged(body)),
+            ..Self::without_lines(result, intent)
+        }
+    }
+
+    /// For a result on which a rule panicked. It keeps its place in the chain and its form, and gets no new one.
+    pub fn opaque(result: &ToolResult, tools: &Tools) -> Self {
+        Self::without_lines(result, Arc::new(Intent::of(None, tools)))
+    }
+
+    fn without_lines(result: &ToolResult, intent: Arc<Intent>) -> Self {
+        Self {
+            identity: identity(result),
+            intent,
+            lines: Fingerprints::default(),
+            wrapper_bytes: 0,
+            says_unchanged: false,
+            is_successful_edit: false,
+            needed: OnceLock::new(),
+            is_observed: false.into(),
+        }
+    }
+}
+
+/// Part of the stored format.
+fn identity(result: &ToolResult) -> Key {
+    let decoded = |text: &Text| text.decode().map_or_else(|| text.raw().to_vec(), String::into_bytes);
+    Key::of([&result.call_id].into_iter().chain(&result.parts).map(decoded))
+}

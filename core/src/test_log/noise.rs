@@ -1,0 +1,97 @@
+//! Which passing tests and lines of progress are surely noise. Status words alone do not tell: a table of services has
+//! rows that end in `OK`, and a script's report may start each line with "Checking".
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use regex::Regex;
+
+use super::line::{Kind, Line, is_dots};
+
+/// Noise recurs. A line with fewer of its kind may be a verdict.
+const RECURRING: usize = 3;
+/// Skipped and slow tests stay while they are the exception.
+const MOST_TELLING: usize = 100;
+
+struct Patterns {
+    test: Regex,
+    chatter: Regex,
+    telling: Regex,
+    counter: Regex,
+    meter_numbers: Regex,
+    location: Regex,
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
+    let pattern = |source: &str| Regex::new(source).expect("a valid pattern");
+    Patterns {
+        test: pattern(
+            r"::|\.\.\. ?[A-Za-z ]|^(✓|✔|√|--- PASS|ok [0-9]|\[ +OK|PASS |Passed |test)| > .*(PASSED|SKIPPED)",
+        ),
+        chatter: pattern(
+            r"(?x)^(\[[\ 0-9%/]+\]\ |go:\ )?
+              ( (?i-u:compiling|download(ing|ed)|collecting|unpacking|building|linking|installing|built\ target)[\ :]
+              | Requirement\ already | Preparing\ to | Selecting\ prev | Setting\ up | Using\ cached | Get:[0-9] | remote:
+              | (Receiving|Resolving)\ (obj|del) | ===\ (RUN|PAUSE|CONT) | \[\ RUN | travis_ | sha256: | [━█] | [0-9a-f]{12}:\ )",
+        ),
+        // A test that was skipped or took long, and a measurement.
+        telling: pattern(
+            r"(?i-u:\b(skip(ped)?|ignored|pending|xfail|xpass|todo|coverage)\b)|^[○↓]|[ (\[][1-9][0-9]*(\.[0-9]+)? ?s(ec)?(?-u:\b)|[0-9]{4} ?ms",
+        ),
+        counter: pattern(r"([0-9]+)(?:\.[0-9]+)? ?(?:%|/ ?[0-9]| of [0-9])"),
+        meter_numbers: pattern(
+            r"[0-9.,]+ ?(%|(/| of ) ?[0-9.,]+|[kKMG]i?B?|B|it/s|s/it|m?s(?-u:\b))|[0-9]+(:[0-9]+)+|[0-9]{4}-[0-9-]+",
+        ),
+        location: pattern(r#"[A-Za-z_0-9]\.[a-z][a-z+]{0,5}("?,? line |:|\()[0-9]"#),
+    }
+});
+
+/// Whether a line names a file and a line in it.
+pub fn has_location(line: &Line) -> bool {
+    PATTERNS.location.is_match(crate::text::start_of(line.body, 400))
+}
+
+/// For each line, whether it is noise beyond doubt. More is, if the command `builds`.
+pub fn sure(lines: &[Line], builds: bool) -> Vec<bool> {
+    let family = |line: &Line| {
+        let first = line.body.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty());
+        let is_chatter = PATTERNS.chatter.is_match(line.body);
+        first
+            .filter(|_| line.kind == Kind::Progress && !is_chatter && !is_dots(line.body))
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let mut families = HashMap::<_, usize>::default();
+    let routine = lines.iter().filter(|line| matches!(line.kind, Kind::Pass | Kind::Progress));
+    routine.for_each(|line| *families.entry((line.kind == Kind::Pass, family(line))).or_default() += 1);
+    // In a chain of commands, whatever follows the totals is another command's.
+    let totals = lines.iter().rposition(|line| line.counts && matches!(line.kind, Kind::Summary | Kind::Failure));
+    let is_telling = |line: &Line| line.kind == Kind::Pass && PATTERNS.telling.is_match(line.body);
+    let are_many = lines.iter().filter(|line| is_telling(line)).count() > MOST_TELLING;
+    let is_sure = |(at, line): (usize, &Line)| {
+        let before_totals = totals.is_some_and(|totals| at < totals);
+        let is_recognised = match line.kind {
+            Kind::Pass => {
+                (are_many || !is_telling(line)) && (builds || before_totals && PATTERNS.test.is_match(line.body))
+            }
+            Kind::Progress => builds || PATTERNS.chatter.is_match(line.body) || before_totals && is_dots(line.body),
+            _ => false,
+        };
+        is_recognised && families[&(line.kind == Kind::Pass, family(line))] >= RECURRING
+    };
+    lines.iter().enumerate().map(is_sure).collect()
+}
+
+/// For each line, whether it is a meter that a later line overtakes: the same words, a counter that has risen, and no
+/// other numbers than times and sizes.
+pub fn overtaken_meters(lines: &[&str]) -> Vec<bool> {
+    let reading = |line: &&str| {
+        let count: u64 = PATTERNS.counter.captures(crate::text::start_of(line, 400))?[1].parse().ok()?;
+        let rest = PATTERNS.meter_numbers.replace_all(line, "");
+        let words: String = rest.chars().filter(|letter| letter.is_alphanumeric()).collect();
+        (!words.contains(|letter: char| letter.is_ascii_digit())).then_some((words, count))
+    };
+    let readings: Vec<_> = lines.iter().map(reading).collect();
+    let runs = readings.chunk_by(|a, b| a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.0 == b.0 && a.1 <= b.1));
+    runs.flat_map(|run| (1..=run.len()).map(|nth| run.len() >= 8 && nth < run.len())).collect()
+}
