@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use actix::Addr;
 use parking_lot::RwLock;
-use trommel_actors::conversation::{Conversation, Shared};
 use trommel_actors::judge::{Choice, Embeddings, Judge, JudgeState};
 use trommel_actors::ledger::{Ledger, Metrics};
-use trommel_actors::net::{Client, Network};
+use trommel_actors::planner::{Conversation, Shared};
 use trommel_actors::research::Research;
-use trommel_actors::store::Store;
 use trommel_core::decision::{Decision, Mode};
+use trommel_io::net::{Client, Network};
+use trommel_io::store::Store;
 
 use crate::room::Room;
 use crate::settings::Loaded;

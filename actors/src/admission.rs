@@ -7,8 +7,8 @@ use trommel_core::history::Rewrite;
 use trommel_core::questions::Ratings;
 use trommel_core::shortening::{self, NewResult, Proposal};
 
+use crate::isolation::{Panicked, isolated};
 use crate::judge::{Inquiry, Judge, JudgeContext};
-use crate::work::{Panicked, isolated};
 
 pub struct Admission(pub Addr<Judge>);
 

@@ -8,8 +8,8 @@ use trommel_core::disclosure::{NewCatalog, announce, as_items, hide};
 use trommel_core::history::Rewrite;
 use trommel_core::questions::{Ratings, SKILL};
 
+use crate::isolation::{Panicked, isolated};
 use crate::judge::{Inquiry, Judge, JudgeContext};
-use crate::work::{Panicked, isolated};
 
 pub struct Disclosure(pub Addr<Judge>);
 

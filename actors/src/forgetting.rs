@@ -8,8 +8,8 @@ use trommel_core::history::{Rewrite, ToolResult};
 use trommel_core::questions;
 use trommel_core::text::start_of;
 
+use crate::isolation::{Panicked, isolated};
 use crate::judge::{Choice, Inquiry, Judge, JudgeContext};
-use crate::work::{Panicked, isolated};
 
 /// About what planning costs for each result, in the bytes of text that a rule reads in that time.
 const PLANNING_BYTES: usize = 64;

@@ -3,14 +3,14 @@
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 
-use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
+use actix::{Actor, Context, Handler, Message, ResponseFuture};
 use regex::{Captures, Regex};
 
-use crate::store::{Store, StoreActor};
 use trommel_core::decision::Decision;
 use trommel_core::history::{Form, RecallId, Rewrite};
 use trommel_core::output::Output;
 use trommel_core::shortening::NewResult;
+use trommel_io::store::Store;
 
 const DIRECTIVE: &str = RecallId::DIRECTIVE;
 /// More than any model asks for in one call. It bounds what one result can grow to.
@@ -50,7 +50,7 @@ impl FromStr for Lines {
     }
 }
 
-pub struct Recall(pub Addr<StoreActor>);
+pub struct Recall(pub Store);
 
 impl Actor for Recall {
     type Context = Context<Self>;
@@ -73,7 +73,7 @@ impl Handler<Expand> for Recall {
             let appended = texts.last_mut()?;
             for (id, lines) in &wanted {
                 let id = id.clone();
-                let section = Store::ask(&store, {
+                let section = store.ask({
                     let (id, lines) = (id.clone(), *lines);
                     move |store| Ok(section(&id, lines, store.original(&id)?.as_deref()))
                 });

@@ -8,8 +8,8 @@ use trommel_core::shortening::NewResult;
 use trommel_core::test_log;
 
 use crate::admission::review;
+use crate::isolation::{Panicked, isolated};
 use crate::judge::{Judge, JudgeContext};
-use crate::work::{Panicked, isolated};
 
 pub struct TestLog(pub Addr<Judge>);
 

@@ -10,6 +10,7 @@ pub mod history;
 pub mod json;
 pub mod models;
 pub mod output;
+pub mod planning;
 pub mod pricing;
 pub mod profile;
 pub mod questions;

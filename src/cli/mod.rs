@@ -13,10 +13,10 @@ use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::judge::Embedder;
-use trommel_actors::net::Client;
 use trommel_actors::recall::{self, Lines};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::RecallId;
+use trommel_io::net::Client;
 
 use crate::server;
 use crate::service::Service;
@@ -166,7 +166,7 @@ fn with_service<T>(sources: &Sources, job: impl AsyncFnOnce(Arc<Service>) -> any
 
 fn start<T>(
     loaded: settings::Loaded,
-    store: trommel_actors::store::Store,
+    store: trommel_io::store::Store,
     job: impl AsyncFnOnce(Arc<Service>) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
     logging::start(&loaded.settings.log);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use comfy_table::{CellAlignment, Table};
 use serde_json::{Value, json};
 use trommel_actors::ledger::dollars;
-use trommel_actors::store::Store;
+use trommel_io::store::Store;
 
 use super::status::decisions;
 use super::{print, start};

@@ -13,8 +13,9 @@ use actix_web::http::header::{self, HeaderMap};
 use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
-use trommel_actors::conversation::{Purpose, Request};
-use trommel_actors::work::isolated;
+use trommel_actors::isolation::isolated;
+use trommel_actors::planner::{Purpose, Request};
+use trommel_core::history::Key;
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 
@@ -115,12 +116,16 @@ async fn rewrite(
         None | Some("0" | "false") => Purpose::Generate,
         Some(_) => Purpose::Skip,
     };
+    let session: String = SESSION_HEADERS.into_iter().find_map(text).unwrap_or_default().chars().take(100).collect();
+    let opening = parsed.history.asked().next().unwrap_or_default().1;
+    let conversation = String::from(Key::of([&session, &opening]))[..12].to_owned();
     let asked = worker.conversation.send(Request {
         history: parsed.history.into(),
         purpose,
         policy: loaded.policy.clone(),
         host: target.origin.host_str().unwrap_or_default().to_owned(),
-        session: SESSION_HEADERS.into_iter().find_map(text).unwrap_or_default().chars().take(100).collect(),
+        conversation,
+        session,
         keys: upstreams::client_keys(headers).map(Secret::new).collect(),
         long_cache: parsed.long_cache,
         now: Timestamp::now(),

@@ -12,7 +12,7 @@ use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse};
 use bytes::Bytes;
 use futures_util::Stream;
-use trommel_actors::net::Client;
+use trommel_io::net::Client;
 
 use super::exchange::Exchange;
 use super::refusal::Refusal;

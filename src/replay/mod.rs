@@ -9,8 +9,8 @@ use actix::Addr;
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
-use trommel_actors::conversation::{Conversation, Purpose, Request};
 use trommel_actors::ledger::Record;
+use trommel_actors::planner::{Conversation, Purpose, Request};
 use trommel_core::time::Timestamp;
 
 use self::recording::Recording;
@@ -134,6 +134,7 @@ async fn play(
                 purpose: Purpose::Generate,
                 policy: policy.clone(),
                 host: String::new(),
+                conversation: number.to_string(),
                 session: number.to_string(),
                 keys: Vec::new(),
                 long_cache: false,

@@ -11,14 +11,14 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use etcetera::BaseStrategy;
 use serde::Deserialize;
-use trommel_actors::conversation::Policy;
-use trommel_actors::net::{self, BaseUrl, Network};
-use trommel_actors::store::Store;
+use trommel_actors::planner::Policy;
 use trommel_actors::{judge, research, store};
 use trommel_core::decision::Modes;
 use trommel_core::models::Models;
 use trommel_core::secret::Secret;
 use trommel_core::{forgetting, shortening};
+use trommel_io::net::{self, BaseUrl, Network};
+use trommel_io::store::Store;
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};

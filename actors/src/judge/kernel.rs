@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use super::protocol::{self, Object};
 use super::{Choice, Endpoint, Failure, Inquiry, JudgeState, Ratings, local, transport};
+use crate::isolation::isolated;
 use crate::ledger::Judgment;
-use crate::net::Client;
-use crate::work::isolated;
 use trommel_core::questions::Local;
 use trommel_core::redact::redact;
 use trommel_core::text::start_of;
 use trommel_core::time::Timestamp;
+use trommel_io::net::Client;
 
 /// Judges publish no tokenizer. Diffs and CJK text have been seen near this, and prose takes fewer tokens.
 const BYTES_PER_TOKEN: f64 = 2.5;

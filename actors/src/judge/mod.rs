@@ -21,10 +21,10 @@ use self::kernel::Kernel;
 pub use self::local::{Embedder, Embeddings, rate_by_words};
 pub use self::settings::{Choice, Endpoint, Settings};
 use crate::ledger::Ledger;
-use crate::net::Client;
 pub use trommel_core::questions::Ratings;
 use trommel_core::questions::Topic;
 use trommel_core::secret::Secret;
+use trommel_io::net::Client;
 
 /// What all the judgments for one request or one research call have in common.
 pub struct JudgeContext {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use url::Url;
 
-use crate::net::BaseUrl;
 use trommel_core::secret::Secret;
+use trommel_io::net::BaseUrl;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -8,9 +8,9 @@ use awc::http::{Method, header};
 use bytes::Bytes;
 
 use super::{Endpoint, Failure};
-use crate::net::Client;
 use trommel_core::redact::redact;
 use trommel_core::text::start_of;
+use trommel_io::net::Client;
 
 const RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);

@@ -13,10 +13,10 @@ use prometheus_client::registry::{Metric, Registry};
 
 use super::Judgment;
 use super::money::{Account, Usage};
-use crate::store;
 use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
+use trommel_io::store;
 
 /// A fault that lasts hits every request, and is logged this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);

@@ -2,8 +2,6 @@
 
 mod metrics;
 mod money;
-mod queries;
-mod report;
 mod rows;
 mod tokens;
 
@@ -16,13 +14,13 @@ use parking_lot::Mutex;
 
 pub use self::metrics::Metrics;
 pub use self::money::{Usage, dollars};
-pub use self::report::{Batch, Removed, Report, Rewrites};
 use self::rows::Rows;
 pub use self::tokens::count_tokens;
-use crate::store::{self, Store};
 use trommel_core::history::Hidden;
+pub use trommel_core::planning::{Batch, Removed, Report, Rewrites};
 use trommel_core::pricing::{RecallCount, RecallCounts};
 use trommel_core::time::Timestamp;
+use trommel_io::store::{self, Store};
 
 /// The ledger empties its inbox this often. Waking it for each request would take a core just when the upstream call
 /// needs one, and writing in batches keeps it out of the way of the journal's commits. A killed process loses this much.

@@ -2,10 +2,10 @@
 
 use super::money::Account;
 use super::{Judgment, Metrics, Record, Rewrites, count_tokens};
-use crate::store::{self, Store, Value, params};
 use trommel_core::decision::Decision;
 use trommel_core::history::{Key, Rewrite};
 use trommel_core::redact::redact;
+use trommel_io::store::{self, Store, Value, params};
 
 /// Few enough for a transaction that a request's commit hardly waits behind.
 const ROWS_AT_ONCE: usize = 100;

@@ -24,8 +24,8 @@ pub use self::web::Problem;
 use self::web::Web;
 use crate::judge::{self, Judge};
 use crate::ledger::Metrics;
-use crate::net::Network;
 use trommel_core::secret::Secret;
+use trommel_io::net::Network;
 
 /// Gives one `Findings` for each mode, all on the same search results.
 #[derive(Message)]

@@ -11,9 +11,9 @@ use super::parse::parse;
 use super::rating::Rater;
 use super::web::{Hit, Web};
 use super::{Ask, Problem, select};
+use crate::isolation::{Panicked, isolated};
 use crate::judge::Judge;
 use crate::ledger::count_tokens;
-use crate::work::{Panicked, isolated};
 use trommel_core::questions::{PAGE_BLOCK, SEARCH_RESULT};
 use trommel_core::redact::redact_shapes;
 

@@ -8,8 +8,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Ask;
 use super::findings::{JudgeUsage, Metadata, Mode};
+use crate::isolation::isolated;
 use crate::judge::{self, Choice, Failure, Inquiry, Judge, JudgeContext, Ratings};
-use crate::work::isolated;
 use trommel_core::questions::Topic;
 
 const SIDE_BY_SIDE: usize = 6;

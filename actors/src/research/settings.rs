@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use super::web::Rules;
-use crate::net::BaseUrl;
 use trommel_core::secret::Secret;
+use trommel_io::net::BaseUrl;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

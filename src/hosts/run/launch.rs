@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, anyhow};
 use tempfile::TempDir;
-use trommel_actors::net::BaseUrl;
+use trommel_io::net::BaseUrl;
 
 use super::files::variable;
 

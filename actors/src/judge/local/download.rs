@@ -6,7 +6,7 @@ use awc::http::{Method, header};
 use futures_util::StreamExt;
 
 use super::embedder::{Embedder, MODEL_FILE, TOKENIZER_FILE};
-use crate::net::Client;
+use trommel_io::net::Client;
 
 const REPOSITORY: &str = "/Xenova/all-MiniLM-L6-v2/resolve/751bff37182d3f1213fa05d7196b954e230abad9";
 /// Each file's name, size and BLAKE3 hash. The hub is trusted for nothing but delivery.

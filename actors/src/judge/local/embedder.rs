@@ -13,10 +13,10 @@ use rten_tensor::prelude::*;
 use rten_text::tokenizer::{EncodeOptions, Tokenizer};
 
 use crate::judge::Settings;
-use crate::net::BaseUrl;
 use crate::recent::Recent;
 use trommel_core::history::Key;
 use trommel_core::text::start_of;
+use trommel_io::net::BaseUrl;
 
 pub const MODEL_FILE: &str = "onnx/model_quantized.onnx";
 pub const TOKENIZER_FILE: &str = "tokenizer.json";

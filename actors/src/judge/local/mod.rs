@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use self::embedder::{Embedder, Embeddings};
 use super::settings::Kind;
 use super::{Failure, Inquiry, Ratings, Settings};
-use crate::work::isolated;
+use crate::isolation::isolated;
 use trommel_core::questions::Local;
 
 /// The word score of an item that shares one rare word with the goal is about twice this.

@@ -9,8 +9,8 @@ use futures_util::StreamExt;
 use url::{ParseError, Url};
 
 use super::{Page, Problem, decode, problem};
-use crate::net::{Client, Refused};
 use crate::research::Settings;
+use trommel_io::net::{Client, Refused};
 
 const ACCEPT: &str = "text/html, application/xhtml+xml, text/markdown, text/plain;q=0.9, */*;q=0.1";
 

@@ -15,8 +15,8 @@ use url::Url;
 
 pub use self::addresses::Rules;
 use super::Settings;
-use crate::net::{Client, Network};
 use crate::recent::Recent;
+use trommel_io::net::{Client, Network};
 
 /// Some hundreds of ordinary pages, or 32 of the largest that the default settings admit.
 const CACHE_BYTES: usize = 64 << 20;

@@ -7,8 +7,8 @@ use awc::http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::{Hit, Problem, problem};
-use crate::net::{BaseUrl, Client};
 use crate::research::{Provider, Settings};
+use trommel_io::net::{BaseUrl, Client};
 
 /// For one request. SearXNG waits for its slowest engine.
 const TIMEOUT: Duration = Duration::from_secs(20);

@@ -1,11 +1,11 @@
 //! Takes a request's history through the journal and the decisions, and returns the edits to send.
 
+mod attempt;
 mod batch;
 mod commit;
 mod intake;
 mod lookup;
 mod memory;
-mod planner;
 mod skills;
 mod step;
 mod timeline;
@@ -16,15 +16,14 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
+use self::attempt::Planner;
 pub use self::memory::Memory;
-use self::planner::Planner;
 use crate::admission::Admission;
 use crate::disclosure::Disclosure;
 use crate::forgetting::Forgetting;
 use crate::judge::{self, Judge, JudgeState};
 use crate::ledger::{Ledger, Metrics, Report};
 use crate::recall::Recall;
-use crate::store::{Store, StoreActor};
 use crate::test_log::TestLog;
 use trommel_core::decision::{Decision, Mode, Modes};
 use trommel_core::history::{Edit, History};
@@ -33,6 +32,7 @@ use trommel_core::output::{Intent, Tools};
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 use trommel_core::{forgetting, shortening};
+use trommel_io::store::Store;
 
 /// The settings that govern new decisions. A request sees one version of them throughout.
 #[derive(Clone)]
@@ -70,6 +70,7 @@ pub struct Request {
     pub history: Arc<History>,
     pub purpose: Purpose,
     pub policy: Arc<Policy>,
+    pub conversation: String,
     /// The upstream's host.
     pub host: String,
     /// The harness's own id for the session, if it sends one.
@@ -105,7 +106,6 @@ pub struct Shared {
 /// The actors that one thread's conversations turn to. They run on that thread too, so a message costs no wake-up.
 struct Crew {
     shared: Shared,
-    store: Addr<StoreActor>,
     recall: Addr<Recall>,
     test_log: Addr<TestLog>,
     admission: Addr<Admission>,
@@ -117,11 +117,9 @@ pub struct Conversation(Rc<Crew>);
 
 impl Conversation {
     pub fn spawn(shared: Shared, judge: &Addr<Judge>) -> Addr<Self> {
-        let store = StoreActor(shared.store.clone()).start();
-        let recall = Recall(store.clone()).start();
+        let recall = Recall(shared.store.clone()).start();
         Self(Rc::new(Crew {
             shared,
-            store,
             recall,
             test_log: TestLog(judge.clone()).start(),
             admission: Admission(judge.clone()).start(),

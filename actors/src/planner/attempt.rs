@@ -10,14 +10,14 @@ use foldhash::HashMap;
 use super::step::{Forms, Sent};
 use super::timeline::{Point, Timeline};
 use super::{Crew, JournalUnreadable, Plan, Purpose, Request, skills};
+use crate::isolation::{Panicked, caught};
 use crate::judge::JudgeContext;
 use crate::ledger::{Batch, Removed, Report, Rewrites};
-use crate::store::{self, Outcome};
-use crate::work::{Panicked, caught};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::{Key, Rewrite};
 use trommel_core::models::Model;
 use trommel_core::pricing::RecallCount;
+use trommel_io::store::{self, Outcome};
 
 /// Each lost race leaves fewer points to decide, so this many losses in a row mean a broken store.
 const ATTEMPTS: usize = 5;
@@ -45,7 +45,7 @@ impl<'a> Planner<'a> {
         let context = JudgeContext {
             settings: policy.judge.clone(),
             deadline: Instant::now() + policy.judge.deadline(),
-            conversation: crew.shared.memory.name(&request.session, &request.history),
+            conversation: request.conversation.clone(),
             secrets: [request.keys.as_slice(), &policy.secrets].concat(),
         };
         Self {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::store::{self, Result, Store, Value, params};
+use super::{Result, Store, Value, params};
 use trommel_core::history::Hidden;
 use trommel_core::pricing::{RecallCount, RecallCounts};
 use trommel_core::time::Timestamp;
@@ -91,7 +91,7 @@ impl Store {
     pub fn rewrite(&self, id: &str) -> Result<Option<(Option<String>, Option<String>)>> {
         let rows = self.read(|sql| sql.query("SELECT original, sent FROM rewrites WHERE id = $1", params![id]))?;
         rows.first()
-            .map(|row| Ok((self.original(row.text(0))?, row.blob(1).map(store::decompress).transpose()?)))
+            .map(|row| Ok((self.original(row.text(0))?, row.blob(1).map(super::decompress).transpose()?)))
             .transpose()
     }
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use trommel_core::decision::Decision;
-use trommel_core::history::{Hidden, Rewrite};
-use trommel_core::models::{Cache, Model};
-use trommel_core::pricing::RecallCount;
-use trommel_core::secret::Secret;
-use trommel_core::time::Timestamp;
+use crate::decision::Decision;
+use crate::history::{Hidden, Rewrite};
+use crate::models::{Cache, Model};
+use crate::pricing::RecallCount;
+use crate::secret::Secret;
+use crate::time::Timestamp;
 
 /// Sizes are bytes of the request's text.
 #[derive(Clone)]

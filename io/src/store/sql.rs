@@ -36,10 +36,10 @@ pub enum Value {
     Blob(Vec<u8>),
 }
 
+#[macro_export]
 macro_rules! params {
     ($($value:expr),* $(,)?) => { &[$($value.into()),*] };
 }
-pub(crate) use params;
 
 macro_rules! convert {
     ($($kind:ty => |$value:ident| $converted:expr;)*) => {

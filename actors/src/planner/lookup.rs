@@ -5,14 +5,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Purpose;
-use super::planner::Planner;
+use super::attempt::Planner;
 use super::step::{Forms, Sent, Step};
 use super::timeline::{Point, Timeline};
+use crate::isolation::isolated;
 use crate::judge::Choice;
-use crate::store::{self, Entry, Store};
-use crate::work::isolated;
 use trommel_core::history::{Key, ToolResult};
 use trommel_core::profile::Profile;
+use trommel_io::store::{self, Entry};
 
 impl Planner<'_> {
     pub async fn profiles(&self) -> Vec<Arc<Profile>> {
@@ -58,7 +58,7 @@ impl Planner<'_> {
 
         let keys: Vec<_> = missing().map(|point| point.key).collect();
         let mut found: HashMap<Key, Vec<Entry>> = HashMap::default();
-        for entry in Store::ask(&self.crew.store, move |store| store.entries_at(&keys)).await? {
+        for entry in self.crew.shared.store.ask(move |store| store.entries_at(&keys)).await? {
             found.entry(entry.point).or_default().push(entry);
         }
         for point in &mut timeline.points {
@@ -81,7 +81,7 @@ impl Planner<'_> {
         }
         let old = timeline.slots.iter().filter(|slot| !self.request.history.is_new(slot.result.turn));
         let subjects: Vec<_> = old.map(|slot| slot.subject).collect();
-        let mut entries = Store::ask(&self.crew.store, move |store| store.entries_about(&subjects)).await?;
+        let mut entries = self.crew.shared.store.ask(move |store| store.entries_about(&subjects)).await?;
         entries.sort_by_key(|entry| entry.decided_at);
         let latest: HashMap<_, _> = entries.into_iter().map(|entry| (entry.subject, entry.form)).collect();
         // A batch on the lost part of the chain may have reached the results before the break too. But if no lost result

@@ -33,11 +33,11 @@ pub enum Outcome {
 }
 
 impl Store {
-    pub(crate) fn entries_at(&self, points: &[Key]) -> Result<Vec<Entry>> {
+    pub fn entries_at(&self, points: &[Key]) -> Result<Vec<Entry>> {
         self.entries("point", points)
     }
 
-    pub(crate) fn entries_about(&self, subjects: &[Key]) -> Result<Vec<Entry>> {
+    pub fn entries_about(&self, subjects: &[Key]) -> Result<Vec<Entry>> {
         self.entries("subject", subjects)
     }
 
@@ -49,7 +49,7 @@ impl Store {
         rows.iter().flatten().map(entry).collect()
     }
 
-    pub(crate) fn commit(&self, commit: &Commit, now: Timestamp) -> Result<Outcome> {
+    pub fn commit(&self, commit: &Commit, now: Timestamp) -> Result<Outcome> {
         let packed = |(id, text): &(RecallId, String)| Ok((id.clone(), compress(text)?));
         let mut originals = commit.originals.iter().map(packed).collect::<Result<Vec<_>>>()?;
         // Racing transactions take their rows in one order, and so cannot deadlock.
@@ -76,7 +76,7 @@ impl Store {
     }
 
     /// Notes that a conversation still uses these entries and originals, since retention counts from last use.
-    pub(crate) fn touch(&self, points: &[Key], originals: &[RecallId], now: Timestamp) -> Result<()> {
+    pub fn touch(&self, points: &[Key], originals: &[RecallId], now: Timestamp) -> Result<()> {
         let ids: Vec<&str> = originals.iter().map(RecallId::as_str).collect();
         let lists =
             padded(points).map(|keys| ("journal", "point", keys)).chain(padded(&ids).map(|ids| ("archive", "id", ids)));
@@ -94,11 +94,11 @@ impl Store {
     }
 }
 
-pub(crate) fn compress(text: &str) -> Result<Vec<u8>> {
+pub fn compress(text: &str) -> Result<Vec<u8>> {
     zstd::bulk::compress(text.as_bytes(), 1).map_err(Error::of)
 }
 
-pub(crate) fn decompress(body: &[u8]) -> Result<String> {
+pub fn decompress(body: &[u8]) -> Result<String> {
     String::from_utf8(zstd::decode_all(body).map_err(Error::of)?).map_err(Error::of)
 }
 

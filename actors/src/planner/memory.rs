@@ -12,7 +12,7 @@ use twox_hash::XxHash3_128;
 use super::step::Step;
 use crate::ledger::Report;
 use crate::recent::Recent;
-use trommel_core::history::{History, Key, Speaker, Text};
+use trommel_core::history::{Key, Text};
 use trommel_core::profile::Profile;
 
 /// Each cache's bound. It holds about fifty long conversations; one that has dropped out costs a few milliseconds once.
@@ -29,7 +29,6 @@ pub struct Memory {
     seed: u64,
     profiles: Mutex<Recent<u128, Arc<Profile>>>,
     steps: Mutex<Recent<Key, Arc<Step>>>,
-    names: Mutex<Recent<(u128, String), String>>,
     /// By upstream host and model: how many requests in a row found nothing cached.
     misses: DashMap<(String, String), u32>,
 }
@@ -42,7 +41,6 @@ impl Default for Memory {
             misses: DashMap::new(),
             profiles: Mutex::new(Recent::new(CACHE_BYTES)),
             steps: Mutex::new(Recent::new(CACHE_BYTES)),
-            names: Mutex::new(Recent::new(CACHE_BYTES / 16)),
         }
     }
 }
@@ -65,22 +63,6 @@ impl Memory {
         texts.fold(u128::from(self.seed), |hash, text| {
             hash.rotate_left(64) ^ XxHash3_128::oneshot_with_seed(hash as u64 ^ self.seed.rotate_left(17), text.raw())
         })
-    }
-
-    /// A conversation's name in the ledger. One session may hold several: subagents have their own first message.
-    pub(super) fn name(&self, session: &str, history: &History) -> String {
-        let first_turn = history.passages.iter().take_while(|passage| passage.turn == 0);
-        let opening = first_turn.filter(|passage| passage.speaker == Speaker::Person).map(|passage| &passage.text);
-        let key = (self.fingerprint(opening), session.to_owned());
-        if let Some(name) = self.names.lock().get(&key) {
-            return name;
-        }
-        let (turn, words) = history.asked().next().unzip();
-        let name = String::from(Key::of([session, &words.unwrap_or_default()]))[..12].to_owned();
-        if turn == Some(0) {
-            self.names.lock().insert(key, name.clone(), ENTRY_BYTES);
-        }
-        name
     }
 
     pub(super) fn profiles(&self, fingerprints: &[u128]) -> Vec<Option<Arc<Profile>>> {

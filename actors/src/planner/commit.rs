@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Purpose;
-use super::planner::{Attempt, Planner};
+use super::attempt::{Attempt, Planner};
 use super::step::{Forms, Sent, Step};
 use super::timeline::Timeline;
-use crate::store::{self, Commit, Entry, Outcome, Store};
 use trommel_core::decision::Decision;
 use trommel_core::history::Key;
+use trommel_io::store::{self, Commit, Entry, Outcome};
 
 /// Retention counts in days, so telling the store of a use more often than this would only cost writes.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(3600);
@@ -40,7 +40,7 @@ impl Planner<'_> {
         if commit.entries.is_empty() && commit.late_entries.is_empty() {
             return Ok(Outcome::Stored);
         }
-        Store::ask(&self.crew.store, move |store| store.commit(&commit, now)).await
+        self.crew.shared.store.ask(move |store| store.commit(&commit, now)).await
     }
 
     pub fn remember(&self, timeline: &Timeline<'_>, attempt: &Attempt, is_stored: bool) {
@@ -65,8 +65,8 @@ impl Planner<'_> {
             }
         }
         if !points.is_empty() {
-            let store = self.crew.store.clone();
-            actix::spawn(async move { Store::ask(&store, move |store| store.touch(&points, &originals, now)).await });
+            let store = self.crew.shared.store.clone();
+            actix::spawn(async move { store.ask(move |store| store.touch(&points, &originals, now)).await });
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod journal;
 mod postgres;
+mod queries;
 mod retention;
 mod schema;
 mod sql;
@@ -11,15 +12,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-pub(crate) use self::journal::{Commit, Entry, Outcome, compress, decompress};
+pub use self::journal::{Commit, Entry, Outcome, compress, decompress};
 pub use self::retention::Usage;
-pub(crate) use self::sql::{Sql, Value, params};
+pub use self::sql::{Row, Sql, Value};
 use crate::net::Network;
+pub use crate::params;
 use trommel_core::secret::Secret;
 
 /// How long a request waits for a connection, and again for a lock, before it goes on without the store.
@@ -49,14 +50,14 @@ pub enum Error {
 }
 
 impl Error {
-    fn of(cause: impl std::fmt::Display) -> Self {
+    pub fn of(cause: impl std::fmt::Display) -> Self {
         Self::Database(cause.to_string())
     }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A pool of connections. Its methods block; async code reaches them through a `StoreActor`.
+/// A pool of connections. Its methods block; async code reaches them through `ask`.
 #[derive(Clone)]
 pub struct Store(Arc<Pool>);
 
@@ -92,7 +93,7 @@ impl Drop for Pool {
 
 /// Runs `job` and waits for it, from a thread that drives async tasks. The PostgreSQL driver has a runtime of its own,
 /// which cannot start on such a thread. `None` if `job` panics.
-pub(crate) fn off_runtime<T: Send>(job: impl FnOnce() -> T + Send) -> Option<T> {
+pub fn off_runtime<T: Send>(job: impl FnOnce() -> T + Send) -> Option<T> {
     std::thread::scope(|scope| scope.spawn(job).join()).ok()
 }
 
@@ -126,14 +127,17 @@ impl Store {
     }
 
     /// Runs `job` off the calling thread.
-    pub async fn ask<T: Send + 'static>(
-        actor: &Addr<StoreActor>,
-        job: impl FnOnce(&Store) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        actor.send(Job(Box::new(job))).await.map_err(Error::of)?
+    pub async fn ask<T: Send + 'static>(&self, job: impl FnOnce(&Store) -> Result<T> + Send + 'static) -> Result<T> {
+        let waiting = tokio::time::timeout(PATIENCE, self.0.turns.clone().acquire_owned());
+        let (turn, store) = (waiting.await.map_err(|_| Error::Busy)?, self.clone());
+        let finish = move || {
+            let _turn = turn;
+            job(&store)
+        };
+        tokio::task::spawn_blocking(finish).await.map_err(Error::of)?
     }
 
-    pub(crate) fn read<T>(&self, job: impl Fn(&mut dyn Sql) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, job: impl Fn(&mut dyn Sql) -> Result<T>) -> Result<T> {
         let run = |mut connection: Box<dyn Sql>| {
             // A connection that failed is dropped, which also ends its transaction.
             let value = job(connection.as_mut())?;
@@ -149,7 +153,7 @@ impl Store {
     }
 
     /// Runs `job` in a transaction, which is kept if `job` returns true.
-    pub(crate) fn write(&self, job: impl Fn(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
+    pub fn write(&self, job: impl Fn(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
         let is_file = matches!(self.0.location, Location::File(_));
         let _turn = is_file.then(|| self.0.writer.try_lock_for(PATIENCE).ok_or(Error::Busy)).transpose()?;
         let transact = |sql: &mut dyn Sql| {
@@ -165,33 +169,5 @@ impl Store {
             }
             done => done.map(Ok),
         })?
-    }
-}
-
-pub struct StoreActor(pub Store);
-
-impl Actor for StoreActor {
-    type Context = Context<Self>;
-}
-
-type Work<T> = Box<dyn FnOnce(&Store) -> Result<T> + Send>;
-
-struct Job<T>(Work<T>);
-
-impl<T: 'static> Message for Job<T> {
-    type Result = Result<T>;
-}
-
-impl<T: Send + 'static> Handler<Job<T>> for StoreActor {
-    type Result = ResponseFuture<Result<T>>;
-
-    fn handle(&mut self, Job(job): Job<T>, _: &mut Context<Self>) -> Self::Result {
-        let store = self.0.clone();
-        Box::pin(async move {
-            let waiting = tokio::time::timeout(PATIENCE, store.0.turns.clone().acquire_owned());
-            let _turn = waiting.await.map_err(|_| Error::Busy)?;
-            // A job that has started is never abandoned: its caller has to know whether it was committed.
-            tokio::task::spawn_blocking(move || job(&store)).await.map_err(Error::of)?
-        })
     }
 }

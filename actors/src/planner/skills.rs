@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::planner::{Attempt, Planner};
+use super::attempt::{Attempt, Planner};
 use super::step::Sent;
 use super::timeline::Timeline;
 use crate::disclosure::{Announce, Filter};

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::planner::{Attempt, Planner};
+use super::attempt::{Attempt, Planner};
 use super::timeline::Timeline;
 use crate::admission::Admit;
+use crate::isolation::Panicked;
 use crate::recall::Expand;
 use crate::test_log::{Fold, Folding};
-use crate::work::Panicked;
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::{Hidden, Rewrite};
 use trommel_core::output::{Kind, RecallMarkers, RecallRoute};

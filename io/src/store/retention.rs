@@ -16,7 +16,7 @@ pub struct Usage {
 
 impl Store {
     /// Deletes what is past the limits. The size limit takes only originals: losing an edit would change a history.
-    pub(crate) fn expire(&self, now: Timestamp) -> Result<Usage> {
+    pub fn expire(&self, now: Timestamp) -> Result<Usage> {
         let settings = &self.0.settings;
         let oldest = now.minus(days(settings.archive_days)).0;
         let mut room = i64::from(settings.archive_mib) << 20;
@@ -53,7 +53,7 @@ impl Store {
         Ok(Usage { journal_entries: row.integer(0), originals: row.integer(1), archive_bytes: row.integer(2) })
     }
 
-    pub(crate) fn tidy(&self) -> Result<()> {
+    pub fn tidy(&self) -> Result<()> {
         self.read(|sql| sql.tidy())
     }
 

@@ -13,7 +13,7 @@ pub fn prepare(sql: &mut dyn Sql) -> Result<[u8; 32]> {
         sql.begin_alone()?;
         // Another process may have got there first.
         let found = version(sql)?;
-        for statement in MIGRATIONS[found..].iter().flat_map(|step| step.split_terminator(";\n")) {
+        for statement in MIGRATIONS[found..].iter().flat_map(|step| statements(step)) {
             sql.execute(statement, &[])?;
         }
         if found == 0 {
@@ -34,4 +34,22 @@ fn version(sql: &mut dyn Sql) -> Result<usize> {
     }
     let found = sql.query("SELECT version FROM format", &[])?.first().map_or(0, |row| row.integer(0));
     usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len()).ok_or(Error::Newer(found))
+}
+
+/// A checkout may have turned the line ends into CRLF.
+fn statements(script: &str) -> impl Iterator<Item = &str> {
+    script.split(";\n").flat_map(|part| part.split(";\r\n")).filter(|statement| !statement.trim().is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crlf_checkout_has_the_same_statements() {
+        for script in MIGRATIONS {
+            let (unix, windows) = (script.replace('\r', ""), script.replace('\r', "").replace('\n', "\r\n"));
+            assert!(statements(&windows).map(|statement| statement.replace('\r', "")).eq(statements(&unix)));
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 
-use super::planner::{Attempt, Planner};
+use super::attempt::{Attempt, Planner};
 use super::step::Forms;
 use super::timeline::{Slot, Timeline};
 use crate::forgetting::Review;
