@@ -49,7 +49,7 @@ pub fn assess(items: &[Item], turn: usize, keep_turns: usize, seen: RecallCount)
         let (typical, reason) = match intent.kind {
             _ if is_repeated => (0.01, "the call was made again"),
             Kind::Read if is_edited => (0.045, "the file was edited since"),
-            Kind::Read => (0.1, "not used lately"),
+            Kind::Read => (0.125, "not used lately"),
             Kind::Edit => (0.01, "the edit is done"),
             _ => (0.055, "not used lately"),
         };
