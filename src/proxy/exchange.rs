@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::HeaderMap;
-use trommel_actors::ledger::{Record, Report};
+use trommel_actors::ledger::{Facts, Record, Report};
 use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;
@@ -77,6 +77,7 @@ impl Drop for Exchange {
                 report: self.report.take(),
                 status: self.status,
                 usage: reply.usage,
+                facts: Facts { duration: Timestamp::now().since(self.at), ..Facts::default() },
             });
         }
     }

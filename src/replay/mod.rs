@@ -140,7 +140,13 @@ async fn play(
                 long_cache: false,
                 now: entry.at.unwrap_or_else(Timestamp::now),
             });
-            let record = Record { at: Timestamp::now(), report: Some(plan.await??.report), status: 200, usage: None };
+            let record = Record {
+                at: Timestamp::now(),
+                report: Some(plan.await??.report),
+                status: 200,
+                usage: None,
+                facts: Default::default(),
+            };
             service.shared.ledger.record(record);
             // The ledger drops what it cannot keep up with, and a replay has time to wait.
             requests += 1;

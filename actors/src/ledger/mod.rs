@@ -38,6 +38,31 @@ pub struct Record {
     pub report: Option<Report>,
     pub status: u16,
     pub usage: Option<Usage>,
+    pub facts: Facts,
+}
+
+/// What is known of a request apart from its plan and its usage. What is not known is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// The upstream's host.
+    pub host: String,
+    /// `main`, `subagent` or `side`.
+    pub role: &'static str,
+    pub harness: String,
+    pub project: String,
+    pub user: String,
+    pub experiment_group: String,
+    /// Whether trommel sent it, to keep a cache warm.
+    pub is_ping: bool,
+    pub service_tier: String,
+    /// From its arrival to the end of its response.
+    pub duration: Duration,
+    /// How many of its new tool results are errors.
+    pub tool_errors: usize,
+    /// Whether it brings a new message from the person.
+    pub from_person: bool,
+    /// Why it saved nothing, where the proxy knows better than the report and the status can tell.
+    pub reason: Option<&'static str>,
 }
 
 /// One inquiry to a judge, however many requests it took.

@@ -3,7 +3,14 @@
 use super::{Error, Result, Sql, params};
 
 /// Step `n` turns format version `n` into `n + 1`. A released step is never edited.
-const MIGRATIONS: [&str; 2] = [include_str!("v1.sql"), include_str!("v2.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("format1.sql"),
+    concat!(
+        include_str!("format2/ledger.sql"),
+        include_str!("format2/journal.sql"),
+        include_str!("format2/conversations.sql")
+    ),
+];
 
 /// Brings the schema up to date, and returns the store's secret.
 pub fn prepare(sql: &mut dyn Sql) -> Result<[u8; 32]> {
@@ -14,7 +21,7 @@ pub fn prepare(sql: &mut dyn Sql) -> Result<[u8; 32]> {
         // Another process may have got there first.
         let found = version(sql)?;
         for statement in MIGRATIONS[found..].iter().flat_map(|step| statements(step)) {
-            sql.execute(statement, &[])?;
+            sql.execute(&statement, &[])?;
         }
         if found == 0 {
             let mut secret = vec![0; 32];
@@ -36,9 +43,10 @@ fn version(sql: &mut dyn Sql) -> Result<usize> {
     usize::try_from(found).ok().filter(|found| *found <= MIGRATIONS.len()).ok_or(Error::Newer(found))
 }
 
-/// A checkout may have turned the line ends into CRLF.
-fn statements(script: &str) -> impl Iterator<Item = &str> {
-    script.split(";\n").flat_map(|part| part.split(";\r\n")).filter(|statement| !statement.trim().is_empty())
+/// Comments stand on lines of their own. A checkout may have turned the line ends into CRLF.
+fn statements(script: &str) -> Vec<String> {
+    let lines: Vec<_> = script.lines().filter(|line| !line.trim_start().starts_with("--")).collect();
+    lines.join("\n").split(';').map(str::trim).filter(|statement| !statement.is_empty()).map(str::to_owned).collect()
 }
 
 #[cfg(test)]
@@ -49,7 +57,7 @@ mod tests {
     fn a_crlf_checkout_has_the_same_statements() {
         for script in MIGRATIONS {
             let (unix, windows) = (script.replace('\r', ""), script.replace('\r', "").replace('\n', "\r\n"));
-            assert!(statements(&windows).map(|statement| statement.replace('\r', "")).eq(statements(&unix)));
+            assert_eq!(statements(&windows), statements(&unix));
         }
     }
 }

@@ -1,0 +1,1 @@
+-- Who and what each conversation belongs to. PostgreSQL reserves `user` and `group`, so no column has those names.

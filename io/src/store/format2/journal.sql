@@ -1,0 +1,1 @@
+-- What format 2 changes in the journal.
