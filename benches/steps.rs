@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use serde_json::json;
 use trommel_actors::ledger::count_tokens;
+use trommel_core::history::Fingerprints;
 use trommel_core::history::Key;
 use trommel_core::json::Outline;
 use trommel_core::output::{Draft, Output, Tools};
 use trommel_core::redact::redact;
-use trommel_core::shortening::Fingerprints;
 
 /// Prints the best of twenty runs, which is the one that other work disturbed least.
 fn measure<T>(name: &str, bytes: usize, step: impl Fn() -> T) {

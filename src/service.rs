@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use actix::Addr;
 use parking_lot::RwLock;
 use trommel_actors::judge::{Choice, Embeddings, Judge, JudgeState};
 use trommel_actors::ledger::{Ledger, Metrics};
-use trommel_actors::planner::{Conversation, Shared};
+use trommel_actors::planner::{Planner, Shared};
 use trommel_actors::research::Research;
+use trommel_actors::worker;
 use trommel_core::decision::{Decision, Mode};
 use trommel_io::net::{Client, Network};
 use trommel_io::store::Store;
@@ -22,8 +22,8 @@ pub struct Service {
     pub room: Room,
     pub network: Arc<Network>,
     /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
-    pub judge: Addr<Judge>,
-    pub research: Addr<Research>,
+    pub judge: Judge,
+    pub research: worker::Worker<Research>,
 }
 
 impl Service {
@@ -45,9 +45,9 @@ impl Service {
         let judge_state = JudgeState::new(&loaded.settings.judge, ledger.clone());
         let shared = Shared { store, memory: Arc::default(), metrics, ledger, judge_state };
         let network = loaded.network.clone();
-        let judge = Judge::spawn(shared.judge_state.clone(), Client::new(&network));
+        let judge = Judge::start(shared.judge_state.clone(), Client::new(&network));
         Arc::new(Self {
-            research: Research::spawn(judge.clone(), &network, shared.metrics.clone()),
+            research: Research::start(judge.clone(), &network, shared.metrics.clone()),
             judge,
             room: Room::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
             network,
@@ -112,13 +112,13 @@ impl Service {
 pub struct Worker {
     pub service: Arc<Service>,
     pub client: Client,
-    pub conversation: Addr<Conversation>,
+    pub planner: Planner,
 }
 
 impl Worker {
     pub fn start(service: &Arc<Service>) -> Self {
         let client = Client::new(&service.network);
-        let judge = Judge::spawn(service.shared.judge_state.clone(), client.clone());
-        Self { service: service.clone(), client, conversation: Conversation::spawn(service.shared.clone(), &judge) }
+        let judge = Judge::start(service.shared.judge_state.clone(), client.clone());
+        Self { service: service.clone(), client, planner: Planner::start(service.shared.clone(), &judge) }
     }
 }

@@ -2,8 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use tokio::sync::Semaphore;
+
 /// Below this many bytes a rule is done within about a millisecond, and a thread hop would be a good part of its cost.
 const INLINE_BYTES: usize = 64 * 1024;
+/// A rule takes many times its text in memory, so only a few jobs of this size run at once.
+const HEAVY_BYTES: usize = 1 << 20;
+static HEAVY_JOBS: Semaphore = Semaphore::const_new(2);
 
 #[derive(Debug, thiserror::Error)]
 #[error("a rule panicked")]
@@ -18,7 +23,15 @@ pub async fn isolated<T: Send + 'static>(
     bytes: usize,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Panicked> {
-    if bytes < INLINE_BYTES { caught(job) } else { tokio::task::spawn_blocking(job).await.map_err(|_| Panicked) }
+    if bytes < INLINE_BYTES {
+        return caught(job);
+    }
+    let permit = if bytes < HEAVY_BYTES { None } else { HEAVY_JOBS.acquire().await.ok() };
+    let finish = move || {
+        let _permit = permit;
+        job()
+    };
+    tokio::task::spawn_blocking(finish).await.map_err(|_| Panicked)
 }
 
 #[cfg(test)]

@@ -4,14 +4,11 @@
 //! It holds no HTTP server and knows no model provider's JSON.
 #![doc(hidden)]
 
-mod admission;
-mod disclosure;
-mod forgetting;
+mod cache;
+mod decisions;
 pub mod isolation;
 pub mod judge;
 pub mod ledger;
 pub mod planner;
-pub mod recall;
-mod recent;
 pub mod research;
-mod test_log;
+pub mod worker;

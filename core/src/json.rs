@@ -7,6 +7,8 @@ use std::ops::Range;
 
 /// No API format keeps text deeper than this. What lies below is checked, and not indexed.
 const INDEXED_DEPTH: usize = 8;
+/// The values of some 50,000 messages. It bounds the memory of everything that is built from an outline.
+const MAX_NODES: usize = 1 << 20;
 
 pub struct Outline<'a> {
     source: &'a [u8],
@@ -21,13 +23,13 @@ struct Node {
 }
 
 impl<'a> Outline<'a> {
-    /// `None` if `source` is not one JSON value. The insides of strings are not checked.
+    /// `None` if `source` is not one JSON value, or has too many. The insides of strings are not checked.
     pub fn scan(source: &'a [u8]) -> Option<Self> {
         u32::try_from(source.len()).ok()?;
         let mut scanner = Scanner {
             source,
             at: 0,
-            nodes: Vec::with_capacity(source.len() / 64),
+            nodes: Vec::with_capacity((source.len() / 64).min(MAX_NODES)),
             closers: Vec::new(),
             open: Vec::new(),
         };
@@ -53,6 +55,7 @@ struct Scanner<'a> {
 impl Scanner<'_> {
     fn run(&mut self) -> Option<()> {
         loop {
+            (self.nodes.len() < MAX_NODES).then_some(())?;
             if self.closers.last() == Some(&b'}') {
                 (self.peek()? == b'"').then_some(())?;
                 self.scalar()?;

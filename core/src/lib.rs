@@ -14,6 +14,7 @@ pub mod planning;
 pub mod pricing;
 pub mod profile;
 pub mod questions;
+pub mod recall;
 pub mod redact;
 pub mod secret;
 pub mod shortening;

@@ -3,9 +3,12 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use crate::history::{Key, Text, ToolResult};
+use crate::history::{Fingerprints, Key, Text, ToolResult};
 use crate::output::{Intent, Kind, Output, Tools};
-use crate::shortening::{self, Fingerprints};
+use crate::shortening;
+
+/// The lines that one request's results may be indexed by, which bounds their memory. Results past them go whole.
+const MAX_INDEXED_LINES: usize = 1_000_000;
 
 pub struct Profile {
     /// Of the call's id and the decoded text, so that it does not depend on how a client escapes.
@@ -24,6 +27,17 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// The profiles of one request's results.
+    pub fn of_all(results: &[ToolResult], tools: &Tools) -> Vec<Self> {
+        let mut lines = 0;
+        let profile = |result| {
+            let profile = if lines < MAX_INDEXED_LINES { Self::of(result, tools) } else { Self::opaque(result, tools) };
+            lines += profile.lines.count();
+            profile
+        };
+        results.iter().map(profile).collect()
+    }
+
     pub fn of(result: &ToolResult, tools: &Tools) -> Self {
         let intent = Arc::new(Intent::of(result.call.as_ref(), tools));
         let Some(parts) = (result.size() <= shortening::MAX_BYTES).then(|| result.decode()).flatten() else {
@@ -35,14 +49,14 @@ impl Profile {
         let output = Output::unwrap(parts, tools);
         Self {
             is_successful_edit: intent.kind == Kind::Edit && !has_failed,
-            lines: Fingerprints::of_output(&output),
+            lines: fingerprints(&output),
             wrapper_bytes: size.saturating_sub(output.bodies().map(str::len).sum()),
             says_unchanged: !intent.files.is_empty() && output.bodies().any(|body| tools.says_unchanged(body)),
             ..Self::without_lines(result, intent)
         }
     }
 
-    /// For a result on which a rule panicked. It keeps its place in the chain and its form, and gets no new one.
+    /// For a result that the rules cannot take. It keeps its place in the chain and its form, and gets no new one.
     pub fn opaque(result: &ToolResult, tools: &Tools) -> Self {
         Self::without_lines(result, Arc::new(Intent::of(None, tools)))
     }
@@ -59,6 +73,15 @@ impl Profile {
             is_observed: false.into(),
         }
     }
+}
+
+/// None for an output of more lines than the rules take.
+pub(crate) fn fingerprints(output: &Output) -> Fingerprints {
+    let breaks = |body: &str| memchr::memchr_iter(b'\n', body.as_bytes()).count();
+    if output.bodies().map(breaks).sum::<usize>() > shortening::MAX_LINES {
+        return Fingerprints::default();
+    }
+    Fingerprints::of(&output.bodies().flat_map(|body| body.split('\n')).collect::<Vec<_>>())
 }
 
 /// Part of the stored format.

@@ -13,9 +13,9 @@ use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::judge::Embedder;
-use trommel_actors::recall::{self, Lines};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::RecallId;
+use trommel_core::recall::{self, Lines};
 use trommel_io::net::Client;
 
 use crate::server;
@@ -149,7 +149,8 @@ pub fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Recall { id, lines } => {
             let store = sources.load()?.open_store()?;
-            print(&recall::read(&store, &id, lines.unwrap_or(Lines::ALL)).map_err(|problem| anyhow!(problem))?);
+            let original = store.original(id.as_str(), trommel_io::store::Reader::Admin)?;
+            print(&recall::read(&id, original, lines.unwrap_or(Lines::ALL)).map_err(|problem| anyhow!(problem))?);
         }
         Command::Setup(arguments) => print(&crate::hosts::setup::run(&sources, arguments)?),
         Command::FetchModel => fetch_model(&sources)?,

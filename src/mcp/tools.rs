@@ -9,8 +9,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::sync::mpsc::UnboundedSender;
 use trommel_actors::judge::{Evaluation, JudgeContext};
-use trommel_actors::recall::{self, Lines};
 use trommel_actors::research::{Ask, Findings, Mode};
+use trommel_core::history::RecallId;
+use trommel_core::recall::{self, Lines};
+use trommel_io::store::Reader;
 
 use crate::service::Service;
 
@@ -64,7 +66,7 @@ pub async fn research(
         secrets: loaded.policy.secrets.clone(),
         progress,
     };
-    service.research.send(ask).await.map_err(|error| format!("the research actor has stopped: {error}"))
+    service.research.ask(ask).await.map_err(|cause| format!("the research was not done: {cause}"))
 }
 
 async fn research_tool(
@@ -100,7 +102,7 @@ async fn evaluate(service: &Service, arguments: Map<String, Value>) -> Result<St
     };
     let evaluation =
         Evaluation::new(state, questions, model, loaded.evaluator.clone().ok_or(missing)?, Arc::new(context))?;
-    service.judge.send(evaluation).await.map_err(|error| error.to_string())?.map_err(|failure| failure.to_string())
+    service.judge.evaluate(evaluation).await.map_err(|failure| failure.to_string())
 }
 
 async fn recall(service: &Service, arguments: Map<String, Value>) -> Result<String, String> {
@@ -114,6 +116,8 @@ async fn recall(service: &Service, arguments: Map<String, Value>) -> Result<Stri
         Some(range) if !range.trim().is_empty() => range.parse()?,
         _ => Lines::ALL,
     };
-    let (id, store) = (id.parse()?, service.shared.store.clone());
-    tokio::task::spawn_blocking(move || recall::read(&store, &id, lines)).await.map_err(|error| error.to_string())?
+    let id: RecallId = id.parse()?;
+    let wanted = id.clone();
+    let original = service.shared.store.ask(move |store| store.original(wanted.as_str(), Reader::Person(None))).await;
+    recall::read(&id, original.map_err(|error| error.to_string())?, lines)
 }

@@ -119,18 +119,19 @@ async fn rewrite(
     let session: String = SESSION_HEADERS.into_iter().find_map(text).unwrap_or_default().chars().take(100).collect();
     let opening = parsed.history.asked().next().unwrap_or_default().1;
     let conversation = String::from(Key::of([&session, &opening]))[..12].to_owned();
-    let asked = worker.conversation.send(Request {
+    let asked = worker.planner.plan(Request {
         history: parsed.history.into(),
         purpose,
         policy: loaded.policy.clone(),
         host: target.origin.host_str().unwrap_or_default().to_owned(),
         conversation,
+        user: None,
         session,
         keys: upstreams::client_keys(headers).map(Secret::new).collect(),
         long_cache: parsed.long_cache,
         now: Timestamp::now(),
     });
-    let plan = asked.await.map_err(Refusal::busy)?.map_err(Refusal::busy)?;
+    let plan = asked.await.map_err(Refusal::busy)?;
     exchange.report = Some(plan.report);
     Ok((!plan.edits.is_empty()).then(|| wire::splice(&body, plan.edits)))
 }

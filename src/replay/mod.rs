@@ -5,12 +5,11 @@ mod recording;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use actix::Addr;
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::ledger::Record;
-use trommel_actors::planner::{Conversation, Purpose, Request};
+use trommel_actors::planner::{Planner, Purpose, Request};
 use trommel_core::time::Timestamp;
 
 use self::recording::Recording;
@@ -69,14 +68,14 @@ pub async fn run(service: &Service, files: &[PathBuf], model: Option<&str>) -> a
     let bar = ProgressBar::new(files.len() as u64)
         .with_style(ProgressStyle::with_template("{wide_bar} {pos} of {len} files")?);
     let warn = |file: &Path, problem: String| bar.suspend(|| eprintln!("trommel: {}: {problem}", file.display()));
-    let conversation = Conversation::spawn(service.shared.clone(), &service.judge);
+    let planner = Planner::start(service.shared.clone(), &service.judge);
     let mut conversations = 0;
     for file in files {
         let bytes = read(file).inspect_err(|error| warn(file, format!("skipped: {error:#}"))).unwrap_or_default();
         let mut damaged = Vec::new();
         for recording in recording::read(&bytes, |line| damaged.push(line)) {
             conversations += 1;
-            play(service, &conversation, &recording, model, conversations).await?;
+            play(service, &planner, &recording, model, conversations).await?;
         }
         damaged
             .iter()
@@ -108,7 +107,7 @@ fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
 /// Makes the request that came before each of the model's turns.
 async fn play(
     service: &Service,
-    conversation: &Addr<Conversation>,
+    planner: &Planner,
     recording: &Recording,
     model: Option<&str>,
     number: usize,
@@ -129,12 +128,13 @@ async fn play(
             let mut history =
                 recording.format.parse(&body, &policy.tools).context("a recording does not parse")?.history;
             history.model = model.unwrap_or(own_model).to_owned();
-            let plan = conversation.send(Request {
+            let plan = planner.plan(Request {
                 history: history.into(),
                 purpose: Purpose::Generate,
                 policy: policy.clone(),
                 host: String::new(),
                 conversation: number.to_string(),
+                user: None,
                 session: number.to_string(),
                 keys: Vec::new(),
                 long_cache: false,
@@ -142,7 +142,7 @@ async fn play(
             });
             let record = Record {
                 at: Timestamp::now(),
-                report: Some(plan.await??.report),
+                report: Some(plan.await?.report),
                 status: 200,
                 usage: None,
                 facts: Default::default(),

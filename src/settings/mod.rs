@@ -12,13 +12,13 @@ use anyhow::{Context, anyhow};
 use etcetera::BaseStrategy;
 use serde::Deserialize;
 use trommel_actors::planner::Policy;
-use trommel_actors::{judge, research, store};
+use trommel_actors::{judge, research};
 use trommel_core::decision::Modes;
 use trommel_core::models::Models;
 use trommel_core::secret::Secret;
 use trommel_core::{forgetting, shortening};
 use trommel_io::net::{self, BaseUrl, Network};
-use trommel_io::store::Store;
+use trommel_io::store::{self, Store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};

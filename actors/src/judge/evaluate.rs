@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use actix::{Context, Handler, Message, ResponseFuture};
 use serde_json::{Value, json};
 
 use super::protocol::{self, Object};
-use super::{Endpoint, Failure, Judge, JudgeContext, kernel, transport};
+use super::{Endpoint, Failure, JudgeContext, Kernel, kernel, transport};
 use crate::ledger::Judgment;
+use crate::worker::Does;
 use trommel_core::redact::redact;
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
@@ -19,8 +19,6 @@ const MAX_DEPTH: usize = 64;
 const MAX_BODY_BYTES: usize = 32 << 20;
 
 /// The answer is the judge's reply, byte for byte.
-#[derive(Message)]
-#[rtype(result = "Result<String, Failure>")]
 pub struct Evaluation {
     body: Value,
     endpoint: Endpoint,
@@ -109,24 +107,21 @@ fn redact_within(value: &mut Value, secrets: &[Secret]) -> usize {
     }
 }
 
-impl Handler<Evaluation> for Judge {
-    type Result = ResponseFuture<Result<String, Failure>>;
+impl Does<Evaluation> for Kernel {
+    type Answer = Result<String, Failure>;
 
-    fn handle(&mut self, Evaluation { body, endpoint, context }: Evaluation, _: &mut Context<Self>) -> Self::Result {
-        let kernel = self.0.clone();
-        Box::pin(async move {
-            let started = Instant::now();
-            let mut judgment = Judgment { at: Timestamp::now(), asker: "evaluate", ..Judgment::default() };
-            let reply = transport::post(&kernel.client, &endpoint, body.to_string().into(), context.deadline).await;
-            let checked = reply.and_then(|reply| {
-                kernel::charge(&mut judgment, &reply, endpoint.price);
-                protocol::validate(body["questions"].as_object().unwrap_or(&Object::new()), &reply, false)?;
-                Ok(String::from_utf8_lossy(&reply).into_owned())
-            });
-            judgment.outcome = checked.as_ref().map_or_else(Failure::outcome, |_| "answered");
-            judgment.latency = started.elapsed();
-            kernel.judge_state.ledger.judgment(judgment);
-            checked
-        })
+    async fn run(&self, Evaluation { body, endpoint, context }: Evaluation) -> Self::Answer {
+        let started = Instant::now();
+        let mut judgment = Judgment { at: Timestamp::now(), asker: "evaluate", ..Judgment::default() };
+        let reply = transport::post(&self.client, &endpoint, body.to_string().into(), context.deadline).await;
+        let checked = reply.and_then(|reply| {
+            kernel::charge(&mut judgment, &reply, endpoint.price);
+            protocol::validate(body["questions"].as_object().unwrap_or(&Object::new()), &reply, false)?;
+            Ok(String::from_utf8_lossy(&reply).into_owned())
+        });
+        judgment.outcome = checked.as_ref().map_or_else(Failure::outcome, |_| "answered");
+        judgment.latency = started.elapsed();
+        self.judge_state.ledger.judgment(judgment);
+        checked
     }
 }

@@ -9,11 +9,8 @@ mod protocol;
 mod settings;
 mod transport;
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
-
-use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 
 use self::breaker::Breaker;
 pub use self::evaluate::Evaluation;
@@ -21,6 +18,7 @@ use self::kernel::Kernel;
 pub use self::local::{Embedder, Embeddings, rate_by_words};
 pub use self::settings::{Choice, Endpoint, Settings};
 use crate::ledger::Ledger;
+use crate::worker::{Capacity, Does, NoAnswer, Worker};
 pub use trommel_core::questions::Ratings;
 use trommel_core::questions::Topic;
 use trommel_core::secret::Secret;
@@ -37,8 +35,6 @@ pub struct JudgeContext {
 }
 
 /// Asks a topic's questions about each item.
-#[derive(Message)]
-#[rtype(result = "Result<Ratings, Failure>")]
 pub struct Inquiry {
     pub topic: &'static Topic,
     pub context: Arc<JudgeContext>,
@@ -111,27 +107,34 @@ impl JudgeState {
     }
 }
 
-pub struct Judge(Rc<Kernel>);
+/// The way to a judge actor.
+#[derive(Clone)]
+pub struct Judge(Worker<Kernel>);
 
 impl Judge {
-    pub fn spawn(judge_state: Arc<JudgeState>, client: Client) -> Addr<Self> {
-        Self(Rc::new(Kernel { judge_state, client })).start()
+    pub fn start(judge_state: Arc<JudgeState>, client: Client) -> Self {
+        Self(Worker::start(Kernel { judge_state, client }, Capacity { at_once: 128, waiting: 512 }))
     }
 
-    pub async fn ask(judge: &Addr<Self>, inquiry: Inquiry) -> Result<Ratings, Failure> {
-        judge.send(inquiry).await.map_err(|error| Failure::Local(error.to_string()))?
+    pub async fn ask(&self, inquiry: Inquiry) -> Result<Ratings, Failure> {
+        self.0.ask(inquiry).await?
+    }
+
+    pub async fn evaluate(&self, evaluation: Evaluation) -> Result<String, Failure> {
+        self.0.ask(evaluation).await?
     }
 }
 
-impl Actor for Judge {
-    type Context = Context<Self>;
+impl From<NoAnswer> for Failure {
+    fn from(cause: NoAnswer) -> Self {
+        Self::Local(cause.to_string())
+    }
 }
 
-impl Handler<Inquiry> for Judge {
-    type Result = ResponseFuture<Result<Ratings, Failure>>;
+impl Does<Inquiry> for Kernel {
+    type Answer = Result<Ratings, Failure>;
 
-    fn handle(&mut self, inquiry: Inquiry, _: &mut Context<Self>) -> Self::Result {
-        let kernel = self.0.clone();
-        Box::pin(async move { kernel.judge(inquiry).await })
+    async fn run(&self, inquiry: Inquiry) -> Self::Answer {
+        self.judge(inquiry).await
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 use awc::error::PayloadError;
 use awc::http::header::{HeaderMap, HttpDate};
 use awc::http::{Method, header};
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 
 use super::{Endpoint, Failure};
@@ -12,28 +13,23 @@ use trommel_core::redact::redact;
 use trommel_core::text::start_of;
 use trommel_io::net::Client;
 
-const RETRIES: u32 = 3;
+const RETRIES: usize = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const QUOTED_BYTES: usize = 2048;
 
 pub async fn post(client: &Client, endpoint: &Endpoint, body: Bytes, deadline: Instant) -> Result<Bytes, Failure> {
-    for retry in 0.. {
-        let attempt = tokio::time::timeout_at(deadline.into(), once(client, endpoint, body.clone()));
-        let (failure, asked_wait) = match attempt.await.map_err(|_| Failure::Timeout)? {
-            Ok(reply) => return Ok(reply),
-            Err(failed) => failed,
-        };
-        let wait = asked_wait.unwrap_or(FIRST_BACKOFF * 2u32.pow(retry));
+    let next_wait = |(failure, asked): &(Failure, Option<Duration>), backoff: Option<Duration>| {
+        let wait = backoff.map(|backoff| asked.unwrap_or(backoff))?;
         let is_passing =
             matches!(failure, Failure::Unreachable(_) | Failure::Refused { status: 408 | 429 | 500.., .. });
-        if !is_passing || retry == RETRIES || wait > LONGEST_WAIT || Instant::now() + wait >= deadline {
-            return Err(failure);
-        }
-        tokio::time::sleep(wait).await;
-    }
-    unreachable!("the last retry returns")
+        (is_passing && wait <= LONGEST_WAIT && Instant::now() + wait < deadline).then_some(wait)
+    };
+    let backoff = ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).with_max_times(RETRIES);
+    let attempts = (|| once(client, endpoint, body.clone())).retry(backoff).adjust(next_wait);
+    let outcome = tokio::time::timeout_at(deadline.into(), attempts).await.map_err(|_| Failure::Timeout)?;
+    outcome.map_err(|(failure, _)| failure)
 }
 
 /// A failure comes with the wait that the judge asked for, if any.

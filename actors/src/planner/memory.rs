@@ -4,16 +4,15 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use dashmap::DashMap;
-use parking_lot::Mutex;
+use trommel_core::history::{Key, ToolResult};
+use trommel_core::output::Tools;
+use trommel_core::planning::{Report, Step};
+use trommel_core::profile::Profile;
 use twox_hash::XxHash3_128;
 
-use super::step::Step;
-use crate::ledger::Report;
-use crate::recent::Recent;
-use trommel_core::history::{Key, Text};
-use trommel_core::profile::Profile;
+use crate::cache::{self, Cache};
+use crate::isolation::{Panicked, isolated};
 
 /// Each cache's bound. It holds about fifty long conversations; one that has dropped out costs a few milliseconds once.
 const CACHE_BYTES: usize = 16 << 20;
@@ -27,8 +26,8 @@ const CACHEABLE_BYTES: usize = 16 * 1024;
 
 pub struct Memory {
     seed: u64,
-    profiles: Mutex<Recent<u128, Arc<Profile>>>,
-    steps: Mutex<Recent<Key, Arc<Step>>>,
+    profiles: Cache<u128, Arc<Profile>>,
+    steps: Cache<Key, Arc<Step>>,
     /// By upstream host and model: how many requests in a row found nothing cached.
     misses: DashMap<(String, String), u32>,
 }
@@ -39,8 +38,8 @@ impl Default for Memory {
         Self {
             seed,
             misses: DashMap::new(),
-            profiles: Mutex::new(Recent::new(CACHE_BYTES)),
-            steps: Mutex::new(Recent::new(CACHE_BYTES)),
+            profiles: cache::bounded(CACHE_BYTES, profile_bytes),
+            steps: cache::bounded(CACHE_BYTES, step_bytes),
         }
     }
 }
@@ -58,32 +57,48 @@ impl Memory {
         self.misses.get(&(host.to_owned(), model.to_owned())).is_some_and(|misses| *misses >= MISSES_IN_A_ROW)
     }
 
-    /// A quick hash of texts as the client encoded them. It spares the old part of a history from being decoded.
-    pub(super) fn fingerprint<'a>(&self, texts: impl Iterator<Item = &'a Text>) -> u128 {
-        texts.fold(u128::from(self.seed), |hash, text| {
+    /// Each result's profile, made now if it is not remembered.
+    pub(super) async fn profiles(
+        &self,
+        results: &[ToolResult],
+        tools: &Arc<Tools>,
+    ) -> Result<Vec<Arc<Profile>>, Panicked> {
+        let look_up = |result| {
+            let hash = self.hash(result);
+            self.profiles.get(&hash).ok_or(hash)
+        };
+        let known: Vec<_> = results.iter().map(look_up).collect();
+        let unknown: Vec<_> =
+            results.iter().zip(&known).filter(|(_, known)| known.is_err()).map(|(result, _)| result.clone()).collect();
+        let (size, tools) = (unknown.iter().map(ToolResult::size).sum(), tools.clone());
+        let mut made = isolated(size, move || Profile::of_all(&unknown, &tools)).await?.into_iter().map(Arc::new);
+        let mut keep_next = |hash| made.next().inspect(|profile| self.profiles.insert(hash, profile.clone()));
+        Ok(known.into_iter().filter_map(|known| known.map_or_else(&mut keep_next, Some)).collect())
+    }
+
+    /// A quick hash of a result as the client encoded it. It spares the old part of a history from being decoded.
+    fn hash(&self, result: &ToolResult) -> u128 {
+        let call = result.call.iter().flat_map(|call| call.tool.iter().chain([&call.input]));
+        [&result.call_id].into_iter().chain(call).chain(&result.parts).fold(u128::from(self.seed), |hash, text| {
             hash.rotate_left(64) ^ XxHash3_128::oneshot_with_seed(hash as u64 ^ self.seed.rotate_left(17), text.raw())
         })
     }
 
-    pub(super) fn profiles(&self, fingerprints: &[u128]) -> Vec<Option<Arc<Profile>>> {
-        let mut profiles = self.profiles.lock();
-        fingerprints.iter().map(|fingerprint| profiles.get(fingerprint)).collect()
+    pub(super) fn step(&self, position: Key) -> Option<Arc<Step>> {
+        self.steps.get(&position)
     }
 
-    pub(super) fn keep_profile(&self, fingerprint: u128, profile: Arc<Profile>) {
-        let weight = ENTRY_BYTES + 16 * profile.lines.count() + profile.intent.command.as_ref().map_or(0, String::len);
-        self.profiles.lock().insert(fingerprint, profile, weight);
+    pub(super) fn keep_step(&self, step: &Arc<Step>) {
+        self.steps.insert(step.position, step.clone());
     }
+}
 
-    pub(super) fn steps(&self, points: impl Iterator<Item = Key>) -> Vec<Option<Arc<Step>>> {
-        let mut steps = self.steps.lock();
-        points.map(|point| steps.get(&point)).collect()
-    }
+fn profile_bytes(profile: &Arc<Profile>) -> usize {
+    ENTRY_BYTES + 16 * profile.lines.count() + profile.intent.command.as_ref().map_or(0, String::len)
+}
 
-    pub(super) fn keep_step(&self, point: Key, step: Arc<Step>) {
-        let texts =
-            step.forms.iter().filter_map(|(_, sent)| sent.as_ref()).flat_map(|sent| sent.encoded.iter().flatten());
-        let weight = ENTRY_BYTES * step.forms.len() + 2 * texts.map(Bytes::len).sum::<usize>();
-        self.steps.lock().insert(point, step, weight);
-    }
+/// A form holds its text twice: as it is, and encoded.
+fn step_bytes(step: &Arc<Step>) -> usize {
+    let texts = step.forms.iter().filter_map(|(_, form)| form.as_ref()).flat_map(|form| form.parts.iter().flatten());
+    ENTRY_BYTES * step.forms.len() + 2 * texts.map(String::len).sum::<usize>()
 }

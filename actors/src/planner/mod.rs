@@ -1,89 +1,30 @@
-//! Takes a request's history through the journal and the decisions, and returns the edits to send.
+//! Takes a request's history through the journal and `trommel_core::planning`, and returns the edits to send.
 
-mod attempt;
-mod batch;
-mod commit;
-mod intake;
-mod lookup;
+mod journal;
 mod memory;
-mod skills;
-mod step;
-mod timeline;
+mod request;
 
-use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
-use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
+use trommel_core::decision::Decision;
+use trommel_core::history::Edit;
+use trommel_core::planning::{self, Inputs, Plan, Recovery, Report, Rewrites, Timeline};
+use trommel_core::profile::Profile;
+use trommel_io::store::{Outcome, Store};
 
-use self::attempt::Planner;
+use self::journal::Journal;
 pub use self::memory::Memory;
-use crate::admission::Admission;
-use crate::disclosure::Disclosure;
-use crate::forgetting::Forgetting;
-use crate::judge::{self, Judge, JudgeState};
-use crate::ledger::{Ledger, Metrics, Report};
-use crate::recall::Recall;
-use crate::test_log::TestLog;
-use trommel_core::decision::{Decision, Mode, Modes};
-use trommel_core::history::{Edit, History};
-use trommel_core::models::Models;
-use trommel_core::output::{Intent, Tools};
-use trommel_core::secret::Secret;
-use trommel_core::time::Timestamp;
-use trommel_core::{forgetting, shortening};
-use trommel_io::store::Store;
+pub use self::request::{Policy, Purpose, Request};
+use crate::decisions::{DecisionActors, RequestDeciders};
+use crate::isolation::{Panicked, caught};
+use crate::judge::{Choice, Judge, JudgeContext, JudgeState};
+use crate::ledger::{Ledger, Metrics};
 
-/// The settings that govern new decisions. A request sees one version of them throughout.
-#[derive(Clone)]
-pub struct Policy {
-    pub modes: Modes,
-    /// Modes that hold for one conversation.
-    pub overrides: HashMap<(String, Decision), Mode>,
-    pub admission: Arc<shortening::Settings>,
-    pub forgetting: forgetting::Settings,
-    pub judge: Arc<judge::Settings>,
-    /// The process's own secret values.
-    pub secrets: Vec<Secret>,
-    pub tools: Arc<Tools>,
-    pub models: Arc<Models>,
-}
+/// Each lost race leaves fewer positions to decide, so this many losses in a row mean a broken store.
+const ATTEMPTS: usize = 5;
 
-impl Policy {
-    fn exempts(&self, intent: &Intent) -> bool {
-        self.admission.exempt_tools.iter().any(|name| intent.is_tool(name))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Generate,
-    /// The client asked for no new decisions. What is new goes whole, and stays whole.
-    Skip,
-    /// Counting, compaction, or a history that the provider holds: it gets the edits already made, and leaves no trace.
-    Inspect,
-}
-
-#[derive(Message)]
-#[rtype(result = "Result<Plan, JournalUnreadable>")]
-pub struct Request {
-    pub history: Arc<History>,
-    pub purpose: Purpose,
-    pub policy: Arc<Policy>,
-    pub conversation: String,
-    /// The upstream's host.
-    pub host: String,
-    /// The harness's own id for the session, if it sends one.
-    pub session: String,
-    /// The credentials that the request carries. They are known only so that they can be redacted.
-    pub keys: Vec<Secret>,
-    /// Whether the request asks for the provider's long cache lifetime.
-    pub long_cache: bool,
-    pub now: Timestamp,
-}
-
-pub struct Plan {
-    /// In the order of the request's bytes.
+pub struct Planned {
     pub edits: Vec<Edit>,
     pub report: Report,
 }
@@ -93,7 +34,7 @@ pub struct Plan {
 #[error("trommel cannot read its journal ({0}), and this model needs its history exactly as it was sent; try again")]
 pub struct JournalUnreadable(String);
 
-/// What all of a process's conversation actors share.
+/// What all of a process's threads share.
 #[derive(Clone)]
 pub struct Shared {
     pub store: Store,
@@ -103,42 +44,117 @@ pub struct Shared {
     pub judge_state: Arc<JudgeState>,
 }
 
-/// The actors that one thread's conversations turn to. They run on that thread too, so a message costs no wake-up.
-struct Crew {
+/// Plans one thread's requests, side by side. Dropping a request's future cancels its jobs.
+pub struct Planner {
     shared: Shared,
-    recall: Addr<Recall>,
-    test_log: Addr<TestLog>,
-    admission: Addr<Admission>,
-    forgetting: Addr<Forgetting>,
-    disclosure: Addr<Disclosure>,
+    actors: DecisionActors,
 }
 
-pub struct Conversation(Rc<Crew>);
-
-impl Conversation {
-    pub fn spawn(shared: Shared, judge: &Addr<Judge>) -> Addr<Self> {
-        let recall = Recall(shared.store.clone()).start();
-        Self(Rc::new(Crew {
-            shared,
-            recall,
-            test_log: TestLog(judge.clone()).start(),
-            admission: Admission(judge.clone()).start(),
-            forgetting: Forgetting(judge.clone()).start(),
-            disclosure: Disclosure(judge.clone()).start(),
-        }))
-        .start()
+impl Planner {
+    pub fn start(shared: Shared, judge: &Judge) -> Self {
+        Self { shared, actors: DecisionActors::start(judge) }
     }
-}
 
-impl Actor for Conversation {
-    type Context = Context<Self>;
-}
+    /// Looks up what was decided, decides what is new, and commits that before anything is sent.
+    pub async fn plan(&self, request: Request) -> Result<Planned, JournalUnreadable> {
+        let (Shared { store, memory, metrics, .. }, history) = (&self.shared, &request.history);
+        let (inputs, deciders) = (request.inputs(&self.shared), self.deciders(&request));
+        let profiles = self.profiles(&request).await;
+        let skills = self.counted(caught(|| planning::skill_passages(history))).unwrap_or_default();
+        let journal = Journal { store, memory, now: request.now, owner: deciders.user };
+        let leaves_trace = request.purpose != Purpose::Inspect;
+        // A new position is nearly always undecided, and if it is not, the commit finds out. That is too late only for
+        // a judge's fee, and for a request that commits nothing.
+        let mut check_new = !leaves_trace || matches!(request.policy.judge.choose(), Choice::Remote(_));
+        let (mut attempts, mut is_readable) = (if leaves_trace { ATTEMPTS } else { 0 }, true);
 
-impl Handler<Request> for Conversation {
-    type Result = ResponseFuture<Result<Plan, JournalUnreadable>>;
+        let plan = loop {
+            let mut timeline = Timeline::new(history, &profiles, &skills, deciders.user);
+            let recovery = match journal.look_up(&mut timeline, check_new).await {
+                Ok(recovery) => recovery,
+                Err(error) => {
+                    metrics.fault("store_read", &error);
+                    if inputs.model.binds_history(history.signed_reasoning) {
+                        return Err(JournalUnreadable(error.to_string()));
+                    }
+                    (attempts, is_readable) = (0, false);
+                    Recovery::default()
+                }
+            };
+            let plan = planning::plan(&inputs, &mut timeline, &recovery, (attempts > 0).then_some(&deciders)).await;
+            if attempts == 0 {
+                // What went out without the store is stored by a later request.
+                plan.steps.iter().filter(|_| leaves_trace && is_readable).for_each(|step| memory.keep_step(step));
+                break plan;
+            }
+            match journal.commit(&timeline, &plan).await {
+                Ok(Outcome::Stored) => break plan,
+                Ok(Outcome::Overtaken) => attempts -= 1,
+                Err(error) => {
+                    metrics.fault("store_write", &error);
+                    attempts = 0;
+                }
+            }
+            // Even a commit that failed calls for a look: the request may be a retry, or the commit may have landed.
+            check_new = true;
+        };
+        Ok(self.book(&request, &inputs, &deciders.context, plan))
+    }
 
-    fn handle(&mut self, request: Request, _: &mut Context<Self>) -> Self::Result {
-        let crew = self.0.clone();
-        Box::pin(async move { Planner::new(&crew, &request).plan().await })
+    fn deciders<'a>(&'a self, request: &'a Request) -> RequestDeciders<'a> {
+        let policy = &request.policy;
+        let context = JudgeContext {
+            settings: policy.judge.clone(),
+            deadline: Instant::now() + policy.judge.deadline(),
+            conversation: request.conversation.clone(),
+            secrets: [request.keys.as_slice(), &policy.secrets].concat(),
+        };
+        RequestDeciders {
+            actors: &self.actors,
+            history: &request.history,
+            context: context.into(),
+            user: request.user.as_deref(),
+            store: &self.shared.store,
+            metrics: &self.shared.metrics,
+        }
+    }
+
+    async fn profiles(&self, request: &Request) -> Vec<Arc<Profile>> {
+        let (results, tools) = (&request.history.results, &request.policy.tools);
+        let profiles = self.counted(self.shared.memory.profiles(results, tools).await);
+        profiles.unwrap_or_else(|| results.iter().map(|result| Arc::new(Profile::opaque(result, tools))).collect())
+    }
+
+    fn counted<T>(&self, answer: Result<T, Panicked>) -> Option<T> {
+        answer.inspect_err(|panicked| self.shared.metrics.fault("rule_panic", panicked)).ok()
+    }
+
+    /// Hands the plan's rewrites to the ledger at once, so that a long stream does not hold them.
+    fn book(&self, request: &Request, inputs: &Inputs<'_>, context: &JudgeContext, plan: Plan) -> Planned {
+        let report = Report {
+            conversation: request.conversation.clone(),
+            session: request.session.clone(),
+            model: inputs.model.at(request.now),
+            long_cache: request.long_cache,
+            has_results: !request.history.results.is_empty(),
+            size: plan.size,
+            new_size: plan.new_size,
+            removed: plan.removed,
+            batch: plan.batch,
+            host: request.host.clone(),
+            recalls: plan.applied.iter().filter(|rewrite| rewrite.form.decision == Decision::Recall).count(),
+            is_recall_trip: plan.is_recall_trip,
+        };
+        self.shared.ledger.rewrites(Rewrites {
+            at: request.now,
+            conversation: request.conversation.clone(),
+            secrets: context.secrets.clone(),
+            model: trommel_core::text::start_of(&request.history.model, 100).to_owned(),
+            priced_as: inputs.model.name.clone(),
+            recall_counts: plan.recall_counts,
+            applied: plan.applied,
+            observed: plan.observed,
+        });
+        Planned { edits: plan.edits, report }
     }
 }

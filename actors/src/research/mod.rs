@@ -13,7 +13,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use futures_util::future::{self, Either};
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -24,12 +23,11 @@ pub use self::web::Problem;
 use self::web::Web;
 use crate::judge::{self, Judge};
 use crate::ledger::Metrics;
+use crate::worker::{Capacity, Does, Worker};
 use trommel_core::secret::Secret;
 use trommel_io::net::Network;
 
 /// Gives one `Findings` for each mode, all on the same search results.
-#[derive(Message)]
-#[rtype(result = "Vec<Findings>")]
 pub struct Ask {
     pub query: String,
     pub max_sources: Option<usize>,
@@ -43,35 +41,29 @@ pub struct Ask {
 }
 
 pub struct Research {
-    judge: Addr<Judge>,
+    judge: Judge,
     web: Web,
     metrics: Arc<Metrics>,
 }
 
 impl Research {
-    pub fn spawn(judge: Addr<Judge>, network: &Arc<Network>, metrics: Arc<Metrics>) -> Addr<Self> {
-        Self { judge, web: Web::new(network), metrics }.start()
+    pub fn start(judge: Judge, network: &Arc<Network>, metrics: Arc<Metrics>) -> Worker<Self> {
+        // Each question holds several pages in memory.
+        Worker::start(Self { judge, web: Web::new(network), metrics }, Capacity { at_once: 16, waiting: 128 })
     }
 }
 
-impl Actor for Research {
-    type Context = Context<Self>;
-}
+impl Does<Ask> for Research {
+    type Answer = Vec<Findings>;
 
-impl Handler<Ask> for Research {
-    type Result = ResponseFuture<Vec<Findings>>;
-
-    fn handle(&mut self, ask: Ask, _: &mut Context<Self>) -> Self::Result {
-        let (judge, web, metrics) = (self.judge.clone(), self.web.clone(), self.metrics.clone());
-        Box::pin(async move {
-            let (started, pipeline) = (Instant::now(), Pipeline { web: &web, judge: &judge, ask: &ask });
-            let all = match future::select(pin!(ask.progress.closed()), pin!(pipeline.run())).await {
-                Either::Left(_) => ask.modes.iter().map(|mode| cancelled(*mode, started)).collect(),
-                Either::Right((all, _)) => all,
-            };
-            all.iter().for_each(|findings| count(&metrics, findings));
-            all
-        })
+    async fn run(&self, ask: Ask) -> Vec<Findings> {
+        let (started, pipeline) = (Instant::now(), Pipeline { web: &self.web, judge: &self.judge, ask: &ask });
+        let all = match future::select(pin!(ask.progress.closed()), pin!(pipeline.run())).await {
+            Either::Left(_) => ask.modes.iter().map(|mode| cancelled(*mode, started)).collect(),
+            Either::Right((all, _)) => all,
+        };
+        all.iter().for_each(|findings| count(&self.metrics, findings));
+        all
     }
 }
 

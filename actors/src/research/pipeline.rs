@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use actix::Addr;
 use futures_util::{StreamExt, stream};
 
 use super::assemble::{Document, assemble};
@@ -22,7 +21,7 @@ const PAGES_PER_SOURCE: usize = 3;
 
 pub struct Pipeline<'a> {
     pub web: &'a Web,
-    pub judge: &'a Addr<Judge>,
+    pub judge: &'a Judge,
     pub ask: &'a Ask,
 }
 

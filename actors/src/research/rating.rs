@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::Addr;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Ask;
@@ -34,7 +33,7 @@ impl Rated {
 }
 
 pub struct Rater<'a> {
-    judge: &'a Addr<Judge>,
+    judge: &'a Judge,
     ask: &'a Ask,
     mode: Mode,
     /// A judge that failed in the first round is not waited for in the second.
@@ -42,7 +41,7 @@ pub struct Rater<'a> {
 }
 
 impl<'a> Rater<'a> {
-    pub fn new(judge: &'a Addr<Judge>, ask: &'a Ask, mode: Mode) -> Self {
+    pub fn new(judge: &'a Judge, ask: &'a Ask, mode: Mode) -> Self {
         Self { judge, ask, mode, has_failed: false }
     }
 
@@ -118,7 +117,7 @@ impl<'a> Rater<'a> {
         items: Vec<String>,
     ) -> Result<Ratings, Failure> {
         let (context, goal) = (context.clone(), self.ask.query.clone());
-        Judge::ask(self.judge, Inquiry { topic, context, goal, activity: String::new(), items, stake: None }).await
+        self.judge.ask(Inquiry { topic, context, goal, activity: String::new(), items, stake: None }).await
     }
 }
 

@@ -1,8 +1,11 @@
 //! What a decision makes of a text.
 
+use std::sync::OnceLock;
+
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, RecallId};
+use super::{Fingerprints, Key, RecallId, encode};
 use crate::decision::Decision;
 
 /// The form in which a text is sent. The journal stores this as JSON: fields may be added with a default, never changed.
@@ -19,11 +22,22 @@ pub struct Form {
     /// What the model cannot see in this form. `None` if it can see everything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hides: Option<Hidden>,
+    /// Worked out on first use, since a form is resent with every request. It must not be edited after that.
+    #[serde(skip)]
+    pub(crate) encoded: OnceLock<Vec<Option<Bytes>>>,
+    #[serde(skip)]
+    pub(crate) lines: OnceLock<Fingerprints>,
 }
 
 impl Form {
     pub fn new(decision: Decision, parts: Vec<Option<String>>, recall: Option<RecallId>) -> Self {
-        Self { decision, parts, recall, targets: Vec::new(), hides: None }
+        let (encoded, lines) = Default::default();
+        Self { decision, parts, recall, targets: Vec::new(), hides: None, encoded, lines }
+    }
+
+    /// Each part as a JSON string.
+    pub fn encoded(&self) -> &[Option<Bytes>] {
+        self.encoded.get_or_init(|| self.parts.iter().map(|part| part.as_deref().map(encode)).collect())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The vocabulary that every API format is translated into, and that edits are expressed in.
 
+mod fingerprints;
 mod form;
 mod key;
 
@@ -8,6 +9,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use memchr::memmem;
 
+pub(crate) use self::fingerprints::Fingerprint;
+pub use self::fingerprints::Fingerprints;
 pub use self::form::{Form, Hidden, Rewrite};
 pub use self::key::{Key, RecallId};
 

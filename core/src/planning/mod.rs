@@ -1,5 +1,191 @@
 //! Works out the edits for a request.
+//!
+//! `plan` is a function of the request, of what the journal says about it, and of the deciders' answers. It reads no
+//! clock and no store, and it is `async` only because a decider may have to wait for a judge.
 
+mod batch;
+mod new_results;
+mod recovery;
 mod report;
+mod skills;
+mod step;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod timeline;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use self::recovery::Recovery;
 pub use self::report::{Batch, Removed, Report, Rewrites};
+pub use self::skills::{SkillPassage, skill_passages};
+pub use self::step::{Forms, Step};
+pub use self::timeline::{Place, Position, Timeline};
+use crate::decision::{Decision, Mode, Modes};
+use crate::disclosure::NewCatalog;
+use crate::disclosure::catalog::Skill;
+use crate::forgetting::{self, OldResults};
+use crate::history::{Edit, Form, Hidden, History, RecallId, Rewrite};
+use crate::models::Model;
+use crate::output::{Intent, RecallMarkers, Tools};
+use crate::pricing::RecallCount;
+use crate::recall::Unreadable;
+use crate::shortening::{self, NewResult};
+use crate::time::Timestamp;
+
+/// A request, and the settings and knowledge under which it is planned.
+pub struct Inputs<'a> {
+    pub history: &'a Arc<History>,
+    pub model: &'a Model,
+    /// The modes that hold for this request.
+    pub modes: Modes,
+    pub admission: &'a Arc<shortening::Settings>,
+    pub forgetting: &'a forgetting::Settings,
+    pub tools: &'a Arc<Tools>,
+    pub markers: RecallMarkers,
+    /// Whether the request asks for the provider's long cache lifetime.
+    pub long_cache: bool,
+    /// Whether the provider keeps reporting that nothing was cached.
+    pub is_uncached: bool,
+    /// How this model has taken each kind of cut.
+    pub recall_counts: BTreeMap<Hidden, RecallCount>,
+    pub now: Timestamp,
+}
+
+impl Inputs<'_> {
+    fn is_off(&self, decision: Decision) -> bool {
+        self.modes.of(decision) == Mode::Off
+    }
+
+    fn exempts(&self, intent: &Intent) -> bool {
+        self.admission.exempt_tools.iter().any(|name| intent.is_tool(name))
+    }
+
+    /// The rewrite's form, if its decision is active.
+    fn form_to_send(&self, rewrite: &Rewrite) -> Option<Arc<Form>> {
+        (self.modes.of(rewrite.form.decision) == Mode::Active).then(|| Arc::new(rewrite.form.clone()))
+    }
+}
+
+/// Those who decide about what is new. One that cannot answer says "no rewrite", and the text goes whole.
+pub trait Deciders {
+    /// With `only_detect`, a log is told from other output and left as it is.
+    fn fold_log(&self, result: Arc<NewResult>, only_detect: bool) -> impl Future<Output = Folding>;
+    fn shorten(&self, result: Arc<NewResult>) -> impl Future<Output = Option<Rewrite>>;
+    /// The stubs of a batch, each with the index of its result.
+    fn forget(&self, results: OldResults) -> impl Future<Output = Vec<(usize, Rewrite)>>;
+    fn hide_skills(&self, catalog: NewCatalog) -> impl Future<Output = Option<Rewrite>>;
+    fn announce_skills(&self, hidden: Vec<Skill>, said: String) -> impl Future<Output = Option<Rewrite>>;
+    /// An archived text. `is_in_history` is whether this request holds that text itself, and so may see it in any case.
+    fn original(&self, id: RecallId, is_in_history: bool) -> impl Future<Output = Result<Option<String>, Unreadable>>;
+}
+
+pub enum Folding {
+    NotALog,
+    Log(Option<Rewrite>),
+}
+
+/// What a request decided. None of it is stored yet.
+#[derive(Default)]
+pub struct Plan {
+    pub edits: Vec<Edit>,
+    /// One for each position that the journal did not know.
+    pub steps: Vec<Arc<Step>>,
+    /// The rewrites that this request is the first to carry.
+    pub applied: Vec<Rewrite>,
+    /// Those that decisions in `observe` mode would have made.
+    pub observed: Vec<Rewrite>,
+    pub batch: Option<Batch>,
+    pub removed: BTreeMap<Decision, Removed>,
+    pub recall_counts: BTreeMap<Hidden, RecallCount>,
+    /// The prompt's bytes as they would be without trommel, and those at its end that the previous request lacked.
+    pub size: usize,
+    pub new_size: usize,
+    /// Whether the request exists only because the model had to recall something.
+    pub is_recall_trip: bool,
+}
+
+impl Plan {
+    fn note(&mut self, inputs: &Inputs<'_>, rewrite: Rewrite) {
+        match inputs.modes.of(rewrite.form.decision) {
+            Mode::Active => self.applied.push(rewrite),
+            Mode::Observe => self.observed.push(rewrite),
+            Mode::Off => {}
+        }
+    }
+
+    fn add_step(&mut self, timeline: &mut Timeline<'_>, position: usize, forms: Forms, now: Timestamp) {
+        timeline.apply(position, &forms);
+        let (key, batches) = (timeline.positions[position].key, Some(timeline.batches.clone()));
+        self.steps.push(Arc::new(Step::new(key, forms, batches, now)));
+    }
+}
+
+/// Replays the known steps in order, and makes one for each position that has none. Without `deciders`, what is new
+/// goes whole.
+pub async fn plan(
+    inputs: &Inputs<'_>,
+    timeline: &mut Timeline<'_>,
+    recovery: &Recovery,
+    deciders: Option<&impl Deciders>,
+) -> Plan {
+    let mut plan = Plan::default();
+    let first_new = timeline.positions.partition_point(|position| !position.is_new);
+    let mut open = settle_old(timeline, first_new, recovery, inputs.now, &mut plan);
+    tally::before(timeline, &mut plan);
+    open.extend((first_new..timeline.positions.len()).filter(|position| !timeline.replay(*position)));
+
+    if let Some(deciders) = deciders {
+        let results: Vec<_> = open.iter().filter_map(|position| timeline.positions[*position].result()).collect();
+        new_results::decide(inputs, timeline, &results, deciders, &mut plan).await;
+    }
+    for position in open {
+        let place = timeline.positions[position].place;
+        let form = match (place, deciders) {
+            (Place::Result(result), _) => timeline.results[result].form.clone(),
+            (Place::Skills(passage), Some(deciders)) => {
+                skills::decide(inputs, timeline, passage, deciders, &mut plan).await
+            }
+            _ => None,
+        };
+        let mut forms = vec![(timeline.subject_at(position), form)];
+        // A batch belongs to the request's own position, so that a retry repeats it and an earlier fork never sees it.
+        let is_last = position + 1 == timeline.positions.len() && !matches!(place, Place::Skills(_));
+        if let Some(deciders) = deciders.filter(|_| is_last) {
+            forms.extend(batch::decide(inputs, timeline, deciders, &mut plan).await);
+        }
+        plan.add_step(timeline, position, forms, inputs.now);
+    }
+    tally::after(inputs.history, timeline, &mut plan);
+    plan.edits = timeline.edits().chain(skills::edits(inputs.history, timeline)).collect();
+    plan
+}
+
+/// Gives the old positions their forms: the journal's, a recovered one, or else whole, as they must have gone out.
+/// It returns the positions of catalogs that the harness has just changed, which are open to a new decision.
+fn settle_old(
+    timeline: &mut Timeline<'_>,
+    first_new: usize,
+    recovery: &Recovery,
+    now: Timestamp,
+    plan: &mut Plan,
+) -> Vec<usize> {
+    // If all earlier requests came this way, an unknown catalog was in none of them.
+    let mut chain = timeline.positions[..first_new].iter().filter(|position| position.is_on_chain()).peekable();
+    let is_followed = chain.peek().is_some() && chain.all(|position| position.step.is_some());
+    let mut changed = Vec::new();
+    for position in 0..first_new {
+        if timeline.replay(position) {
+            continue;
+        }
+        match timeline.positions[position].place {
+            Place::Skills(passage) if is_followed && timeline.skills[passage].is_catalog() => changed.push(position),
+            _ => {
+                let forms = recovery.forms_at(timeline, position);
+                plan.add_step(timeline, position, forms, now);
+            }
+        }
+    }
+    changed
+}

@@ -13,7 +13,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use serde::Deserialize;
 
-pub use self::repeats::{Fingerprints, Visible, refer_back};
+pub use self::repeats::{Visible, refer_back};
 pub use self::review::Proposal;
 use crate::decision::Decision;
 use crate::history::Hidden;
@@ -25,6 +25,7 @@ use crate::text::start_of;
 pub const MIN_BYTES: usize = 500;
 /// Harnesses cut output far below this. Above it a result is sent whole, which bounds a decision's time and memory.
 pub const MAX_BYTES: usize = 8 << 20;
+pub const MAX_LINES: usize = 100_000;
 /// The last lines hold totals and exit status, so no rule cuts them.
 pub const END_LINES: usize = 3;
 /// A model that misses part of a long output fetches about as much as its shell shows at once.

@@ -1,52 +1,66 @@
 //! What was decided, and the originals that it hides.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::sql::{Row, Value};
 use super::{Error, Result, Sql, Store, params};
-use trommel_core::history::{Form, Key, RecallId};
+use trommel_core::history::{Key, RecallId};
+use trommel_core::planning::Step;
 use trommel_core::time::Timestamp;
 
 /// Keys go to the database in lists of one length, so that one prepared statement serves.
 const KEYS_AT_ONCE: usize = 32;
 
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub point: Key,
-    pub subject: Key,
-    pub form: Option<Form>,
-    pub decided_at: Timestamp,
+/// Everything that one request decided. It is stored whole or not at all.
+pub struct Commit {
+    pub steps: Vec<Arc<Step>>,
+    pub originals: Vec<(RecallId, String)>,
+    /// The person whose text the originals are, where people have tokens of their own.
+    pub owner: Option<String>,
 }
 
-/// Everything that one request decided. It is stored whole or not at all.
-#[derive(Default)]
-pub struct Commit {
-    pub entries: Vec<Entry>,
-    /// Entries of requests that have already gone out. They overrule whatever the journal holds.
-    pub late_entries: Vec<Entry>,
-    pub originals: Vec<(RecallId, String)>,
+/// Who asks for an original.
+#[derive(Clone, Copy)]
+pub enum Reader<'a> {
+    Admin,
+    /// Gets their own originals, and those without an owner.
+    Person(Option<&'a str>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outcome {
     Stored,
-    /// Another request decided one of the same points first. Nothing was stored.
+    /// Another request decided one of the same positions first. Nothing was stored.
     Overtaken,
 }
 
 impl Store {
-    pub fn entries_at(&self, points: &[Key]) -> Result<Vec<Entry>> {
-        self.entries("point", points)
+    pub fn steps_at(&self, positions: &[Key]) -> Result<Vec<Step>> {
+        self.steps("point", positions)
     }
 
-    pub fn entries_about(&self, subjects: &[Key]) -> Result<Vec<Entry>> {
-        self.entries("subject", subjects)
+    /// The steps that gave these subjects a form, without their other subjects.
+    pub fn steps_about(&self, subjects: &[Key]) -> Result<Vec<Step>> {
+        self.steps("subject", subjects)
     }
 
-    fn entries(&self, column: &str, keys: &[Key]) -> Result<Vec<Entry>> {
+    fn steps(&self, column: &str, keys: &[Key]) -> Result<Vec<Step>> {
         let statement =
-            format!("SELECT point, subject, form, decided_at FROM journal WHERE {column} IN ({})", places(1));
+            format!("SELECT point, subject, form, decided_at, batches FROM journal WHERE {column} IN ({})", places(1));
         let rows =
             self.read(|sql| padded(keys).map(|keys| sql.query(&statement, &keys)).collect::<Result<Vec<_>>>())?;
-        rows.iter().flatten().map(entry).collect()
+        let mut steps = HashMap::new();
+        for row in rows.iter().flatten() {
+            let (position, decided_at) = (row.key(0)?, Timestamp(row.integer(3)));
+            let step = steps.entry(position).or_insert_with(|| Step {
+                is_stored: true.into(),
+                touched_at: 0.into(),
+                ..Step::new(position, Vec::new(), None, decided_at)
+            });
+            add_row(step, row)?;
+        }
+        Ok(steps.into_values().collect())
     }
 
     pub fn commit(&self, commit: &Commit, now: Timestamp) -> Result<Outcome> {
@@ -55,19 +69,16 @@ impl Store {
         // Racing transactions take their rows in one order, and so cannot deadlock.
         originals.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         let stored = self.write(|sql| {
-            for entry in &commit.late_entries {
-                insert(sql, entry, now, "UPDATE SET form = excluded.form")?;
-            }
-            for entry in &commit.entries {
-                if insert(sql, entry, now, "NOTHING")? == 0 {
+            for step in &commit.steps {
+                if !insert(sql, step, now)? {
                     return Ok(false);
                 }
             }
             for (id, body) in &originals {
                 sql.execute(
-                    "INSERT INTO archive (id, used_at, size, body) VALUES ($1, $2, $3, $4)
+                    "INSERT INTO archive (id, used_at, size, body, owner) VALUES ($1, $2, $3, $4, $5)
                      ON CONFLICT (id) DO UPDATE SET used_at = excluded.used_at",
-                    params![id.as_str(), now, body.len(), body.clone()],
+                    params![id.as_str(), now, body.len(), body.clone(), commit.owner.as_ref()],
                 )?;
             }
             Ok(true)
@@ -76,10 +87,11 @@ impl Store {
     }
 
     /// Notes that a conversation still uses these entries and originals, since retention counts from last use.
-    pub fn touch(&self, points: &[Key], originals: &[RecallId], now: Timestamp) -> Result<()> {
+    pub fn touch(&self, positions: &[Key], originals: &[RecallId], now: Timestamp) -> Result<()> {
         let ids: Vec<&str> = originals.iter().map(RecallId::as_str).collect();
-        let lists =
-            padded(points).map(|keys| ("journal", "point", keys)).chain(padded(&ids).map(|ids| ("archive", "id", ids)));
+        let lists = padded(positions)
+            .map(|keys| ("journal", "point", keys))
+            .chain(padded(&ids).map(|ids| ("archive", "id", ids)));
         for (table, column, mut keys) in lists {
             keys.insert(0, now.into());
             let statement = format!("UPDATE {table} SET used_at = $1 WHERE {column} IN ({})", places(2));
@@ -88,9 +100,13 @@ impl Store {
         Ok(())
     }
 
-    pub fn original(&self, id: &str) -> Result<Option<String>> {
-        let rows = self.read(|sql| sql.query("SELECT body FROM archive WHERE id = $1", params![id]))?;
-        rows.first().and_then(|row| row.blob(0)).map(decompress).transpose()
+    pub fn original(&self, id: &str, reader: Reader<'_>) -> Result<Option<String>> {
+        let rows = self.read(|sql| sql.query("SELECT body, owner FROM archive WHERE id = $1", params![id]))?;
+        let may_read = |row: &&Row| match reader {
+            Reader::Admin => true,
+            Reader::Person(name) => row.text(1).is_empty() || name == Some(row.text(1)),
+        };
+        rows.first().filter(may_read).and_then(|row| row.blob(0)).map(decompress).transpose()
     }
 }
 
@@ -102,18 +118,29 @@ pub fn decompress(body: &[u8]) -> Result<String> {
     String::from_utf8(zstd::decode_all(body).map_err(Error::of)?).map_err(Error::of)
 }
 
-fn insert(sql: &mut dyn Sql, entry: &Entry, now: Timestamp, on_conflict: &str) -> Result<u64> {
-    let form = entry.form.as_ref().map(serde_json::to_vec).transpose().map_err(Error::of)?;
-    let statement = format!(
-        "INSERT INTO journal (point, subject, form, decided_at, used_at) VALUES ($1, $2, $3, $4, $5)
-         ON CONFLICT (point, subject) DO {on_conflict}"
-    );
-    sql.execute(&statement, params![entry.point, entry.subject, form, entry.decided_at, now])
+/// False if the journal already has a step at that position. The first to be stored wins, whatever was sent before.
+fn insert(sql: &mut dyn Sql, step: &Step, now: Timestamp) -> Result<bool> {
+    let mut batches = step.batches.as_ref().map(|batches| batches.iter().flat_map(|key| key.0).collect::<Vec<_>>());
+    for (subject, form) in &step.forms {
+        let form = form.as_ref().map(serde_json::to_vec).transpose().map_err(Error::of)?;
+        let inserted = sql.execute(
+            "INSERT INTO journal (point, subject, form, decided_at, used_at, batches) VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (point, subject) DO NOTHING",
+            params![step.position, *subject, form, step.decided_at, now, batches.take()],
+        )?;
+        if inserted == 0 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
-fn entry(row: &Row) -> Result<Entry> {
-    let form = row.blob(2).map(serde_json::from_slice).transpose().map_err(Error::of)?;
-    Ok(Entry { point: row.key(0)?, subject: row.key(1)?, form, decided_at: Timestamp(row.integer(3)) })
+fn add_row(step: &mut Step, row: &Row) -> Result<()> {
+    step.forms.push((row.key(1)?, row.blob(2).map(serde_json::from_slice).transpose().map_err(Error::of)?));
+    if let Some(batches) = row.blob(4) {
+        step.batches = Some(batches.as_chunks().0.iter().copied().map(Key).collect());
+    }
+    Ok(())
 }
 
 fn places(first: usize) -> String {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-pub use self::journal::{Commit, Entry, Outcome, compress, decompress};
+pub use self::journal::{Commit, Outcome, Reader, compress, decompress};
 pub use self::retention::Usage;
 pub use self::sql::{Row, Sql, Value};
 use crate::net::Network;

@@ -91,7 +91,9 @@ impl Store {
     pub fn rewrite(&self, id: &str) -> Result<Option<(Option<String>, Option<String>)>> {
         let rows = self.read(|sql| sql.query("SELECT original, sent FROM rewrites WHERE id = $1", params![id]))?;
         rows.first()
-            .map(|row| Ok((self.original(row.text(0))?, row.blob(1).map(super::decompress).transpose()?)))
+            .map(|row| {
+                Ok((self.original(row.text(0), super::Reader::Admin)?, row.blob(1).map(super::decompress).transpose()?))
+            })
             .transpose()
     }
 

@@ -12,8 +12,8 @@ use rten_tensor::NdTensor;
 use rten_tensor::prelude::*;
 use rten_text::tokenizer::{EncodeOptions, Tokenizer};
 
+use crate::cache::{self, Cache};
 use crate::judge::Settings;
-use crate::recent::Recent;
 use trommel_core::history::Key;
 use trommel_core::text::start_of;
 use trommel_io::net::BaseUrl;
@@ -45,7 +45,7 @@ pub struct Embedder {
     /// Where to fetch the model from. `None` for a folder that the user named, which is never written to.
     pub(super) hub: Option<BaseUrl>,
     loaded: OnceLock<Result<Model, String>>,
-    cache: Mutex<Recent<Key, Vector>>,
+    cache: Cache<Key, Vector>,
     /// Held while a job runs: two at once would only make both late.
     turn: Mutex<()>,
 }
@@ -61,7 +61,7 @@ impl Embedder {
             directory,
             hub,
             loaded: OnceLock::new(),
-            cache: Mutex::new(Recent::new(CACHE_BYTES)),
+            cache: cache::bounded(CACHE_BYTES, |vector| 4 * vector.len() + 64),
             turn: Mutex::new(()),
         }
     }
@@ -85,7 +85,7 @@ impl Embedder {
     /// Each text's unit vector, as far as they are ready by the deadline. Work goes on after it, into the cache.
     pub(super) fn embed(self: &Arc<Self>, texts: Vec<String>, deadline: Instant) -> Vec<Option<Vector>> {
         let keys: Vec<_> = texts.iter().map(|text| Key::of([text])).collect();
-        let mut vectors: Vec<_> = keys.iter().map(|key| self.cache.lock().get(key)).collect();
+        let mut vectors: Vec<_> = keys.iter().map(|key| self.cache.get(key)).collect();
         let wanted: Vec<_> = texts.into_iter().enumerate().filter(|(at, _)| vectors[*at].is_none()).collect();
         if wanted.is_empty() || self.state() != Embeddings::Ready {
             return vectors;
@@ -117,9 +117,9 @@ impl Embedder {
         let work = || {
             let pool = Arc::new(ThreadPool::with_num_threads(1));
             while let Some((at, tokens)) = texts.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let cached = self.cache.lock().get(&keys[*at]);
+                let cached = self.cache.get(&keys[*at]);
                 if let Some(vector) = cached.or_else(|| infer(model, tokens, &pool)) {
-                    self.cache.lock().insert(keys[*at], vector.clone(), 4 * vector.len() + 64);
+                    self.cache.insert(keys[*at], vector.clone());
                     results.send((*at, vector)).ok();
                 }
             }

@@ -15,7 +15,7 @@ use url::Url;
 
 pub use self::addresses::Rules;
 use super::Settings;
-use crate::recent::Recent;
+use crate::cache::{self, Cache};
 use trommel_io::net::{Client, Network};
 
 /// Some hundreds of ordinary pages, or 32 of the largest that the default settings admit.
@@ -67,7 +67,7 @@ pub struct Web {
 struct Pages {
     rules: Rules,
     client: Client,
-    cache: RefCell<Recent<Url, (Instant, Arc<Page>)>>,
+    cache: Cache<Url, (Instant, Arc<Page>)>,
 }
 
 impl Web {
@@ -83,13 +83,12 @@ impl Web {
     pub async fn fetch(&self, url: &str, settings: &Settings) -> Result<Arc<Page>, Problem> {
         let (url, pages) = (fetch::target(Url::parse(url))?, self.pages(&settings.allow_hosts));
         let stay = Duration::from_secs(u64::from(settings.cache_minutes) * 60);
-        if let Some((_, page)) = pages.cache.borrow_mut().get(&url).filter(|(at, _)| at.elapsed() < stay) {
+        if let Some((_, page)) = pages.cache.get(&url).filter(|(at, _)| at.elapsed() < stay) {
             return Ok(page);
         }
         let page = Arc::new(fetch::fetch(&pages.client, url.clone(), settings).await?);
-        let weight = size_of::<Page>() + url.as_str().len() + page.url.as_str().len() + page.text.capacity();
-        if !stay.is_zero() && weight <= CACHE_BYTES / 2 {
-            pages.cache.borrow_mut().insert(url, (Instant::now(), page.clone()), weight);
+        if !stay.is_zero() {
+            pages.cache.insert(url, (Instant::now(), page.clone()));
         }
         Ok(page)
     }
@@ -100,7 +99,10 @@ impl Web {
         let build = || {
             let guard = rules.clone();
             let client = Client::guarded(&self.network, Arc::new(move |host, address| guard.allow(host, address)));
-            Rc::new(Pages { rules: rules.clone(), client, cache: RefCell::new(Recent::new(CACHE_BYTES)) })
+            let cache = cache::bounded(CACHE_BYTES, |(_, page): &(Instant, Arc<Page>)| {
+                size_of::<Page>() + 2 * page.url.as_str().len() + page.text.capacity()
+            });
+            Rc::new(Pages { rules: rules.clone(), client, cache })
         };
         current.get_or_insert_with(build).clone()
     }

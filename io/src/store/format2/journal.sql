@@ -1,1 +1,5 @@
--- What format 2 changes in the journal.
+-- On a position's own entry: the positions of the forgetting batches that hold from there on, 16 bytes each.
+ALTER TABLE journal ADD COLUMN batches BYTEA;
+
+-- The person whose text it is. Null where people have no tokens of their own.
+ALTER TABLE archive ADD COLUMN owner TEXT;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use actix::{Actor, Addr, Context, Handler, Message, ResponseFuture};
 use trommel_core::forgetting::{Item, OldResults};
 use trommel_core::history::{Rewrite, ToolResult};
 use trommel_core::questions;
@@ -10,40 +9,32 @@ use trommel_core::text::start_of;
 
 use crate::isolation::{Panicked, isolated};
 use crate::judge::{Choice, Inquiry, Judge, JudgeContext};
+use crate::worker::Does;
 
 /// About what planning costs for each result, in the bytes of text that a rule reads in that time.
 const PLANNING_BYTES: usize = 64;
 
-#[derive(Message)]
-#[rtype(result = "Result<Vec<(usize, Rewrite)>, Panicked>")]
-pub struct Review(pub OldResults, pub Arc<JudgeContext>);
+pub struct Forgetting(pub Judge);
 
-pub struct Forgetting(pub Addr<Judge>);
+pub struct Forget(pub OldResults, pub Arc<JudgeContext>);
 
-impl Actor for Forgetting {
-    type Context = Context<Self>;
-}
+impl Does<Forget> for Forgetting {
+    type Answer = Result<Vec<(usize, Rewrite)>, Panicked>;
 
-impl Handler<Review> for Forgetting {
-    type Result = ResponseFuture<Result<Vec<(usize, Rewrite)>, Panicked>>;
-
-    fn handle(&mut self, Review(review, context): Review, _: &mut Context<Self>) -> Self::Result {
-        let judge = self.0.clone();
-        Box::pin(async move {
-            let weight = review.items.len() * PLANNING_BYTES;
-            let (mut batch, mut review) = isolated(weight, move || (review.choose(), review)).await?;
-            if !batch.is_empty() && matches!(context.settings.choose(), Choice::Remote(_)) {
-                consult(&review, &batch, context, &judge).await;
-                (batch, review) = isolated(weight, move || (review.choose(), review)).await?;
-            }
-            let size = batch.iter().map(|(item, _)| review.items[*item].original_size).sum();
-            isolated(size, move || review.stubs(&batch)).await
-        })
+    async fn run(&self, Forget(review, context): Forget) -> Self::Answer {
+        let weight = review.items.len() * PLANNING_BYTES;
+        let (mut batch, mut review) = isolated(weight, move || (review.choose(), review)).await?;
+        if !batch.is_empty() && matches!(context.settings.choose(), Choice::Remote(_)) {
+            consult(&review, &batch, context, &self.0).await;
+            (batch, review) = isolated(weight, move || (review.choose(), review)).await?;
+        }
+        let size = batch.iter().map(|(item, _)| review.items[*item].original_size).sum();
+        isolated(size, move || review.stubs(&batch)).await
     }
 }
 
 /// Asks the judge about the batch's results that it has not seen. Its answer, or its failure, stays with each.
-async fn consult(review: &OldResults, batch: &[(usize, &str)], context: Arc<JudgeContext>, judge: &Addr<Judge>) {
+async fn consult(review: &OldResults, batch: &[(usize, &str)], context: Arc<JudgeContext>, judge: &Judge) {
     let asked = batch.iter().map(|(item, _)| (&review.items[*item], &review.history.results[*item]));
     let (asked, results): (Vec<_>, Vec<_>) = asked.filter(|(item, _)| item.profile.needed.get().is_none()).unzip();
     if asked.is_empty() {
@@ -62,7 +53,7 @@ async fn consult(review: &OldResults, batch: &[(usize, &str)], context: Arc<Judg
         items: asked.iter().zip(results).map(excerpt).collect(),
         stake: Some(review.costs.dollars(asked.iter().map(|item| item.size).sum())),
     };
-    let ratings = Judge::ask(judge, inquiry).await.unwrap_or_default();
+    let ratings = judge.ask(inquiry).await.unwrap_or_default();
     for (item, probability) in asked.iter().zip(ratings.firsts().chain(std::iter::repeat(None))) {
         item.profile.needed.set(probability).ok();
     }

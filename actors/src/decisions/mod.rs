@@ -1,0 +1,103 @@
+//! One actor for each decision. Each runs the rules of `trommel_core`, and asks the judge what they cannot settle.
+
+mod admission;
+mod disclosure;
+mod forgetting;
+mod test_log;
+
+use std::sync::Arc;
+
+use trommel_core::disclosure::NewCatalog;
+use trommel_core::disclosure::catalog::Skill;
+use trommel_core::forgetting::OldResults;
+use trommel_core::history::{History, RecallId, Rewrite};
+use trommel_core::planning::{Deciders, Folding};
+use trommel_core::recall::Unreadable;
+use trommel_core::shortening::NewResult;
+use trommel_io::store::{Reader, Store};
+
+use self::admission::{Admission, Shorten};
+use self::disclosure::{Announce, Disclosure, Hide};
+use self::forgetting::{Forget, Forgetting};
+use self::test_log::{Fold, TestLog};
+use crate::isolation::Panicked;
+use crate::judge::{Judge, JudgeContext};
+use crate::ledger::Metrics;
+use crate::worker::{Capacity, NoAnswer, Worker};
+
+/// Most of a running job's time is a wait for the judge.
+const CAPACITY: Capacity = Capacity { at_once: 64, waiting: 2048 };
+
+/// One thread's actors. They run on that thread, so a message costs no wake-up.
+pub struct DecisionActors {
+    admission: Worker<Admission>,
+    test_log: Worker<TestLog>,
+    forgetting: Worker<Forgetting>,
+    disclosure: Worker<Disclosure>,
+}
+
+impl DecisionActors {
+    pub fn start(judge: &Judge) -> Self {
+        Self {
+            admission: Worker::start(Admission(judge.clone()), CAPACITY),
+            test_log: Worker::start(TestLog(judge.clone()), CAPACITY),
+            forgetting: Worker::start(Forgetting(judge.clone()), CAPACITY),
+            disclosure: Worker::start(Disclosure(judge.clone()), CAPACITY),
+        }
+    }
+}
+
+/// The actors, as one request asks them.
+pub struct RequestDeciders<'a> {
+    pub actors: &'a DecisionActors,
+    pub history: &'a Arc<History>,
+    pub context: Arc<JudgeContext>,
+    pub user: Option<&'a str>,
+    pub store: &'a Store,
+    pub metrics: &'a Metrics,
+}
+
+impl RequestDeciders<'_> {
+    /// An actor that is full or has panicked is counted, and costs only its answer.
+    fn answer<T>(&self, answer: Result<Result<T, Panicked>, NoAnswer>) -> Option<T> {
+        let count = |cause: &NoAnswer| {
+            self.metrics.fault(if *cause == NoAnswer::Full { "actor_full" } else { "rule_panic" }, cause);
+        };
+        answer.and_then(|answer| Ok(answer?)).inspect_err(count).ok()
+    }
+
+    fn job(&self, result: Arc<NewResult>) -> Shorten {
+        Shorten { result, history: self.history.clone(), context: self.context.clone() }
+    }
+}
+
+impl Deciders for RequestDeciders<'_> {
+    async fn fold_log(&self, result: Arc<NewResult>, only_detect: bool) -> Folding {
+        let fold = Fold { job: self.job(result), only_detect };
+        self.answer(self.actors.test_log.ask(fold).await).unwrap_or(Folding::Log(None))
+    }
+
+    async fn shorten(&self, result: Arc<NewResult>) -> Option<Rewrite> {
+        self.answer(self.actors.admission.ask(self.job(result)).await)?
+    }
+
+    async fn forget(&self, results: OldResults) -> Vec<(usize, Rewrite)> {
+        self.answer(self.actors.forgetting.ask(Forget(results, self.context.clone())).await).unwrap_or_default()
+    }
+
+    async fn hide_skills(&self, catalog: NewCatalog) -> Option<Rewrite> {
+        self.answer(self.actors.disclosure.ask(Hide(catalog, self.context.clone())).await)?
+    }
+
+    async fn announce_skills(&self, hidden: Vec<Skill>, said: String) -> Option<Rewrite> {
+        self.answer(self.actors.disclosure.ask(Announce { hidden, said, context: self.context.clone() }).await)?
+    }
+
+    async fn original(&self, id: RecallId, is_in_history: bool) -> Result<Option<String>, Unreadable> {
+        let user = self.user.map(str::to_owned);
+        let read = move |store: &Store| {
+            store.original(id.as_str(), if is_in_history { Reader::Admin } else { Reader::Person(user.as_deref()) })
+        };
+        self.store.ask(read).await.map_err(|_| Unreadable)
+    }
+}

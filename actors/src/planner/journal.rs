@@ -1,0 +1,102 @@
+//! The journal as one request sees it: the process's memory, with the store behind it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use trommel_core::decision::Decision;
+use trommel_core::planning::{Plan, Position, Recovery, Step, Timeline};
+use trommel_core::time::Timestamp;
+use trommel_io::store::{self, Commit, Outcome, Store};
+
+use super::Memory;
+
+/// Retention counts in days, so telling the store of a use more often than this would only cost writes.
+const TOUCH_INTERVAL: Duration = Duration::from_secs(3600);
+
+pub struct Journal<'a> {
+    pub store: &'a Store,
+    pub memory: &'a Memory,
+    pub now: Timestamp,
+    pub owner: Option<&'a str>,
+}
+
+impl Journal<'_> {
+    /// Finds each position's step and, where the chain has broken, what else is known about the results. New results
+    /// are looked for in the store only with `check_new`.
+    pub async fn look_up(&self, timeline: &mut Timeline<'_>, check_new: bool) -> store::Result<Recovery> {
+        timeline.positions.iter_mut().for_each(|position| position.step = self.memory.step(position.key));
+        // A step that this process failed to store may have been decided otherwise by another one since.
+        let unsure = || timeline.positions.iter().filter(|at| !at.step.as_ref().is_some_and(|step| is_stored(step)));
+        let is_fresh = |position: &Position| position.is_new && position.is_on_chain() && position.step.is_none();
+        if unsure().all(|position| is_fresh(position) && !check_new) {
+            return Ok(Recovery::default());
+        }
+
+        let keys: Vec<_> = unsure().map(|position| position.key).collect();
+        let found = match self.store.ask(move |store| store.steps_at(&keys)).await {
+            // Writers that wait for a lock hold every connection. That does not make the journal unreadable.
+            Err(store::Error::Busy) if unsure().all(|at| at.step.is_some() || is_fresh(at)) => Vec::new(),
+            found => found?,
+        };
+        let mut found: HashMap<_, _> = found.into_iter().map(|step| (step.position, Arc::new(step))).collect();
+        for position in &mut timeline.positions {
+            if let Some(step) = found.remove(&position.key) {
+                self.memory.keep_step(&step);
+                position.step = Some(step);
+            }
+        }
+        self.recover(timeline).await
+    }
+
+    async fn recover(&self, timeline: &Timeline<'_>) -> store::Result<Recovery> {
+        let subjects = Recovery::subjects(timeline);
+        if subjects.is_empty() {
+            return Ok(Recovery::default());
+        }
+        let mut recovery = Recovery::new(self.store.ask(move |store| store.steps_about(&subjects)).await?);
+        let batches = recovery.batch_positions(timeline);
+        recovery.add_batches(self.store.ask(move |store| store.steps_at(&batches)).await?);
+        Ok(recovery)
+    }
+
+    /// Stores a plan's steps and originals, along with earlier steps that the store failed to take.
+    pub async fn commit(&self, timeline: &Timeline<'_>, plan: &Plan) -> store::Result<Outcome> {
+        let known = || timeline.positions.iter().filter_map(|position| position.step.as_ref());
+        let steps: Vec<_> = known().filter(|step| !is_stored(step)).chain(&plan.steps).cloned().collect();
+        if !steps.is_empty() {
+            let hiding = plan.applied.iter().filter(|rewrite| rewrite.form.decision != Decision::Recall);
+            let originals = hiding.filter_map(|rewrite| Some((rewrite.form.recall.clone()?, rewrite.original.clone())));
+            let commit =
+                Commit { steps: steps.clone(), originals: originals.collect(), owner: self.owner.map(str::to_owned) };
+            let now = self.now;
+            if self.store.ask(move |store| store.commit(&commit, now)).await? == Outcome::Overtaken {
+                return Ok(Outcome::Overtaken);
+            }
+        }
+        for step in &steps {
+            step.is_stored.store(true, Relaxed);
+            self.memory.keep_step(step);
+        }
+        self.touch(known());
+        Ok(Outcome::Stored)
+    }
+
+    fn touch<'a>(&self, steps: impl Iterator<Item = &'a Arc<Step>>) {
+        let (mut positions, mut originals, now) = (Vec::new(), Vec::new(), self.now);
+        for step in steps.filter(|step| step.touched_at.load(Relaxed) < now.minus(TOUCH_INTERVAL).0) {
+            step.touched_at.store(now.0, Relaxed);
+            positions.push(step.position);
+            originals.extend(step.forms.iter().filter_map(|(_, form)| form.as_ref()?.recall.clone()));
+        }
+        if !positions.is_empty() {
+            let store = self.store.clone();
+            actix::spawn(async move { store.ask(move |store| store.touch(&positions, &originals, now)).await });
+        }
+    }
+}
+
+fn is_stored(step: &Step) -> bool {
+    step.is_stored.load(Relaxed)
+}

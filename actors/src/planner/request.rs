@@ -1,0 +1,96 @@
+//! What the planner is given, and how that becomes the inputs of planning.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use trommel_core::decision::{Decision, Mode, Modes};
+use trommel_core::history::History;
+use trommel_core::models::Models;
+use trommel_core::output::{RecallMarkers, RecallRoute, Tools};
+use trommel_core::planning::Inputs;
+use trommel_core::secret::Secret;
+use trommel_core::time::Timestamp;
+use trommel_core::{forgetting, shortening};
+
+use super::Shared;
+use crate::judge;
+
+/// The settings that govern new decisions. A request sees one version of them throughout.
+#[derive(Clone)]
+pub struct Policy {
+    pub modes: Modes,
+    /// Modes that hold for one conversation.
+    pub overrides: HashMap<(String, Decision), Mode>,
+    pub admission: Arc<shortening::Settings>,
+    pub forgetting: forgetting::Settings,
+    pub judge: Arc<judge::Settings>,
+    /// The process's own secret values.
+    pub secrets: Vec<Secret>,
+    pub tools: Arc<Tools>,
+    pub models: Arc<Models>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Generate,
+    /// No new decisions are wanted. What is new goes whole, and stays whole.
+    Skip,
+    /// Counting, compaction, or a history that the provider holds: it gets the edits already made, and leaves no trace.
+    Inspect,
+}
+
+pub struct Request {
+    pub history: Arc<History>,
+    pub purpose: Purpose,
+    pub policy: Arc<Policy>,
+    pub conversation: String,
+    /// The person who sent it, where people have tokens of their own.
+    pub user: Option<String>,
+    /// The upstream's host.
+    pub host: String,
+    /// The harness's own id for the session, if it sends one.
+    pub session: String,
+    /// The credentials that the request carries. They are known only so that they can be redacted.
+    pub keys: Vec<Secret>,
+    /// Whether the request asks for the provider's long cache lifetime.
+    pub long_cache: bool,
+    pub now: Timestamp,
+}
+
+impl Request {
+    pub(super) fn inputs(&self, shared: &Shared) -> Inputs<'_> {
+        let Policy { admission, forgetting, tools, models, .. } = &*self.policy;
+        let model = models.find(&self.host, &self.history.model);
+        Inputs {
+            history: &self.history,
+            model,
+            modes: Modes(Decision::WITH_MODES.into_iter().map(|decision| (decision, self.mode(decision))).collect()),
+            admission,
+            forgetting,
+            tools,
+            markers: self.markers(shared.store.secret()),
+            long_cache: self.long_cache,
+            is_uncached: shared.memory.is_uncached(&self.host, &model.name),
+            recall_counts: shared.ledger.recall_counts(&self.history.model),
+            now: self.now,
+        }
+    }
+
+    fn mode(&self, decision: Decision) -> Mode {
+        let own = || self.policy.overrides.get(&(self.conversation.clone(), decision)).copied();
+        match self.purpose {
+            Purpose::Generate => own().unwrap_or(self.policy.modes.of(decision)),
+            Purpose::Skip | Purpose::Inspect => Mode::Off,
+        }
+    }
+
+    fn markers(&self, store_secret: [u8; 32]) -> RecallMarkers {
+        let route = match self.history.results.last().and_then(|result| result.call.as_ref()) {
+            Some(call) if call.tool.is_none() => RecallRoute::Shell,
+            _ => self.policy.tools.recall_route(&self.history.tools),
+        };
+        // Two people's equal texts get different ids, so that each original has one owner.
+        let own_secret = |user: &String| blake3::keyed_hash(&store_secret, format!("\0user {user}").as_bytes()).into();
+        RecallMarkers { route, secret: self.user.as_ref().map_or(store_secret, own_secret) }
+    }
+}

@@ -1,0 +1,30 @@
+//! What was decided at one position of a history.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+
+use crate::history::{Form, Key};
+use crate::time::Timestamp;
+
+/// Subjects and the forms that they take. `None` is whole.
+pub type Forms = Vec<(Key, Option<Arc<Form>>)>;
+
+/// Once it is stored it never changes, so replicas may all cache it.
+pub struct Step {
+    pub position: Key,
+    /// In a new step, the position's own subject comes first. The others are the stubs of a batch.
+    pub forms: Forms,
+    /// The positions of the batches that hold from here on. Format 1 did not record them.
+    pub batches: Option<Arc<[Key]>>,
+    pub decided_at: Timestamp,
+    /// Until it is, it is only this process's memory of what it sent, and a stored step overrules it.
+    pub is_stored: AtomicBool,
+    /// When the store was last told that this is in use.
+    pub touched_at: AtomicI64,
+}
+
+impl Step {
+    pub fn new(position: Key, forms: Forms, batches: Option<Arc<[Key]>>, decided_at: Timestamp) -> Self {
+        Self { position, forms, batches, decided_at, is_stored: false.into(), touched_at: decided_at.0.into() }
+    }
+}

@@ -1,0 +1,49 @@
+//! Counts what a plan takes off the prompt, and what it adds.
+
+use super::{Plan, Removed, Timeline, skills};
+use crate::decision::Decision;
+use crate::history::History;
+use crate::pricing::RecallCount;
+
+/// Counts the forms that the previous request had.
+pub fn before(timeline: &Timeline<'_>, plan: &mut Plan) {
+    count_forms(timeline, plan, |removed| &mut removed.before);
+}
+
+/// Counts the request as it will be sent.
+pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
+    count_forms(timeline, plan, |removed| &mut removed.now);
+
+    // Without trommel the prompt would not have these, so they count as added to it.
+    let (mut added, mut added_before) = (0, 0);
+    for index in (0..timeline.results.len()).filter(|index| timeline.is_fetched_back(*index)) {
+        let (result, recall) = (timeline.results[index].original, plan.removed.entry(Decision::Recall).or_default());
+        let before = if history.is_new(result.turn) { 0 } else { result.size() };
+        (recall.now, recall.before) = (recall.now - result.size() as i64, recall.before - before as i64);
+        (added, added_before) = (added + result.size(), added_before + before);
+    }
+    plan.size = history.text_bytes.saturating_sub(added);
+    plan.new_size = history.new_bytes.saturating_sub(added - added_before);
+
+    let mut new = timeline.results.iter().enumerate().filter(|(_, new)| history.is_new(new.original.turn)).peekable();
+    plan.is_recall_trip = new.peek().is_some()
+        && new.all(|(index, result)| {
+            (result.is(Decision::Recall) && !result.profile.says_unchanged) || timeline.is_fetched_back(index)
+        });
+
+    for hidden in plan.applied.iter().filter_map(|rewrite| rewrite.form.hides) {
+        plan.recall_counts.entry(hidden).or_default().cuts += 1;
+    }
+    let is_retry = plan.steps.is_empty();
+    for (result, hidden) in timeline.recalls().filter(|(result, _)| history.is_new(result.original.turn) && !is_retry) {
+        let recalled_bytes = (result.original.size() as i64 - result.removed()) as u64;
+        *plan.recall_counts.entry(hidden).or_default() += RecallCount { cuts: 0, recalls: 1, recalled_bytes };
+    }
+}
+
+fn count_forms(timeline: &Timeline<'_>, plan: &mut Plan, field: fn(&mut Removed) -> &mut i64) {
+    let results = timeline.results.iter().filter_map(|result| Some((result.form.as_ref()?.decision, result.removed())));
+    for (decision, bytes) in results.chain(skills::removed(timeline).map(|bytes| (Decision::Disclosure, bytes))) {
+        *field(plan.removed.entry(decision).or_default()) += bytes;
+    }
+}
