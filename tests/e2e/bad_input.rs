@@ -101,3 +101,11 @@ fn an_unusable_data_directory_stops_the_start() {
     setup.data_dir.push("below");
     assert_refuses(&setup, "--data-dir");
 }
+
+#[test]
+fn a_result_of_too_many_lines_goes_whole() {
+    let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Chat));
+    let (many, too_many) = ("ok\n".repeat(1000), "no\n".repeat(100_001));
+    assert!(proxy.last_result(chat.shell("./ship", &many)).len() < 1000);
+    assert!(proxy.last_result(chat.shell("./ship more", &too_many)) == too_many);
+}

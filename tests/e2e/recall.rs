@@ -114,3 +114,14 @@ fn recall_works_in_powershell_and_in_a_loop() {
         assert!(proxy.last_result(chat.clone().call(tool, arguments, &echo)).ends_with(&lines_150_to_152()), "{tool}");
     }
 }
+
+#[test]
+fn ranges_that_overlap_return_each_line_once() {
+    let proxy = Proxy::start();
+    let (mut chat, id) = shortened(&proxy);
+    let ranges: Vec<_> = (1..=32).rev().map(|first| format!("{first}-")).collect();
+    let sent = proxy.last_result(chat.recall(&id, &ranges.join(" ")));
+    for line in bulk(1).lines() {
+        assert_eq!(sent.lines().filter(|sent| *sent == line).count(), 1, "{line}");
+    }
+}

@@ -75,3 +75,19 @@ fn two_processes_on_one_store_send_the_same_form() {
     let (chat, first) = shortened(&one);
     assert_eq!(other.last_result(&chat), first);
 }
+
+#[test]
+fn a_form_that_another_process_stored_overrules_what_this_one_could_not_store() {
+    let (one, mut setup) = (Proxy::start(), Setup::new());
+    setup.data_dir = one.data_dir.clone();
+    let (other, mut chat) = (setup.start(), Conversation::new(Format::Messages));
+    let lock = one.database();
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    assert_eq!(one.last_result(chat.shell("./ship", &bulk(1))), bulk(1));
+    drop(lock);
+    let answered = other.last_result(&chat);
+    markers::id(&answered);
+    for proxy in [&one, &other, &one, &other] {
+        assert_eq!(proxy.results(chat.shell("true", "ok"))[0], answered);
+    }
+}

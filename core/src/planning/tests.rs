@@ -51,13 +51,15 @@ fn history(turns: &[Turn]) -> History {
     for (index, turn) in turns.iter().enumerate() {
         let lines = |count, line: &dyn Fn(usize) -> String| (0..count).map(line).collect::<String>();
         let (id, command, output) = match *turn {
-            Turn::Read(id) => (id, "cat a.rs", lines(120, &|n| format!("let weight_{id}_{n} = weigh(&crate_{n});\n"))),
+            Turn::Read(id) => (id, "cat", lines(120, &|n| format!("let weight_{id}_{n} = weigh(&crate_{n});\n"))),
             Turn::Tests(id) => {
                 (id, "pytest", lines(40, &|n| format!("a.py::test_{id}_{n} PASSED\n")) + "=== 40 passed in 1.0s ===")
             }
         };
-        let call =
-            Call { tool: Some(Text::of("bash")), input: Text::of(&format!(r#"{{"command":"{command} # {id}"}}"#)) };
+        let call = Call {
+            tool: Some(Text::of("bash")),
+            input: Text::of(&format!(r#"{{"command":"{command} dock_{id}.py"}}"#)),
+        };
         history.results.push(ToolResult {
             call_id: Text::of(&id.to_string()),
             call: Some(call),
@@ -199,7 +201,7 @@ proptest! {
     #[test]
     fn on_every_branch_a_form_changes_only_in_that_requests_own_batch(
         events in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![
-            8 => Just(Event::Read),
+            12 => Just(Event::Read),
             1 => Just(Event::Tests),
             1 => any::<prop::sample::Index>().prop_map(Event::Fork),
             2 => any::<prop::sample::Index>().prop_map(Event::Prune),
@@ -233,5 +235,6 @@ proptest! {
             prop_assert_eq!(changed, stubs, "{:?} became {:?}", before, forms);
             branch.push((turn, forms));
         }
+        prop_assert!(proxy.journal.iter().any(|step| step.forms.len() > 1), "nothing was forgotten");
     }
 }
