@@ -2,6 +2,7 @@
 //! still visible earlier, or is so long that a cut pays.
 
 mod long_output;
+mod meters;
 mod paths;
 mod repeats;
 mod review;
@@ -13,6 +14,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 use serde::Deserialize;
 
+pub(crate) use self::meters::fold_meters;
 pub use self::repeats::{Visible, refer_back};
 pub use self::review::Proposal;
 use crate::decision::Decision;
@@ -130,7 +132,7 @@ pub fn propose(result: &NewResult) -> Proposal {
     if !is_exact {
         if kind >= Kind::Run && result.may_hide(Hidden::Repeats) {
             repeats::fold_equal_lines(&mut draft.lines);
-            crate::test_log::fold_meters(&mut draft);
+            fold_meters(&mut draft);
         }
         result.cut_if_long(&mut draft, hidden);
     }

@@ -13,8 +13,8 @@ mod words;
 use self::roles::Role;
 use crate::decision::Decision;
 use crate::history::Hidden;
-use crate::output::{Draft, Gap, Kind, Treatment, without_marker};
-use crate::shortening::{END_LINES, FETCHED_BYTES, NewResult, Proposal, is_error};
+use crate::output::{Gap, Kind, Treatment, without_marker};
+use crate::shortening::{END_LINES, FETCHED_BYTES, NewResult, Proposal, fold_meters, is_error};
 
 /// Room for a long assertion message or compiler invocation, and not for a dumped payload.
 const LINE_BYTES: usize = 1500;
@@ -82,10 +82,4 @@ pub fn propose(result: &NewResult) -> Option<Proposal> {
     }
     result.refer_back(&mut draft, END_LINES);
     Some(Proposal::new(Decision::TestLog, draft))
-}
-
-/// Leaves only the last reading of a meter that prints a line for each.
-pub(crate) fn fold_meters(draft: &mut Draft) {
-    let overtaken = noise::overtaken_meters(&draft.texts());
-    draft.lines.iter_mut().zip(overtaken).filter(|(_, is)| *is).for_each(|(line, _)| line.omit(Gap::Progress));
 }

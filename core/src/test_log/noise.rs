@@ -17,8 +17,6 @@ struct Patterns {
     test: Regex,
     chatter: Regex,
     telling: Regex,
-    counter: Regex,
-    meter_numbers: Regex,
     location: Regex,
 }
 
@@ -37,10 +35,6 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
         // A test that was skipped or took long, and a measurement.
         telling: pattern(
             r"(?i-u:\b(skip(ped)?|ignored|pending|xfail|xpass|todo|coverage)\b)|^[○↓]|[ (\[][1-9][0-9]*(\.[0-9]+)? ?s(ec)?(?-u:\b)|[0-9]{4} ?ms",
-        ),
-        counter: pattern(r"([0-9]+)(?:\.[0-9]+)? ?(?:%|/ ?[0-9]| of [0-9])"),
-        meter_numbers: pattern(
-            r"[0-9.,]+ ?(%|(/| of ) ?[0-9.,]+|[kKMG]i?B?|B|it/s|s/it|m?s(?-u:\b))|[0-9]+(:[0-9]+)+|[0-9]{4}-[0-9-]+",
         ),
         location: pattern(r#"[A-Za-z_0-9]\.[a-z][a-z+]{0,5}("?,? line |:|\()[0-9]"#),
     }
@@ -80,18 +74,4 @@ pub fn sure(lines: &[Line], builds: bool) -> Vec<bool> {
         is_recognised && families[&(line.kind == Kind::Pass, family(line))] >= RECURRING
     };
     lines.iter().enumerate().map(is_sure).collect()
-}
-
-/// For each line, whether it is a meter that a later line overtakes: the same words, a counter that has risen, and no
-/// other numbers than times and sizes.
-pub fn overtaken_meters(lines: &[&str]) -> Vec<bool> {
-    let reading = |line: &&str| {
-        let count: u64 = PATTERNS.counter.captures(crate::text::start_of(line, 400))?[1].parse().ok()?;
-        let rest = PATTERNS.meter_numbers.replace_all(line, "");
-        let words: String = rest.chars().filter(|letter| letter.is_alphanumeric()).collect();
-        (!words.contains(|letter: char| letter.is_ascii_digit())).then_some((words, count))
-    };
-    let readings: Vec<_> = lines.iter().map(reading).collect();
-    let runs = readings.chunk_by(|a, b| a.as_ref().zip(b.as_ref()).is_some_and(|(a, b)| a.0 == b.0 && a.1 <= b.1));
-    runs.flat_map(|run| (1..=run.len()).map(|nth| run.len() >= 8 && nth < run.len())).collect()
 }
