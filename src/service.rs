@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use trommel_actors::conversation::Conversations;
 use trommel_actors::judge::{Choice, Embeddings, Judge, JudgeState};
 use trommel_actors::ledger::{Ledger, Metrics};
 use trommel_actors::planner::{Planner, Shared};
@@ -19,6 +20,7 @@ use crate::settings::Loaded;
 pub struct Service {
     settings: RwLock<Arc<Loaded>>,
     pub shared: Shared,
+    pub conversations: Arc<Conversations>,
     pub room: Room,
     pub network: Arc<Network>,
     /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
@@ -34,6 +36,7 @@ impl Service {
         system.block_on(async {
             let service = Self::start(loaded, store);
             let outcome = job(service.clone()).await;
+            service.conversations.save().await;
             service.shared.ledger.flush().await;
             outcome
         })
@@ -47,6 +50,7 @@ impl Service {
         let network = loaded.network.clone();
         let judge = Judge::start(shared.judge_state.clone(), Client::new(&network));
         Arc::new(Self {
+            conversations: Conversations::start(shared.store.clone(), shared.metrics.clone()),
             research: Research::start(judge.clone(), &network, shared.metrics.clone()),
             judge,
             room: Room::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),

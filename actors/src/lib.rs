@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 mod cache;
+pub mod conversation;
 mod decisions;
 pub mod isolation;
 pub mod judge;

@@ -3,6 +3,7 @@
 //! This crate is an implementation detail of the `trommel` binary and has no stable interface of its own.
 #![doc(hidden)]
 
+pub mod conversation;
 pub mod decision;
 pub mod disclosure;
 pub mod forgetting;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::HeaderMap;
+use trommel_actors::conversation::Visit;
 use trommel_actors::ledger::{Facts, Record, Report};
+use trommel_core::conversation::{Clues, Group, Identity, Role};
+use trommel_core::history::History;
 use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;
@@ -23,12 +26,44 @@ pub struct Exchange {
     at: Timestamp,
     status: u16,
     pub report: Option<Report>,
+    pub facts: Facts,
+    visit: Option<Visit>,
     tap: Option<Tap>,
 }
 
 impl Exchange {
     pub fn begin(service: &Arc<Service>, endpoint: Option<Endpoint>) -> Self {
-        Self { service: service.clone(), endpoint, at: Timestamp::now(), status: CLIENT_LEFT, report: None, tap: None }
+        Self {
+            service: service.clone(),
+            endpoint,
+            at: Timestamp::now(),
+            status: CLIENT_LEFT,
+            report: None,
+            facts: Facts::default(),
+            visit: None,
+            tap: None,
+        }
+    }
+
+    /// Notes the request's conversation, and returns who that is.
+    pub fn joined(&mut self, visit: Visit, clues: &Clues, history: &History) -> Arc<Identity> {
+        let (facts, identity) = (&mut self.facts, visit.identity.clone());
+        let new_results = history.results.iter().rev().take_while(|result| history.is_new(result.turn));
+        facts.role = visit.role.name();
+        facts.harness = identity.harness.clone().unwrap_or_default();
+        facts.project = identity.project.clone().unwrap_or_default();
+        facts.user = identity.user.clone().unwrap_or_default();
+        facts.experiment_group = identity.group.map(Group::name).unwrap_or_default().into();
+        facts.tool_errors = new_results.filter(|result| result.is_error).count();
+        facts.from_person = clues.is_prompted && visit.role == Role::Main;
+        self.visit = Some(visit);
+        identity
+    }
+
+    pub async fn learn_past(&mut self) {
+        if let Some(visit) = &mut self.visit {
+            visit.learn_past().await;
+        }
     }
 
     pub fn refused(&mut self, refusal: &Refusal) {
@@ -72,12 +107,17 @@ impl Drop for Exchange {
         if self.endpoint.is_some_and(|endpoint| endpoint.generates) {
             let conversation = self.report.as_ref().map(|report| report.conversation.as_str());
             tracing::debug!(status = self.status, conversation, "request ended");
+            let mut facts = std::mem::take(&mut self.facts);
+            facts.duration = Timestamp::now().since(self.at);
+            // A request that failed left nothing in the provider's cache.
+            let answered = self.visit.take().zip(self.report.as_ref()).filter(|_| (200..300).contains(&self.status));
+            facts.miss = answered.and_then(|(visit, report)| visit.finish(report, reply.usage));
             self.service.shared.ledger.record(Record {
                 at: self.at,
                 report: self.report.take(),
                 status: self.status,
                 usage: reply.usage,
-                facts: Facts { duration: Timestamp::now().since(self.at), ..Facts::default() },
+                facts,
             });
         }
     }

@@ -15,7 +15,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
 use trommel_actors::isolation::isolated;
 use trommel_actors::planner::{Purpose, Request};
-use trommel_core::history::Key;
+use trommel_core::conversation::{Clues, Group, Kind, Snapshot};
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 
@@ -25,18 +25,10 @@ use self::relay::Outgoing;
 use self::upstreams::Target;
 use crate::service::Worker;
 use crate::settings::Loaded;
-use crate::wire::{self, Endpoint, Format};
+use crate::wire::{self, Endpoint, Format, Parsed};
 
 /// With this header, a request's new results go whole.
 const SKIP: &str = "x-trommel-skip";
-const SESSION_HEADERS: [&str; 6] = [
-    "x-trommel-session",
-    "x-claude-code-session-id",
-    "x-deepseek-harness-session-id",
-    "x-opencode-session-id",
-    "session-id",
-    "x-session-id",
-];
 /// Scanning JSON is this many times quicker than a rule is at reading text.
 const SCAN_SPEEDUP: usize = 32;
 
@@ -44,7 +36,10 @@ pub async fn handle(request: HttpRequest, payload: web::Payload, worker: web::Da
     let endpoint = Endpoint::at(request.path()).filter(|_| request.method() == Method::POST);
     let mut exchange = Exchange::begin(&worker.service, endpoint);
     match forward(&request, payload, &worker, endpoint, &mut exchange).await {
-        Ok(answer) => relay::respond(answer, exchange),
+        Ok(answer) => {
+            exchange.learn_past().await;
+            relay::respond(answer, exchange)
+        }
         Err(refusal) => {
             exchange.refused(&refusal);
             let likely =
@@ -77,6 +72,7 @@ async fn forward(
         ));
     }
     let target = upstreams::route(&loaded.settings, request.uri(), request.headers())?;
+    exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
     let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
     let mut room = worker.service.room.enter();
     let received = body::read(request.headers(), payload, limit, &mut room).await?;
@@ -106,30 +102,45 @@ async fn rewrite(
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
     let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
     let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
-    let Ok(Some(parsed)) = parsed else { return Ok(None) };
+    let Ok(Some(Parsed { history, mut shape, digest, long_cache })) = parsed else { return Ok(None) };
 
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
-    let compacts =
-        text("x-deepseek-harness-compact").is_some() || text("x-claude-code-request-class") == Some("compaction");
+    if endpoint.compacts {
+        shape.kind = Kind::Compaction;
+    }
+    let clues = Clues::read(text, None, &history, &shape, &loaded.harnesses);
+    let (host, now) = (target.origin.host_str().unwrap_or_default().to_owned(), Timestamp::now());
+    let keys: Vec<_> = upstreams::client_keys(headers).map(Secret::new).collect();
+    // A request that only counts tokens joins no conversation.
+    let identity = if endpoint.generates || endpoint.compacts {
+        let (turns, model, opening) = (history.turns, history.model.clone(), clues.opening);
+        let step = Snapshot { at: now, turns, host: host.clone(), model, long_cache, opening, digest, input_tokens: 0 };
+        let first_words = || {
+            let secrets = loaded.settings.store.first_words.then(|| [&keys[..], &loaded.policy.secrets].concat())?;
+            loaded.harnesses.first_words(&history, &secrets)
+        };
+        let visit = worker.service.conversations.join(&clues, step, loaded.settings.experiment, first_words).await;
+        Some(exchange.joined(visit, &clues, &history))
+    } else {
+        None
+    };
     let purpose = match text(SKIP) {
-        _ if !endpoint.generates || parsed.is_read_only || compacts => Purpose::Inspect,
+        _ if !endpoint.generates || clues.is_read_only => Purpose::Inspect,
+        _ if identity.as_ref().is_some_and(|identity| identity.group == Some(Group::Control)) => Purpose::Skip,
         None | Some("0" | "false") => Purpose::Generate,
         Some(_) => Purpose::Skip,
     };
-    let session: String = SESSION_HEADERS.into_iter().find_map(text).unwrap_or_default().chars().take(100).collect();
-    let opening = parsed.history.asked().next().unwrap_or_default().1;
-    let conversation = String::from(Key::of([&session, &opening]))[..12].to_owned();
     let asked = worker.planner.plan(Request {
-        history: parsed.history.into(),
+        history: history.into(),
         purpose,
         policy: loaded.policy.clone(),
-        host: target.origin.host_str().unwrap_or_default().to_owned(),
-        conversation,
-        user: None,
-        session,
-        keys: upstreams::client_keys(headers).map(Secret::new).collect(),
-        long_cache: parsed.long_cache,
-        now: Timestamp::now(),
+        host,
+        conversation: identity.map(|identity| identity.id.clone()).unwrap_or_default(),
+        user: clues.user,
+        session: clues.session,
+        keys,
+        long_cache,
+        now,
     });
     let plan = asked.await.map_err(Refusal::busy)?;
     exchange.report = Some(plan.report);

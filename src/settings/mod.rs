@@ -13,6 +13,7 @@ use etcetera::BaseStrategy;
 use serde::Deserialize;
 use trommel_actors::planner::Policy;
 use trommel_actors::{judge, research};
+use trommel_core::conversation::{Experiment, Harnesses};
 use trommel_core::decision::Modes;
 use trommel_core::models::Models;
 use trommel_core::secret::Secret;
@@ -40,6 +41,7 @@ pub struct Settings {
     pub judge: judge::Settings,
     pub research: Arc<research::Settings>,
     pub store: store::Settings,
+    pub experiment: Experiment,
     pub network: net::Settings,
     pub limits: Limits,
     pub access: access::Settings,
@@ -97,6 +99,7 @@ pub struct Sources {
 pub struct Loaded {
     pub settings: Settings,
     pub policy: Arc<Policy>,
+    pub harnesses: Harnesses,
     /// Where the MCP tool `evaluate` goes.
     pub evaluator: Option<judge::Endpoint>,
     pub data_dir: PathBuf,
@@ -129,6 +132,7 @@ impl Sources {
         }
         let settings: Settings = layers.resolve()?;
         settings.judge.check().and(settings.research.check()).map_err(|problem| anyhow!(problem))?;
+        settings.experiment.check().map_err(|problem| anyhow!(problem))?;
 
         let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
         models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
@@ -152,6 +156,7 @@ impl Sources {
             settings,
             evaluator,
             policy: Arc::new(policy),
+            harnesses: knowledge(include_str!("../../config/harnesses.toml"), &data_dir.join("harnesses.toml"))?,
             data_dir,
             sources: self.clone(),
             layers,

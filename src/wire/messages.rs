@@ -1,11 +1,16 @@
 //! Anthropic Messages.
 
+use trommel_core::conversation::Kind;
 use trommel_core::json::Value;
 
 use super::reader::Reader;
 
 pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
-    reader.is_read_only = request.get("thread").or(request.get("compaction")).is_some();
+    if request.get("compaction").is_some() {
+        reader.shape.kind = Kind::Compaction;
+    } else if request.get("thread").is_some() {
+        reader.shape.kind = Kind::HeldStep;
+    }
     reader.long_cache = request.get("cache_control").is_some_and(|marker| marker.tag("ttl") == b"1h");
     reader.prose(b"system", request.get("system"));
     for message in request.get("messages").filter(|messages| messages.is_array())?.items() {
@@ -20,6 +25,7 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
                     reader.result(block.get("tool_use_id"), parts, is_error || block.tag("status") == b"failed");
                 }
                 b"thinking" | b"redacted_thinking" => reader.signature(block.get("signature").or(block.get("data"))),
+                b"compaction" => reader.shape.has_summary = true,
                 _ => {}
             }
         }

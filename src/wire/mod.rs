@@ -1,6 +1,7 @@
 //! Translates between the providers' API formats and the history vocabulary.
 
 mod chat;
+mod digest;
 #[cfg(test)]
 mod fuzz;
 mod messages;
@@ -10,6 +11,7 @@ mod usage;
 
 use bytes::Bytes;
 use serde_json::json;
+use trommel_core::conversation::{Digest, Shape};
 use trommel_core::history::{Edit, History};
 use trommel_core::json::Outline;
 use trommel_core::output::Tools;
@@ -30,12 +32,13 @@ pub struct Endpoint {
     pub format: Format,
     /// False for counting and compaction.
     pub generates: bool,
+    pub compacts: bool,
 }
 
 pub struct Parsed {
     pub history: History,
-    /// Whether the request asks for compaction, or belongs to a history that the provider holds.
-    pub is_read_only: bool,
+    pub shape: Shape,
+    pub digest: Digest,
     pub long_cache: bool,
 }
 
@@ -50,8 +53,8 @@ impl Endpoint {
             ("/responses/compact", Format::Responses, false),
             ("/responses/input_tokens", Format::Responses, false),
         ];
-        let (_, format, generates) = known.into_iter().find(|(end, ..)| path.trim_end_matches('/').ends_with(end))?;
-        Some(Self { format, generates })
+        let (end, format, generates) = known.into_iter().find(|(end, ..)| path.trim_end_matches('/').ends_with(end))?;
+        Some(Self { format, generates, compacts: end.ends_with("/compact") })
     }
 }
 
@@ -73,7 +76,7 @@ impl Format {
             Self::Messages => messages::read(outline.root(), &mut reader),
             Self::Responses => responses::read(outline.root(), &mut reader),
         }?;
-        Some(reader.finish())
+        Some(reader.finish(digest::of(outline.root())))
     }
 
     /// One of trommel's own errors, in the shape that this format's clients understand.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt};
+use trommel_core::conversation::{Digest, Shape};
 use trommel_core::history::{Call, History, Passage, Speaker, Text, Texts, ToolResult};
 use trommel_core::json::Value;
 use trommel_core::output::Tools;
@@ -23,7 +24,7 @@ pub struct Reader<'a> {
     offset: usize,
     /// What the model wrote last, if nothing has answered it yet.
     said: Option<Text>,
-    pub is_read_only: bool,
+    pub shape: Shape,
     pub long_cache: bool,
 }
 
@@ -46,18 +47,18 @@ impl<'a> Reader<'a> {
             in_turn: false,
             offset: 0,
             said: None,
-            is_read_only: false,
+            shape: Shape::default(),
             long_cache: false,
         };
         reader.offer(request);
         reader
     }
 
-    pub fn finish(mut self) -> Parsed {
+    pub fn finish(mut self, digest: Digest) -> Parsed {
         if self.history.turns == 0 {
             self.history.new_bytes = self.history.text_bytes;
         }
-        Parsed { history: self.history, is_read_only: self.is_read_only, long_cache: self.long_cache }
+        Parsed { history: self.history, shape: self.shape, digest, long_cache: self.long_cache }
     }
 
     /// Notes the names in `holder`'s list of tools. A built-in tool has only a type.
@@ -130,7 +131,12 @@ impl<'a> Reader<'a> {
     pub fn prose(&mut self, role: &[u8], content: Option<Value<'a>>) {
         let texts = self.texts(content);
         let speaker = match role {
-            b"assistant" => return self.said = texts.last().cloned(),
+            b"assistant" => {
+                if self.history.turns == 1 && self.shape.first_reply.is_none() {
+                    self.shape.first_reply = texts.first().cloned();
+                }
+                return self.said = texts.last().cloned();
+            }
             b"user" => Speaker::Person,
             _ => Speaker::System,
         };

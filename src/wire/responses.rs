@@ -1,12 +1,15 @@
 //! OpenAI Responses.
 
+use trommel_core::conversation::Kind;
 use trommel_core::history::Text;
 use trommel_core::json::Value;
 
 use super::reader::Reader;
 
 pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
-    reader.is_read_only = request.get("previous_response_id").or(request.get("conversation")).is_some();
+    if request.get("previous_response_id").or(request.get("conversation")).is_some() {
+        reader.shape.kind = Kind::HeldStep;
+    }
     reader.long_cache = request.get("prompt_cache_options").is_some_and(|options| options.tag("ttl") == b"12h");
     reader.prose(b"system", request.get("instructions"));
     let input = request.get("input")?;
@@ -44,9 +47,12 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
                     item.list("output").flat_map(|chunk| ["stdout", "stderr"].map(|key| reader.string(chunk, key)));
                 reader.result(id, streams.flatten().collect(), false);
             }
-            b"reasoning" | b"compaction" => reader.signature(item.get("encrypted_content")),
+            b"reasoning" | b"compaction" => {
+                reader.shape.has_summary |= kind == b"compaction";
+                reader.signature(item.get("encrypted_content"));
+            }
             b"additional_tools" => reader.offer(item),
-            b"compaction_trigger" => reader.is_read_only = true,
+            b"compaction_trigger" => reader.shape.kind = Kind::Compaction,
             _ => {}
         }
     }

@@ -63,6 +63,7 @@ pub struct Facts {
     pub from_person: bool,
     /// Why it saved nothing, where the proxy knows better than the report and the status can tell.
     pub reason: Option<&'static str>,
+    pub miss: Option<trommel_core::conversation::Miss>,
 }
 
 /// One inquiry to a judge, however many requests it took.

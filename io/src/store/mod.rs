@@ -1,5 +1,6 @@
 //! The journal, the archive and the ledger's tables, in one database.
 
+mod conversations;
 mod journal;
 mod postgres;
 mod queries;
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
+pub use self::conversations::Progress;
 pub use self::journal::{Commit, Outcome, Reader, compress, decompress};
 pub use self::retention::Usage;
 pub use self::sql::{Row, Sql, Value};
@@ -35,6 +37,7 @@ pub struct Settings {
     pub archive_mib: u32,
     pub journal_days: u32,
     pub ledger_days: u32,
+    pub first_words: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -44,6 +44,7 @@ impl Store {
             let statement = format!("DELETE FROM {table} WHERE at IN ({old})");
             while self.write(|sql| Ok(sql.execute(&statement, params![now.minus(days(settings.ledger_days))])? > 0))? {}
         }
+        self.expire_conversations(now.minus(days(settings.ledger_days)))?;
         self.usage()
     }
 

@@ -1,0 +1,134 @@
+//! One live conversation. No handler waits for a plan or for the upstream, so its requests never queue.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use actix::{Actor, ActorFutureExt, ActorResponse, AsyncContext, Context, Handler, Message, Supervised, WrapFuture};
+use trommel_core::conversation::Snapshot;
+use trommel_io::store::Progress;
+
+use super::Conversations;
+
+const IDLE_LIMIT: Duration = Duration::from_mins(10);
+
+pub struct Conversation {
+    id: String,
+    all: Arc<Conversations>,
+    past: Past,
+    /// The model's turns in the latest step that began here. Unless a step follows on from it, the store may know more.
+    turns: Option<usize>,
+    stays_until: Instant,
+}
+
+/// What a step is compared with.
+#[derive(Clone, Default)]
+pub struct Past {
+    /// The latest step that the provider answered.
+    pub step: Option<Arc<Snapshot>>,
+    /// Whether a summary has been asked for since.
+    pub is_compacting: bool,
+}
+
+impl Conversation {
+    pub fn new(id: &str, all: Arc<Conversations>) -> Self {
+        Self { id: id.to_owned(), all, past: Past::default(), turns: None, stays_until: Instant::now() + IDLE_LIMIT }
+    }
+
+    fn stay_for(&mut self, span: Duration) {
+        self.stays_until = self.stays_until.max(Instant::now() + span);
+    }
+
+    /// Once it is out of the registry, the actor ends with the last request that holds its address.
+    fn leave_when_idle(&mut self, context: &mut Context<Self>) {
+        match self.stays_until.checked_duration_since(Instant::now()) {
+            Some(rest) => _ = context.run_later(rest, Self::leave_when_idle),
+            None => drop(self.all.live.remove(&self.id)),
+        }
+    }
+
+    /// Returns whether `step` is the latest now.
+    fn remember(&mut self, step: &Arc<Snapshot>) -> bool {
+        let is_latest = self.past.step.as_ref().is_none_or(|known| known.at <= step.at);
+        if is_latest {
+            self.past.step = Some(step.clone());
+        }
+        is_latest
+    }
+}
+
+impl Actor for Conversation {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.leave_when_idle(context);
+    }
+}
+
+impl Supervised for Conversation {
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        self.turns = None;
+    }
+}
+
+#[derive(Message)]
+#[rtype(result = "Past")]
+pub struct Begin {
+    pub turns: usize,
+    pub is_summary: bool,
+}
+
+impl Handler<Begin> for Conversation {
+    type Result = ActorResponse<Self, Past>;
+
+    fn handle(&mut self, Begin { turns, is_summary }: Begin, _: &mut Context<Self>) -> Self::Result {
+        self.stay_for(IDLE_LIMIT);
+        let follows_on = match self.turns.replace(turns) {
+            Some(seen) => turns == seen || turns == seen + 1,
+            None => turns == 0 && !is_summary,
+        };
+        if follows_on {
+            return ActorResponse::reply(self.past.clone());
+        }
+        let (store, id) = (self.all.store.clone(), self.id.clone());
+        let stored = async move { store.ask(move |store| store.last_step(&id)).await };
+        ActorResponse::r#async(stored.into_actor(self).map(|stored, conversation, _| {
+            match stored {
+                Ok(Some(step)) => _ = conversation.remember(&step.into()),
+                Ok(None) => {}
+                Err(error) => conversation.all.metrics.fault("conversation_store", &error),
+            }
+            conversation.past.clone()
+        }))
+    }
+}
+
+/// The agent has asked for a summary of the history.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Compacting;
+
+impl Handler<Compacting> for Conversation {
+    type Result = ();
+
+    fn handle(&mut self, _: Compacting, _: &mut Context<Self>) {
+        self.stay_for(IDLE_LIMIT);
+        self.past.is_compacting = true;
+    }
+}
+
+/// The provider has answered a step.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Finished(pub Progress);
+
+impl Handler<Finished> for Conversation {
+    type Result = ();
+
+    fn handle(&mut self, Finished(progress): Finished, _: &mut Context<Self>) {
+        self.stay_for(IDLE_LIMIT);
+        if self.remember(&progress.step) {
+            self.past.is_compacting = false;
+            self.all.save_soon(progress);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! One request's dealings with its conversation.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Addr;
+use actix::dev::Request;
+use trommel_core::conversation::{Circumstances, Clues, Identity, Kind, Miss, Role, Snapshot};
+use trommel_core::history::Key;
+use trommel_core::planning::Report;
+use trommel_io::store::Progress;
+
+use super::actor::{Begin, Compacting, Conversation, Finished, Past};
+use crate::ledger::Usage;
+
+/// The longest that a response waits for an actor which is still reading the store.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub struct Visit {
+    pub identity: Arc<Identity>,
+    /// A side call that resends a history belongs to that conversation, and still has this role of its own.
+    pub role: Role,
+    /// `None` for a request that leaves the conversation's last step as it is.
+    step: Option<Step>,
+}
+
+struct Step {
+    actor: Addr<Conversation>,
+    snapshot: Snapshot,
+    tail: Option<Key>,
+    is_summary: bool,
+    asked: Option<Pin<Box<Request<Conversation, Begin>>>>,
+    past: Past,
+}
+
+impl Visit {
+    pub(super) fn begin(
+        identity: Arc<Identity>,
+        actor: Option<Addr<Conversation>>,
+        clues: &Clues,
+        snapshot: Snapshot,
+    ) -> Self {
+        let step = match (actor, clues.kind) {
+            (Some(actor), Kind::Step) => {
+                let end = snapshot.digest.messages.last_chunk().filter(|_| clues.session.is_empty());
+                let (tail, is_summary) = (end.map(|end| clues.tail(*end)), clues.is_summary);
+                let asked = Some(Box::pin(actor.send(Begin { turns: snapshot.turns, is_summary })));
+                Some(Step { actor, snapshot, tail, is_summary, asked, past: Past::default() })
+            }
+            (Some(actor), Kind::Compaction) => {
+                actor.do_send(Compacting);
+                None
+            }
+            _ => None,
+        };
+        Self { role: if clues.kind == Kind::Side { Role::Side } else { identity.role }, identity, step }
+    }
+
+    /// Collects the actor's reply. Called once the upstream has answered, this finds it waiting.
+    pub async fn learn_past(&mut self) {
+        if let Some(step) = &mut self.step
+            && let Some(asked) = step.asked.take()
+            && let Ok(Ok(past)) = tokio::time::timeout(PATIENCE, asked).await
+        {
+            step.past = past;
+        }
+    }
+
+    /// Ends a request that the provider answered, and says whether it missed the cache.
+    pub fn finish(self, report: &Report, usage: Option<Usage>) -> Option<Miss> {
+        let Step { actor, mut snapshot, tail, is_summary, past, .. } = self.step?;
+        snapshot.input_tokens = usage.map_or(0, |usage| usage.input());
+        let miss = past.step.and_then(|previous| {
+            let circumstances = Circumstances {
+                cached_tokens: usage.and_then(|usage| usage.cached),
+                lifetime: report.model.lifetime(previous.long_cache),
+                follows_compaction: past.is_compacting,
+                is_summary,
+                has_batch: report.batch.is_some(),
+            };
+            Miss::between(&previous, &snapshot, circumstances)
+        });
+        actor.do_send(Finished(Progress { identity: self.identity, step: snapshot.into(), tail }));
+        miss
+    }
+}

@@ -1,0 +1,13 @@
+//! Which conversation a request belongs to, and how it differs from that conversation's previous request.
+
+mod clues;
+mod digest;
+mod harnesses;
+mod identity;
+mod miss;
+
+pub use self::clues::{Clues, Kind, Shape};
+pub use self::digest::{Digest, Part};
+pub use self::harnesses::Harnesses;
+pub use self::identity::{Directory, Experiment, Group, Identity, InMemory, Newcomer, Role};
+pub use self::miss::{Cause, Circumstances, Miss, Snapshot};

@@ -1,0 +1,167 @@
+//! Takes a request's digest. What a provider leaves out of its cache key is left out here too.
+
+use memchr::memmem::Finder;
+use trommel_core::conversation::{Digest, Part};
+use trommel_core::json::Value;
+use twox_hash::XxHash3_64;
+
+/// The fields beside the prompt that are known to start a new cache when they change.
+const SETTINGS: [&str; 12] = [
+    "thinking",
+    "tool_choice",
+    "output_config",
+    "speed",
+    "reasoning",
+    "reasoning_effort",
+    "text",
+    "verbosity",
+    "response_format",
+    "parallel_tool_calls",
+    "prompt_cache_key",
+    "service_tier",
+];
+/// Claude Code opens its system text with this line, which the API strips.
+const BILLING_LINE: &[u8] = b"x-anthropic-billing-header";
+/// These bound what a conversation keeps in memory. Whatever lies past them counts as part of the last entry.
+const MAX_TOOLS: usize = 1000;
+const MAX_LINES: usize = 4000;
+const MAX_MESSAGES: usize = 20_000;
+const MAX_NAME_BYTES: usize = 100;
+
+/// It serves all three formats, since they use no field's name in different ways.
+pub fn of(request: Value<'_>) -> Digest {
+    let mut digest = Digest::default();
+    let line_end = Finder::new(br"\n");
+    add_tools(&mut digest, request);
+    for text in ["system", "instructions"].into_iter().filter_map(|key| request.get(key)) {
+        add_system(&mut digest, text, &line_end);
+    }
+    for (key, value) in request.members().filter(|(_, value)| value.raw() != b"null") {
+        if SETTINGS.iter().any(|name| name.as_bytes() == key) && digest.settings.len() < SETTINGS.len() {
+            digest.settings.push(part(key, value));
+        }
+    }
+    for message in request.list("messages").chain(request.list("input")) {
+        let is_leading = digest.messages.is_empty();
+        if is_leading && message.tag("type") == b"additional_tools" {
+            add_tools(&mut digest, message);
+        } else if is_leading && matches!(message.tag("role"), b"system" | b"developer") {
+            message.get("content").into_iter().for_each(|text| add_system(&mut digest, text, &line_end));
+        } else {
+            push(&mut digest.messages, hash_object(message), MAX_MESSAGES);
+        }
+    }
+    digest
+}
+
+fn add_tools(digest: &mut Digest, holder: Value<'_>) {
+    for tool in holder.list("tools") {
+        let definition = tool.get("function").or(tool.get("custom")).unwrap_or(tool);
+        let tool = part(definition.get("name").or(tool.get("type")).map_or(b"", Value::word), tool);
+        match digest.tools.get_mut(MAX_TOOLS - 1) {
+            Some(last) => last.hash = last.hash.rotate_left(1) ^ tool.hash,
+            None => digest.tools.push(tool),
+        }
+    }
+}
+
+fn add_system(digest: &mut Digest, content: Value<'_>, line_end: &Finder<'_>) {
+    for text in [content.word()].into_iter().chain(content.items().map(|block| block.tag("text"))) {
+        let mut start = 0;
+        for end in line_end.find_iter(text).chain([text.len()]).filter(|_| !text.is_empty()) {
+            if !text[start..end].starts_with(BILLING_LINE) {
+                push(&mut digest.system, XxHash3_64::oneshot(&text[start..end]), MAX_LINES);
+            }
+            start = end + line_end.needle().len();
+        }
+    }
+}
+
+fn part(name: &[u8], value: Value<'_>) -> Part {
+    let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into_owned();
+    Part { name, hash: hash_object(value) as u32, bytes: value.raw().len() as u32 }
+}
+
+fn push(hashes: &mut Vec<u32>, hash: u64, limit: usize) {
+    match hashes.get_mut(limit - 1) {
+        Some(last) => *last = last.rotate_left(1) ^ hash as u32,
+        None => hashes.push(hash as u32),
+    }
+}
+
+/// Leaves out the cache marker, which moves from request to request, and the order of the members.
+fn hash_object(value: Value<'_>) -> u64 {
+    let members = value.members().filter(|(key, _)| *key != b"cache_control").map(|(key, member)| {
+        let hash = if key == b"content" { hash_content(member) } else { XxHash3_64::oneshot(member.raw()) };
+        hash.rotate_left(key.len() as u32)
+    });
+    members.reduce(u64::wrapping_add).unwrap_or_else(|| XxHash3_64::oneshot(value.raw()))
+}
+
+/// A string is the same as a list of one text part.
+fn hash_content(content: Value<'_>) -> u64 {
+    let parts = content.items().map(|part| match part.get("text") {
+        Some(text) => XxHash3_64::oneshot(text.raw()),
+        None => hash_object(part),
+    });
+    parts.reduce(|hash, part| hash.rotate_left(1) ^ part).unwrap_or_else(|| XxHash3_64::oneshot(content.raw()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use trommel_core::json::Outline;
+
+    use super::*;
+
+    fn digest(request: &serde_json::Value) -> Digest {
+        of(Outline::scan(request.to_string().as_bytes()).unwrap().root())
+    }
+
+    #[test]
+    fn what_the_cache_ignores_is_ignored() {
+        let marker = json!({"type": "ephemeral"});
+        let marked = json!({
+            "max_tokens": 9,
+            "tools": [{"name": "bash", "cache_control": marker}],
+            "system": [
+                {"type": "text", "text": "x-anthropic-billing-header: cc_version=1"},
+                {"type": "text", "text": "One.\nTwo.", "cache_control": marker},
+            ],
+            "messages": [
+                {"role": "user", "content": [{"type": "text", "text": "Go.", "cache_control": marker}]},
+                {"role": "user", "content": [{"type": "tool_result", "content": "ok", "cache_control": marker}]},
+            ],
+        });
+        let plain = json!({
+            "tools": [{"name": "bash"}],
+            "system": "One.\nTwo.",
+            "messages": [
+                {"content": "Go.", "role": "user"},
+                {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "ok"}]}]},
+            ],
+        });
+        let (marked, plain) = (digest(&marked), digest(&plain));
+        assert_eq!((&marked.system, &marked.messages), (&plain.system, &plain.messages));
+        assert_eq!((marked.tools[0].hash, marked.settings.len()), (plain.tools[0].hash, 0));
+        assert_eq!((plain.system.len(), plain.messages.len()), (2, 2));
+    }
+
+    #[test]
+    fn leading_items_are_tools_and_system_text_and_later_ones_are_messages() {
+        let found = digest(&json!({"reasoning": {"effort": "low"}, "input": [
+            {"type": "additional_tools", "role": "developer", "tools": [{"type": "custom", "name": "exec"}]},
+            {"role": "developer", "content": [{"type": "input_text", "text": "One.\nTwo.\nThree."}]},
+            {"role": "user", "content": "Go."},
+            {"role": "developer", "content": "A new skill."},
+        ]}));
+        assert_eq!([&found.tools[0].name, &found.settings[0].name], ["exec", "reasoning"]);
+        assert_eq!((found.system.len(), found.messages.len()), (3, 2));
+    }
+
+    #[test]
+    fn a_change_past_the_limit_still_shows() {
+        let [one, other] = ["a", "b"].map(|end| digest(&json!({"system": "x\n".repeat(2 * MAX_LINES) + end})).system);
+        assert!(one != other && one.len() == MAX_LINES);
+    }
+}
