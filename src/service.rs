@@ -1,5 +1,6 @@
 //! The state of a running process, whichever command started it.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -37,7 +38,11 @@ impl Service {
             let service = Self::start(loaded, store);
             let outcome = job(service.clone()).await;
             service.conversations.save().await;
-            service.shared.ledger.flush().await;
+            if let lost @ 1.. = service.shared.ledger.close().await {
+                // Not every command has a log.
+                writeln!(std::io::stderr(), "trommel: the store cannot be written, so the ledger lacks {lost} records")
+                    .ok();
+            }
             outcome
         })
     }
@@ -104,7 +109,7 @@ impl Service {
     /// Sets a decision's mode, everywhere or for one conversation. It blocks on the store.
     pub fn set_mode(&self, decision: Decision, mode: Option<Mode>, conversation: Option<&str>) -> anyhow::Result<()> {
         if let Some(id) = conversation.filter(|_| mode.is_some()) {
-            let is_known = self.shared.store.conversation(id)?["requests"][0].is_object();
+            let is_known = self.shared.store.conversation(id)?.is_some();
             anyhow::ensure!(is_known, "no conversation has the id {id:?}; the admin page lists them");
         }
         self.settings().set_mode(decision, mode, conversation)?;

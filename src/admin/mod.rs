@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trommel_core::decision::Mode;
 use trommel_core::redact::redact;
+use trommel_io::store::Listing;
 
 pub use self::status::status;
 use crate::mcp::{self, Question};
@@ -50,10 +51,11 @@ pub fn routes(routes: &mut web::ServiceConfig) {
     }
     routes
         .app_data(web::JsonConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
+        .app_data(web::QueryConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
         .service(web::redirect("/", "../admin"))
         .route("/api/status", web::get().to(overview))
         .route("/api/conversations", web::get().to(conversations))
-        .route("/api/conversations/{id}", web::get().to(conversation))
+        .service(web::resource("/api/conversations/{id}").get(conversation).delete(delete_conversation))
         .route("/api/conversations/{id}/modes/{decision}", web::put().to(set_mode))
         .route("/api/rewrites/{id}", web::get().to(rewrite))
         .service(web::resource("/api/settings").get(settings).patch(save))
@@ -96,13 +98,24 @@ async fn overview(worker: web::Data<Worker>, period: web::Query<Period>) -> Repl
     read(&worker, move |service| status(service, period.hours)).await
 }
 
-async fn conversations(worker: web::Data<Worker>) -> Reply {
-    read(&worker, |service| Ok(service.shared.store.conversations()?)).await
+async fn conversations(worker: web::Data<Worker>, listing: web::Query<Listing>) -> Reply {
+    read(&worker, move |service| Ok(json!(service.shared.store.conversations(&listing)?))).await
+}
+
+async fn delete_conversation(worker: web::Data<Worker>, id: web::Path<String>) -> Reply {
+    let reply = read(&worker, move |service| Ok(json!({"deleted": service.shared.store.delete_conversation(&id)?})));
+    Some(reply.await?).filter(|answer| answer["deleted"] == true).ok_or_else(|| not_found("conversation"))
 }
 
 async fn conversation(worker: web::Data<Worker>, id: web::Path<String>) -> Reply {
     let reply = read(&worker, move |service| {
-        let mut conversation = service.shared.store.conversation(&id)?;
+        let store = &service.shared.store;
+        let mut conversation = json!({
+            "conversation": *id,
+            "summary": store.conversation(&id)?,
+            "requests": store.requests_of(&id)?,
+            "rewrites": store.rewrites_of(&id)?,
+        });
         let policy = service.settings().policy.clone();
         let own = policy.overrides.iter().filter(|((conversation, _), _)| *conversation == *id);
         conversation["overrides"] = own.map(|((_, decision), mode)| (decision.id(), mode.to_string())).collect();

@@ -148,7 +148,7 @@ async fn play(
                 facts: Default::default(),
             };
             service.shared.ledger.record(record);
-            // The ledger drops what it cannot keep up with, and a replay has time to wait.
+            // The ledger drops rewrites that it cannot keep up with, and a replay has time to wait.
             requests += 1;
             if requests % 32 == 1 {
                 service.shared.ledger.flush().await;

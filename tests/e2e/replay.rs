@@ -65,7 +65,7 @@ fn replay_finds_the_logs_skips_damage_and_stores_nothing() {
     let models = result["models"].as_array().unwrap();
     assert_eq!(
         models.iter().map(|row| &row["model"]).collect::<Vec<_>>(),
-        ["claude-opus", "deepseek-flash", "gpt-5.5"]
+        ["claude-opus-5-6", "deepseek-flash", "gpt-5.5"]
     );
     assert!(models.iter().all(|row| row["requests"] == 2 && row["saved"].as_f64().unwrap() > 0.0), "{result}");
     assert!(setup.upstream.take().is_empty() && !setup.data_dir.join("trommel.db").exists());

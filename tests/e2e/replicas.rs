@@ -1,72 +1,12 @@
 //! Several processes on one store. The suite runs on SQLite and on a real PostgreSQL.
 
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::support::load::Load;
 use crate::support::outputs::{bulk, source};
 use crate::support::postgres::{PASSWORD, Postgres};
+use crate::support::store::{Store, on_both};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, markers};
-
-enum Store {
-    File(TempDir),
-    Server(Postgres),
-}
-
-impl Store {
-    fn setup(&self) -> Setup {
-        match self {
-            Self::File(folder) => {
-                let mut setup = Setup::new();
-                setup.data_dir = folder.path().to_owned();
-                setup
-            }
-            Self::Server(server) => at(&server.url()),
-        }
-    }
-
-    /// Two replicas that start at once, and would not decide alike.
-    fn pair(&self) -> [Proxy; 2] {
-        let start = |keep| self.setup().env("TROMMEL_ADMISSION__KEEP_BYTES", keep).start();
-        std::thread::scope(|scope| {
-            [600, 1500].map(|keep| scope.spawn(move || start(keep))).map(|it| it.join().unwrap())
-        })
-    }
-
-    fn execute(&self, statement: &str) {
-        match self {
-            Self::File(_) => self.setup().database().execute_batch(statement).unwrap(),
-            Self::Server(server) => drop(server.sql(statement)),
-        }
-    }
-
-    fn number(&self, query: &str) -> i64 {
-        match self {
-            Self::File(_) => self.setup().database().query_row(query, [], |row| row.get(0)).unwrap(),
-            Self::Server(server) => server.sql(query).parse().unwrap(),
-        }
-    }
-}
-
-macro_rules! on_both {
-    ($($test:ident),* $(,)?) => {
-        mod sqlite {
-            $(#[test]
-            fn $test() {
-                super::$test(&super::Store::File(super::TempDir::new().unwrap()));
-            })*
-        }
-
-        mod postgres {
-            $(#[test]
-            fn $test() {
-                if let Some(server) = super::Postgres::start() {
-                    super::$test(&super::Store::Server(server));
-                }
-            })*
-        }
-    };
-}
 
 on_both![
     forms_and_originals_outlive_a_process_until_they_expire,

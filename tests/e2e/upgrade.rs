@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::support::store::{Store, on_both};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, markers, outputs, zstd};
 
 /// What the version that wrote a store did with it.
@@ -42,9 +43,12 @@ fn covers(found: &Value, recorded: &Value) -> bool {
     }
 }
 
+fn unpack(name: &str) -> Vec<u8> {
+    ::zstd::decode_all(fs::File::open(fixture(1).join(name)).unwrap()).unwrap()
+}
+
 #[test]
 fn a_store_of_format_1_opens() {
-    let unpack = |name| ::zstd::decode_all(fs::File::open(fixture(1).join(name)).unwrap()).unwrap();
     let record: Record = serde_json::from_slice(&unpack("record.json.zst")).unwrap();
     // With no rule at work, only the journal can produce the recorded bytes.
     let mut setup = Setup::as_shipped().env("TROMMEL_MODES__DEFAULT", "off");
@@ -68,6 +72,105 @@ fn a_store_of_format_1_opens() {
     }
     let saved = json!({"key": "admission.keep_bytes", "value": 900});
     assert!(proxy.admin("settings").as_array().unwrap().iter().any(|setting| covers(setting, &saved)));
+}
+
+on_both![a_large_ledger_keeps_its_sums];
+
+const REQUESTS: i64 = 50_000;
+
+/// Gives `store` the tables of the format 1 fixture, and 58 days of traffic. Money is in sixteenths, which add up exactly.
+fn fill_format_1(store: &Store, now: i64) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, unpack("trommel.db.zst")).unwrap();
+    let tables = "SELECT GROUP_CONCAT(sql, ';') FROM sqlite_master";
+    let tables: String = rusqlite::Connection::open(&file).unwrap().query_row(tables, [], |row| row.get(0)).unwrap();
+    let (mode, secret) = match store {
+        Store::File(_) => ("PRAGMA journal_mode = WAL;", "RANDOMBLOB(32)"),
+        Store::Server(_) => ("", "SHA256('')"),
+    };
+    store.execute(&format!(
+        "{mode} {tables}; INSERT INTO format VALUES (1, {secret});
+        WITH RECURSIVE numbers (n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n < {REQUESTS})
+        INSERT INTO requests SELECT
+            {now} - n * 100000, CASE WHEN n % 97 = 0 THEN '' ELSE 'c' || (n / 100) END, 's', 'model-' || (n % 3),
+            CASE WHEN n % 50 = 0 THEN 502 ELSE 200 END, CASE WHEN n % 4 = 0 THEN 'nothing_to_cut' ELSE 'shortened' END,
+            90000 + n, 80000 + n, NULLIF(n % 5, 0) * 9000, n % 700, n % 11, n % 900, n % 13 / 16.0, (n % 7 - 1) / 16.0,
+            n % 2, n % 3
+        FROM numbers;
+        INSERT INTO savings SELECT at, conversation, model, 'tool.admission', 10000, saved FROM requests WHERE saved <> 0;
+        INSERT INTO judgments
+        SELECT at, conversation, 'tool.admission', 'q', 'j', 250, 9, 0.0625, 'answered' FROM requests WHERE new_tokens = 0;
+        INSERT INTO savings SELECT at, conversation, 'judge', asker, 0, -cost FROM judgments;
+        INSERT INTO rewrites SELECT 'r' || at, at, conversation, 'tool.admission', batches, 'ls', 'long', 900, 100, NULL, NULL
+        FROM requests WHERE recalls = 0"
+    ));
+}
+
+fn a_large_ledger_keeps_its_sums(store: &Store) {
+    const HOUR: i64 = 3_600_000;
+    let now = trommel_core::time::Timestamp::now().0;
+    fill_format_1(store, now);
+    // No row lies near the start of a period, which moves while the test runs.
+    let periods =
+        [("", 0), ("?hours=5", now - 5 * HOUR), ("?hours=100", now - 100 * HOUR), ("?hours=700", now - 700 * HOUR)];
+    for (table, (_, start)) in
+        ["requests", "savings", "rewrites", "judgments"].into_iter().flat_map(|table| periods.map(|it| (table, it)))
+    {
+        store.execute(&format!("DELETE FROM {table} WHERE at BETWEEN {start} AND {start} + 2 * {HOUR}"));
+    }
+    let sums = [
+        ("/totals/requests", "COUNT(*)", "requests WHERE"),
+        ("/totals/failures", "COUNT(*)", "requests WHERE status = 502 AND"),
+        ("/totals/cost", "SUM(cost)", "requests WHERE"),
+        ("/totals/saved", "SUM(saved)", "savings WHERE"),
+        ("/totals/tokens_before", "SUM(tokens_before)", "requests WHERE"),
+        ("/totals/tokens_after", "SUM(tokens_after)", "requests WHERE"),
+        ("/totals/cached_tokens", "SUM(cached_tokens)", "requests WHERE"),
+        ("/totals/input_tokens", "SUM(cached_tokens + written_tokens + new_tokens)", "requests WHERE"),
+        ("/totals/output_tokens", "SUM(output_tokens)", "requests WHERE"),
+        ("/totals/batches", "SUM(batches)", "requests WHERE"),
+        ("/totals/recalls", "SUM(recalls)", "requests WHERE"),
+        ("/models/0/saved", "-SUM(cost)", "judgments WHERE"),
+        ("/models/2/cost", "SUM(cost)", "requests WHERE model = 'model-1' AND"),
+        ("/outcomes/0/count", "COUNT(*)", "requests WHERE outcome = 'nothing_to_cut' AND"),
+        ("/decisions/0/applied", "SUM(applied)", "rewrites WHERE"),
+        ("/decisions/0/observed_tokens", "SUM(800)", "rewrites WHERE applied = 0 AND"),
+        ("/decisions/0/tokens", "SUM(tokens)", "savings WHERE"),
+        ("/decisions/0/saved", "SUM(saved)", "savings WHERE"),
+        ("/judgments/0/count", "COUNT(*)", "judgments WHERE"),
+        ("/judgments/0/milliseconds", "AVG(milliseconds)", "judgments WHERE"),
+    ];
+    let exact =
+        |sum: &str, rows: &str| store.number(&format!("SELECT CAST(16 * {sum} AS BIGINT) FROM {rows}")) as f64 / 16.0;
+    let of_rows = || periods.map(|(_, start)| sums.map(|(_, sum, rows)| exact(sum, &format!("{rows} at >= {start}"))));
+    let before = of_rows();
+    let dearest = exact(
+        "MAX(cost)",
+        "(SELECT SUM(cost) AS cost FROM requests WHERE conversation <> '' GROUP BY conversation) AS costs",
+    );
+    let of_one = |sum, table| exact(sum, &format!("{table} WHERE conversation = 'c7'"));
+    let saved_in_one = of_one("SUM(saved)", "requests") - of_one("SUM(cost)", "judgments");
+
+    let [one, other] = store.pair();
+    assert_eq!(of_rows(), before);
+    for ((query, _), expected) in periods.into_iter().zip(before) {
+        let status = one.admin(&format!("status{query}"));
+        assert_eq!(sums.map(|(path, ..)| status.pointer(path).unwrap().as_f64().unwrap()), expected, "{query}");
+        let steps = status["timeline"].as_array().unwrap().iter().map(|step| step["requests"].as_f64().unwrap());
+        assert_eq!(steps.sum::<f64>(), expected[0]);
+    }
+    assert_eq!(other.admin("conversations?sort=cost")[0]["cost"], dearest);
+    assert_eq!(other.admin("conversations/c7")["summary"]["saved"], saved_in_one);
+    let pages = [0, 200, 400].map(|offset| other.admin(&format!("conversations?offset={offset}")));
+    let listed = pages.iter().flat_map(|page| page.as_array().unwrap()).map(|row| row["requests"].as_f64().unwrap());
+    assert_eq!(listed.sum::<f64>(), exact("COUNT(*)", "requests WHERE conversation <> ''"));
+
+    // As a format 1 process that is still running would write. The totals would lack its row.
+    assert!(
+        store.refuses("INSERT INTO requests VALUES (1, 'c', 's', 'm', 200, 'o', 1, 1, 1, 1, 1, 1, 0.5, 0.5, 0, 0)")
+    );
+    other.results(Conversation::new(Format::Chat).shell("./ship", &outputs::bulk(1)));
+    eventually("a new request is added", || one.admin("status")["totals"]["requests"] == before[0][0] as i64 + 1);
 }
 
 impl Record {

@@ -1,35 +1,29 @@
 //! Accounts for every request, off the request's path.
 
+mod inbox;
 mod metrics;
 mod money;
 mod rows;
 mod tokens;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
+use actix::Addr;
 use parking_lot::Mutex;
 
-pub use self::metrics::Metrics;
+use self::inbox::{Inbox, Item};
+pub use self::metrics::{Metrics, ProcessTotals};
 pub use self::money::{Usage, dollars};
-use self::rows::Rows;
 pub use self::tokens::count_tokens;
+use self::writer::{Close, Flush, Retain, Writer};
 use trommel_core::history::Hidden;
 pub use trommel_core::planning::{Batch, Removed, Report, Rewrites};
 use trommel_core::pricing::{RecallCount, RecallCounts};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Store};
-
-/// The ledger empties its inbox this often. Waking it for each request would take a core just when the upstream call
-/// needs one, and writing in batches keeps it out of the way of the journal's commits. A killed process loses this much.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
-const RETENTION_INTERVAL: Duration = Duration::from_secs(300);
-/// The bound on what waits in the inbox. Past it, records are dropped and counted.
-const BACKLOG_KIB: usize = 24 * 1024;
-/// The part of it that rewrites, which are large and slow to count, leave to the records that money is reckoned from.
-const RESERVE_KIB: usize = 8 * 1024;
 
 /// One proxied request, from arrival to the end of its response.
 pub struct Record {
@@ -82,22 +76,10 @@ pub struct Judgment {
     pub outcome: &'static str,
 }
 
-enum Item {
-    Request(Box<Record>),
-    Rewrites(Rewrites),
-    Judgment(Judgment),
-}
-
-#[derive(Default)]
-struct Inbox {
-    items: Vec<Item>,
-    kib: usize,
-}
-
 /// The way to the ledger actor, which has a thread of its own.
 #[derive(Clone)]
 pub struct Ledger {
-    actor: Addr<Bookkeeper>,
+    actor: Addr<Writer>,
     inbox: Arc<Mutex<Inbox>>,
     metrics: Arc<Metrics>,
     recall_counts: Arc<Mutex<RecallCounts>>,
@@ -108,23 +90,20 @@ impl Ledger {
         let inbox = Arc::<Mutex<Inbox>>::default();
         let known = store::off_runtime(|| store.recall_counts(Timestamp(0))).and_then(Result::ok);
         let recall_counts = Arc::new(Mutex::new(known.unwrap_or_default()));
-        let keeper = Bookkeeper { store, metrics: metrics.clone(), inbox: inbox.clone() };
-        let actor = Bookkeeper::start_in_arbiter(&Arbiter::new().handle(), |_| keeper);
+        let actor = Writer::spawn(store, metrics.clone(), inbox.clone());
         Self { actor, inbox, metrics, recall_counts }
     }
 
     pub fn record(&self, record: Record) {
-        self.enter(Item::Request(record.into()), 1);
+        self.enter(Item::Request(record.into()));
     }
 
     pub(crate) fn rewrites(&self, rewrites: Rewrites) {
-        let texts = rewrites.applied.iter().chain(&rewrites.observed);
-        let kib = rewrites.recall_counts.len() + texts.map(|rewrite| 1 + rewrite.original.len() / 512).sum::<usize>();
         for (hidden, count) in &rewrites.recall_counts {
             *self.recall_counts.lock().entry(rewrites.model.clone()).or_default().entry(*hidden).or_default() += *count;
         }
-        if kib > 0 {
-            self.enter(Item::Rewrites(rewrites), kib);
+        if !(rewrites.applied.is_empty() && rewrites.observed.is_empty() && rewrites.recall_counts.is_empty()) {
+            self.enter(Item::Rewrites(rewrites));
         }
     }
 
@@ -134,17 +113,12 @@ impl Ledger {
     }
 
     pub fn judgment(&self, judgment: Judgment) {
-        self.enter(Item::Judgment(judgment), 1);
+        self.enter(Item::Judgment(judgment));
     }
 
-    fn enter(&self, item: Item, kib: usize) {
-        let room = if matches!(item, Item::Rewrites(_)) { BACKLOG_KIB - RESERVE_KIB } else { BACKLOG_KIB };
-        let mut inbox = self.inbox.lock();
-        if inbox.kib < room {
-            inbox.kib += kib;
-            inbox.items.push(item);
-        } else {
-            drop(inbox);
+    fn enter(&self, item: Item) {
+        let had_room = self.inbox.lock().push(item);
+        if !had_room {
             self.metrics.fault("ledger_full", &"the ledger is behind, and drops what it has no room for");
         }
     }
@@ -155,78 +129,13 @@ impl Ledger {
         self.actor.do_send(Retain);
     }
 
-    /// Returns once everything recorded so far is in the store.
+    /// Returns once everything recorded so far is in the store, or the store has refused it and it waits.
     pub async fn flush(&self) {
-        self.actor.send(Flush).await.ok();
-    }
-}
-
-struct Bookkeeper {
-    store: Store,
-    metrics: Arc<Metrics>,
-    inbox: Arc<Mutex<Inbox>>,
-}
-
-impl Bookkeeper {
-    fn flush(&mut self) {
-        let (items, mut rows) = (std::mem::take(&mut *self.inbox.lock()).items, Rows::default());
-        for item in items {
-            match item {
-                Item::Request(record) => rows.enter(&record, &self.metrics),
-                Item::Rewrites(rewrites) => rows.enter_rewrites(&rewrites, &self.metrics),
-                Item::Judgment(judgment) => rows.enter_judgment(&judgment, &self.metrics),
-            }
-        }
-        if !rows.is_empty() {
-            self.off_runtime("ledger_write", |store| rows.write(store).and_then(|()| store.tidy()));
-        }
+        self.actor.send(Flush { asked_at: Instant::now() }).await.ok();
     }
 
-    fn expire(&mut self) {
-        if let Some(usage) = self.off_runtime("retention", |store| store.expire(Timestamp::now())) {
-            self.metrics.store(&usage);
-        }
-    }
-
-    fn off_runtime<T: Send>(
-        &self,
-        task: &'static str,
-        job: impl FnOnce(&Store) -> store::Result<T> + Send,
-    ) -> Option<T> {
-        let done = store::off_runtime(|| job(&self.store))?;
-        done.inspect_err(|error| self.metrics.fault(task, error)).ok()
-    }
-}
-
-impl Actor for Bookkeeper {
-    type Context = Context<Self>;
-
-    fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(FLUSH_INTERVAL, |keeper, _| keeper.flush());
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Retain;
-
-impl Handler<Retain> for Bookkeeper {
-    type Result = ();
-
-    fn handle(&mut self, _: Retain, context: &mut Context<Self>) {
-        self.expire();
-        context.run_interval(RETENTION_INTERVAL, |keeper, _| keeper.expire());
-    }
-}
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Flush;
-
-impl Handler<Flush> for Bookkeeper {
-    type Result = ();
-
-    fn handle(&mut self, _: Flush, _: &mut Context<Self>) {
-        self.flush();
+    /// The last flush, which waits a while for the store. Returns how many requests and judgments are lost.
+    pub async fn close(&self) -> usize {
+        self.actor.send(Close).await.unwrap_or(0)
     }
 }

@@ -132,6 +132,7 @@ impl Planner {
     /// Hands the plan's rewrites to the ledger at once, so that a long stream does not hold them.
     fn book(&self, request: &Request, inputs: &Inputs<'_>, context: &JudgeContext, plan: Plan) -> Planned {
         let report = Report {
+            model_name: trommel_core::text::start_of(&request.history.model, 100).to_owned(),
             conversation: request.conversation.clone(),
             session: request.session.clone(),
             model: inputs.model.at(request.now),

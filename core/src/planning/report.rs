@@ -15,6 +15,8 @@ pub struct Report {
     pub conversation: String,
     pub session: String,
     pub host: String,
+    /// As the request names it.
+    pub model_name: String,
     pub model: Model,
     pub long_cache: bool,
     pub has_results: bool,

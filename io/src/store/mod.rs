@@ -1,33 +1,48 @@
 //! The journal, the archive and the ledger's tables, in one database.
 
+mod batch;
+mod columns;
 mod conversations;
 mod journal;
+mod listing;
+mod overview;
+mod pool;
 mod postgres;
-mod queries;
 mod retention;
+mod rows;
 mod schema;
 mod sql;
 mod sqlite;
+mod totals;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
+pub use self::batch::{Batch, BatchId};
 pub use self::conversations::Progress;
 pub use self::journal::{Commit, Outcome, Reader, compress, decompress};
+pub use self::listing::{ListedConversation, Listing, Sort};
+pub use self::overview::Overview;
+use self::pool::{Location, Pool};
 pub use self::retention::Usage;
+pub use self::rows::{CostSplit, JUDGE, JudgmentRow, RequestRow, RewriteRow, RewriteSummary, SavingRow};
 pub use self::sql::{Row, Sql, Value};
+pub use self::totals::{ConversationSums, DecisionSums, Dimension, JudgmentSums, Period, Sums};
 use crate::net::Network;
 pub use crate::params;
 use trommel_core::secret::Secret;
 
 /// How long a request waits for a connection, and again for a lock, before it goes on without the store.
 const PATIENCE: Duration = Duration::from_secs(1);
-const CONNECTIONS: usize = 8;
+/// The connections that requests may hold, and those that remain for the ledger and the admin page.
+const CONNECTIONS: u32 = 8;
+const SPARE_CONNECTIONS: u32 = 4;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,36 +77,15 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// A pool of connections. Its methods block; async code reaches them through `ask`.
 #[derive(Clone)]
-pub struct Store(Arc<Pool>);
+pub struct Store(Arc<Shared>);
 
-enum Location {
-    File(PathBuf),
-    Server(Box<postgres::Server>),
-}
-
-impl Location {
-    fn connect(&self) -> Result<Box<dyn Sql>> {
-        match self {
-            Self::File(file) => sqlite::connect(file),
-            Self::Server(server) => server.connect(),
-        }
-    }
-}
-
-struct Pool {
-    location: Location,
+struct Shared {
+    pool: Pool,
     settings: Settings,
     secret: [u8; 32],
-    idle: Mutex<Vec<Box<dyn Sql>>>,
     turns: Arc<Semaphore>,
     /// SQLite takes one writer, and makes the others poll. Queueing here is quicker.
-    writer: Mutex<()>,
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        off_runtime(|| self.idle.get_mut().clear());
-    }
+    writer: Option<Mutex<()>>,
 }
 
 /// Runs `job` and waits for it, from a thread that drives async tasks. The PostgreSQL driver has a runtime of its own,
@@ -114,13 +108,12 @@ impl Store {
     fn at(location: Location, settings: &Settings) -> Result<Self> {
         let mut connection = location.connect()?;
         let secret = schema::prepare(connection.as_mut())?;
-        Ok(Self(Arc::new(Pool {
-            location,
+        Ok(Self(Arc::new(Shared {
+            writer: matches!(location, Location::File(_)).then(Mutex::default),
+            pool: Pool::new(location, connection, CONNECTIONS + SPARE_CONNECTIONS),
             settings: settings.clone(),
             secret,
-            idle: Mutex::new(vec![connection]),
-            turns: Arc::new(Semaphore::new(CONNECTIONS)),
-            writer: Mutex::new(()),
+            turns: Arc::new(Semaphore::new(CONNECTIONS as usize)),
         })))
     }
 
@@ -141,24 +134,17 @@ impl Store {
     }
 
     pub fn read<T>(&self, job: impl Fn(&mut dyn Sql) -> Result<T>) -> Result<T> {
-        let run = |mut connection: Box<dyn Sql>| {
-            // A connection that failed is dropped, which also ends its transaction.
-            let value = job(connection.as_mut())?;
-            self.0.idle.lock().push(connection);
-            Ok(value)
-        };
-        let idle = self.0.idle.lock().pop();
-        match idle.map(run) {
-            // The server may have restarted. If a commit did land before the line broke, its repeat is overtaken by it.
-            None | Some(Err(Error::Disconnected(_))) => run(self.0.location.connect()?),
-            Some(done) => done,
-        }
+        // The server may have restarted. If a commit did land before the line broke, its repeat is overtaken by it.
+        (|| self.0.pool.run(&job))
+            .retry(ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(1))
+            .when(|error| matches!(error, Error::Disconnected(_)))
+            .call()
     }
 
     /// Runs `job` in a transaction, which is kept if `job` returns true.
     pub fn write(&self, job: impl Fn(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
-        let is_file = matches!(self.0.location, Location::File(_));
-        let _turn = is_file.then(|| self.0.writer.try_lock_for(PATIENCE).ok_or(Error::Busy)).transpose()?;
+        let _turn =
+            self.0.writer.as_ref().map(|writer| writer.try_lock_for(PATIENCE).ok_or(Error::Busy)).transpose()?;
         let transact = |sql: &mut dyn Sql| {
             sql.begin()?;
             let keep = job(sql)?;

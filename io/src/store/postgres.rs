@@ -82,7 +82,8 @@ impl Sql for Connection {
     }
 
     fn begin_alone(&mut self) -> Result<()> {
-        Ok(self.client.batch_execute("BEGIN; SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(8750)")?)
+        self.client.batch_execute("BEGIN; SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0")?;
+        Ok(self.client.batch_execute("SELECT pg_advisory_xact_lock(8750)")?)
     }
 
     fn has_table(&mut self, name: &str) -> Result<bool> {
@@ -99,6 +100,7 @@ fn bind<'a>(statement: &Statement, parameters: &'a [Value]) -> Vec<&'a (dyn ToSq
             (Value::Text(text), _) => text,
             (Value::Blob(bytes), _) => bytes,
             (Value::Null, &Type::INT8) => &None::<i64>,
+            (Value::Null, &Type::FLOAT8) => &None::<f64>,
             (Value::Null, &Type::BYTEA) => &None::<&[u8]>,
             (Value::Null, _) => &None::<&str>,
         }

@@ -1,6 +1,7 @@
 //! Keeps the store within its limits of age and size.
 
 use super::sql::Value;
+use super::totals::{DAY, Dimension, MINUTE, MINUTES_KEPT, SPANS};
 use super::{Result, Store, params};
 use trommel_core::time::{Timestamp, days};
 
@@ -39,13 +40,42 @@ impl Store {
             points.iter().map(|row| [row.0[0].clone(), unused.into()]),
         )?;
 
-        for table in ["requests", "savings", "rewrites", "judgments", "recall_counts"] {
-            let old = format!("SELECT at FROM {table} WHERE at < $1 ORDER BY at LIMIT {ROWS_AT_ONCE}");
-            let statement = format!("DELETE FROM {table} WHERE at IN ({old})");
-            while self.write(|sql| Ok(sql.execute(&statement, params![now.minus(days(settings.ledger_days))])? > 0))? {}
-        }
         self.expire_conversations(now.minus(days(settings.ledger_days)))?;
+        let texts = format!("SELECT id FROM rewrites WHERE sent IS NOT NULL AND at < $1 LIMIT {ROWS_AT_ONCE}");
+        self.repeat(&format!("UPDATE rewrites SET sent = NULL WHERE id IN ({texts})"), oldest)?;
+        self.expire_ledger(now)?;
+        self.read(|sql| sql.erase_deleted())?;
         self.usage()
+    }
+
+    /// A total goes once the last of the rows in it has.
+    fn expire_ledger(&self, now: Timestamp) -> Result<()> {
+        let oldest = now.minus(days(self.0.settings.ledger_days)).0;
+        let delete = |table: &str, part: &str, time: &str, before: i64| {
+            let old =
+                format!("SELECT {time} FROM {table} WHERE {part} AND {time} < $1 ORDER BY 1 LIMIT {ROWS_AT_ONCE}");
+            self.repeat(&format!("DELETE FROM {table} WHERE {part} AND {time} IN ({old})"), before)
+        };
+        for table in ["requests", "savings", "rewrites", "judgments"] {
+            delete(table, "TRUE", "at", oldest)?;
+        }
+        for table in ["recall_counts", "prefix_totals", "ledger_batches"] {
+            delete(table, "TRUE", "at", oldest.saturating_sub(DAY))?;
+        }
+        delete("conversation_totals", "TRUE", "last_at", oldest)?;
+        for Dimension { table, name } in Dimension::ALL {
+            for span in SPANS {
+                let oldest = if span == MINUTE { oldest.max(now.0 - MINUTES_KEPT) } else { oldest };
+                delete(table, &format!("span = {span} AND dimension = '{name}'"), "at", oldest.saturating_sub(span))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a statement about what is older than `before`, until it changes nothing more.
+    fn repeat(&self, statement: &str, before: i64) -> Result<()> {
+        while self.write(|sql| Ok(sql.execute(statement, params![before])? > 0))? {}
+        Ok(())
     }
 
     pub fn usage(&self) -> Result<Usage> {

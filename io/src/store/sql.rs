@@ -11,13 +11,16 @@ pub trait Sql: Send {
     fn begin(&mut self) -> Result<()>;
     fn has_table(&mut self, name: &str) -> Result<bool>;
 
-    /// Begins a transaction that no other of its kind overlaps.
-    fn begin_alone(&mut self) -> Result<()> {
-        self.begin()
-    }
+    /// Begins a transaction that no other of its kind overlaps. It waits for those, and has no time limit itself.
+    fn begin_alone(&mut self) -> Result<()>;
 
     /// Sets the database up for use, once it is known to be one that this version may touch.
     fn adopt(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes what was deleted out of the database's files too, where that is the client's job.
+    fn erase_deleted(&mut self) -> Result<()> {
         Ok(())
     }
 

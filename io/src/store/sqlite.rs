@@ -2,12 +2,17 @@
 
 use std::fs::OpenOptions;
 use std::path::Path;
+use std::time::Duration;
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 
 use super::sql::{Row, Sql, Value};
 use super::{Error, PATIENCE, Result, params};
+
+/// How long a process that starts waits for another one to migrate the store.
+const MIGRATION_PATIENCE: Duration = Duration::from_mins(30);
 
 pub fn connect(file: &Path) -> Result<Box<dyn Sql>> {
     // SQLite gives its side files the permissions of this one. An existing file is not opened here, because closing it
@@ -27,6 +32,8 @@ pub fn connect(file: &Path) -> Result<Box<dyn Sql>> {
     connection.execute_batch(
         "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 16000; PRAGMA journal_size_limit = 16777216",
     )?;
+    // Without this, deleted text stays in the file until its page is used again.
+    connection.execute_batch("PRAGMA secure_delete = ON")?;
     Ok(Box::new(connection))
 }
 
@@ -48,17 +55,33 @@ impl Sql for Connection {
         Sql::execute(self, "BEGIN IMMEDIATE", &[]).map(drop)
     }
 
+    fn begin_alone(&mut self) -> Result<()> {
+        self.busy_timeout(MIGRATION_PATIENCE)?;
+        self.begin()?;
+        Ok(self.busy_timeout(PATIENCE)?)
+    }
+
     fn has_table(&mut self, name: &str) -> Result<bool> {
         Ok(!self.query("SELECT 1 FROM sqlite_master WHERE name = $1", params![name])?.is_empty())
     }
 
     fn adopt(&mut self) -> Result<()> {
+        // Setting `auto_vacuum` needs the write lock, which a process that migrates the store holds for long.
+        if self.query("PRAGMA journal_mode", &[])?[0].text(0) == "wal" {
+            return Ok(());
+        }
         // Changing the journal mode does not wait for a lock, and several processes may start on one new directory.
-        let mut attempts = (1..=50).map(|_| {
-            let set = self.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL");
-            set.inspect_err(|_| std::thread::sleep(PATIENCE / 50))
-        });
-        attempts.find(rusqlite::Result::is_ok).map_or(Err(Error::Busy), |set| Ok(set?))
+        let set = || self.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL");
+        Ok(set.retry(ConstantBuilder::new().with_delay(PATIENCE / 50).with_max_times(50)).call()?)
+    }
+
+    /// The write-ahead log holds earlier states of pages. While a reader needs it, this is left to the next call.
+    fn erase_deleted(&mut self) -> Result<()> {
+        // Emptying the log keeps writers out, so the copying is done first and readers get only a moment.
+        self.query("PRAGMA wal_checkpoint(PASSIVE)", &[])?;
+        self.busy_timeout(PATIENCE / 20)?;
+        self.query("PRAGMA wal_checkpoint(TRUNCATE)", &[])?;
+        Ok(self.busy_timeout(PATIENCE)?)
     }
 
     fn tidy(&mut self) -> Result<()> {

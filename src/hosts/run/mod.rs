@@ -69,7 +69,7 @@ pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) ->
         handle.stop(false).await;
         service.shared.ledger.flush().await;
         let code = code?;
-        say(&summary::line(&service.shared.metrics.render()));
+        say(&summary::line(service.shared.metrics.totals()));
         Ok(code)
     })
 }

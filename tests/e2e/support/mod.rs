@@ -9,6 +9,7 @@ pub mod markers;
 pub mod outputs;
 pub mod postgres;
 mod proxy;
+pub mod store;
 mod upstream;
 
 pub use self::conversation::{Conversation, Format};

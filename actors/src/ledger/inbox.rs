@@ -1,0 +1,79 @@
+//! What waits for the ledger, and how much may.
+
+use super::{Judgment, Record, Rewrites};
+
+/// The bounds on what has been entered and is not yet stored. Past them, an item is dropped and counted. They are
+/// separate, so that rewrites, which are large and slow to count, never crowd out what money is reckoned from.
+const MOST: Backlog = Backlog { money_records: 100_000, rewrite_kib: 16 * 1024 };
+
+pub enum Item {
+    Request(Box<Record>),
+    Rewrites(Rewrites),
+    Judgment(Judgment),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backlog {
+    pub money_records: usize,
+    rewrite_kib: usize,
+}
+
+impl Backlog {
+    pub fn add(&mut self, item: &Item) {
+        match item {
+            Item::Request(_) | Item::Judgment(_) => self.money_records += 1,
+            Item::Rewrites(rewrites) => {
+                let texts = rewrites.applied.iter().chain(&rewrites.observed);
+                self.rewrite_kib +=
+                    rewrites.recall_counts.len() + texts.map(|rewrite| 1 + rewrite.original.len() / 512).sum::<usize>();
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    items: Vec<Item>,
+    pub backlog: Backlog,
+}
+
+impl Inbox {
+    /// Whether there was room for it.
+    pub fn push(&mut self, item: Item) -> bool {
+        let has_room = match item {
+            Item::Request(_) | Item::Judgment(_) => self.backlog.money_records < MOST.money_records,
+            Item::Rewrites(_) => self.backlog.rewrite_kib < MOST.rewrite_kib,
+        };
+        if has_room {
+            self.backlog.add(&item);
+            self.items.push(item);
+        }
+        has_room
+    }
+
+    /// The items keep their room until it is released.
+    pub fn take(&mut self) -> Vec<Item> {
+        std::mem::take(&mut self.items)
+    }
+
+    pub fn release(&mut self, stored: Backlog) {
+        self.backlog.money_records -= stored.money_records;
+        self.backlog.rewrite_kib -= stored.rewrite_kib;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_item_keeps_its_room_until_it_is_stored() {
+        let (mut inbox, item) = (Inbox::default(), || Item::Judgment(Judgment::default()));
+        assert!((0..MOST.money_records).all(|_| inbox.push(item())));
+        let mut stored = Backlog::default();
+        stored.add(&inbox.take()[0]);
+        assert!(!inbox.push(item()));
+        inbox.release(stored);
+        assert_eq!([inbox.push(item()), inbox.push(item())], [true, false]);
+    }
+}

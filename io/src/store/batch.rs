@@ -1,0 +1,136 @@
+//! Writes the ledger's rows, together with what they add to the totals.
+
+use std::collections::BTreeMap;
+
+use trommel_core::history::Hidden;
+use trommel_core::pricing::RecallCount;
+use trommel_core::time::Timestamp;
+
+use super::columns::{self, Earliest, Latest, columns};
+use super::rows::{JUDGE, JudgmentRow, RequestRow, RewriteRow, SavingRow};
+use super::totals::{Additions, ConversationSums, DAY, DecisionSums, Dimension, JudgmentSums, Sums, floor, tally};
+use super::{Result, Sql, Store, params};
+
+/// Rows that are stored together or not at all.
+#[derive(Default)]
+pub struct Batch {
+    pub requests: Vec<RequestRow>,
+    pub savings: Vec<SavingRow>,
+    pub rewrites: Vec<RewriteRow>,
+    pub judgments: Vec<JudgmentRow>,
+    /// With the model that took the cuts.
+    pub recall_counts: Vec<(Timestamp, String, Hidden, RecallCount)>,
+}
+
+/// A writer picks its name at random, and stores its batches in the order of their numbers.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchId {
+    pub writer: i64,
+    pub number: i64,
+}
+
+columns! {
+    total
+    pub struct RecallSums {
+        pub cuts: i64,
+        pub recalls: i64,
+        pub recalled_bytes: i64,
+    }
+}
+
+impl Store {
+    /// Stores a batch once, however often it is asked to. An error does not prove that the commit failed.
+    pub fn book(&self, id: BatchId, batch: &Batch, now: Timestamp) -> Result<()> {
+        let claim = "INSERT INTO ledger_batches (writer, number, at) VALUES ($1, $2, $3)
+            ON CONFLICT (writer) DO UPDATE SET number = excluded.number, at = excluded.at
+            WHERE ledger_batches.number < excluded.number";
+        let book = |sql: &mut dyn Sql| {
+            if sql.execute(claim, params![id.writer, id.number, now])? == 0 {
+                return Ok(false);
+            }
+            columns::insert(sql, "requests", &batch.requests)?;
+            columns::insert(sql, "savings", &batch.savings)?;
+            columns::insert(sql, "rewrites", &batch.rewrites)?;
+            columns::insert(sql, "judgments", &batch.judgments)?;
+            // Replicas share the rows of totals, so these are locked last.
+            batch.add_conversations(sql)?;
+            batch.add_recall_counts(sql)?;
+            batch.request_totals().write(sql)?;
+            batch.decision_totals().write(sql)?;
+            batch.judgment_totals().write(sql)?;
+            Ok(true)
+        };
+        self.write(book).map(drop)
+    }
+}
+
+impl Batch {
+    pub fn rows(&self) -> usize {
+        self.requests.len() + self.savings.len() + self.rewrites.len() + self.judgments.len() + self.recall_counts.len()
+    }
+
+    fn request_totals(&self) -> Additions<'_, Sums> {
+        let mut totals = Additions::default();
+        for row in &self.requests {
+            let sums = Sums::from(row);
+            Dimension::names(row).for_each(|(dimension, name)| totals.add(dimension, name, row.at, &sums));
+        }
+        for fee in self.savings.iter().filter(|row| row.model == JUDGE) {
+            totals.add(Dimension::MODEL, JUDGE, fee.at, &Sums { saved: Some(fee.saved), ..Sums::default() });
+        }
+        totals
+    }
+
+    fn decision_totals(&self) -> Additions<'_, DecisionSums> {
+        let mut totals = Additions::default();
+        for &SavingRow { at, ref decision, tokens, saved, would_save, .. } in &self.savings {
+            let sums = DecisionSums { tokens, saved, would_save, ..DecisionSums::default() };
+            totals.add(Dimension::DECISION, decision, at, &sums);
+        }
+        for RewriteRow { summary: row, .. } in &self.rewrites {
+            let (applied, observed) = (row.applied, 1 - row.applied);
+            let observed_tokens = observed * (row.tokens_before - row.tokens_after);
+            let sums = DecisionSums { applied, observed, observed_tokens, ..DecisionSums::default() };
+            totals.add(Dimension::DECISION, &row.decision, row.at, &sums);
+        }
+        totals
+    }
+
+    fn judgment_totals(&self) -> Additions<'_, JudgmentSums> {
+        let mut totals = Additions::default();
+        for row in &self.judgments {
+            let sums =
+                JudgmentSums { count: 1, cost: row.cost, milliseconds: row.milliseconds, last_at: Latest(row.at) };
+            totals.add(Dimension::JUDGMENT, &row.outcome, row.at, &sums);
+        }
+        totals
+    }
+
+    fn add_conversations(&self, sql: &mut dyn Sql) -> Result<()> {
+        let part =
+            |at, sums| ConversationSums { first_at: Earliest(at), last_at: Latest(at), sums, ..Default::default() };
+        let mut totals = BTreeMap::new();
+        for row in &self.requests {
+            let sums = Sums { saved: Some(row.saved), ..row.into() };
+            let (session, model) = (row.session.clone(), row.model.clone());
+            tally(&mut totals, &*row.conversation, &ConversationSums { session, model, ..part(row.at, sums) });
+        }
+        for row in self.judgments.iter().filter(|row| row.cost > 0.0) {
+            tally(&mut totals, &row.conversation, &part(row.at, Sums { saved: Some(-row.cost), ..Sums::default() }));
+        }
+        totals.remove("");
+        let rows = totals.into_iter().map(|(id, total)| (vec![id.into()], total));
+        columns::add(sql, "conversation_totals", &["conversation"], rows)
+    }
+
+    fn add_recall_counts(&self, sql: &mut dyn Sql) -> Result<()> {
+        let mut totals = BTreeMap::new();
+        for (at, model, hidden, count) in &self.recall_counts {
+            let [cuts, recalls, recalled_bytes] = [count.cuts, count.recalls, count.recalled_bytes].map(|it| it as i64);
+            tally(&mut totals, (floor(at.0, DAY), model, hidden.name()), &RecallSums { cuts, recalls, recalled_bytes });
+        }
+        let rows =
+            totals.into_iter().map(|((at, model, kind), sums)| (vec![at.into(), model.into(), kind.into()], sums));
+        columns::add(sql, "recall_counts", &["at", "model", "kind"], rows)
+    }
+}

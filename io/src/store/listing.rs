@@ -1,0 +1,122 @@
+//! The ledger by conversation: the list, one conversation's rows, and deleting them.
+
+use serde::Deserialize;
+
+use super::columns::{self, Columns, columns};
+use super::rows::{RequestRow, RewriteSummary};
+use super::totals::ConversationSums;
+use super::{Reader, Result, Store, Value, params};
+
+const LISTED: u32 = 200;
+const LISTED_IN_CONVERSATION: usize = 5000;
+/// The rows of [`ListedConversation`].
+const CONVERSATIONS: &str = "FROM conversation_totals LEFT JOIN (
+        SELECT id, family, role, harness, project, user_name, experiment_group, first_words FROM conversations
+    ) AS identities ON id = conversation
+    WHERE requests > 0";
+const SEARCHED: [&str; 7] = ["conversation", "session", "model", "harness", "project", "user_name", "first_words"];
+
+/// Which conversations to list.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Listing {
+    /// Text to look for, whatever the case of its ASCII letters.
+    pub search: String,
+    pub sort: Sort,
+    pub offset: u32,
+    /// At most 200, which is also the default.
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sort {
+    #[default]
+    Recent,
+    Cost,
+}
+
+columns! {
+    /// Format 1 did not record whose a conversation is.
+    pub struct ListedConversation {
+        pub conversation: String,
+        pub family: Option<String>,
+        pub role: Option<String>,
+        pub harness: Option<String>,
+        pub project: Option<String>,
+        #[serde(rename = "user")]
+        pub user_name: Option<String>,
+        pub experiment_group: Option<String>,
+        pub first_words: Option<String>,
+        #[serde(flatten)]
+        pub totals: ConversationSums,
+    }
+}
+
+impl Store {
+    pub fn conversations(&self, listing: &Listing) -> Result<Vec<ListedConversation>> {
+        let order = match listing.sort {
+            Sort::Recent => "last_at",
+            Sort::Cost => "cost",
+        };
+        let literal = listing.search.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+        let text = SEARCHED.map(|column| format!("COALESCE({column}, '')")).join(" || ' ' || ");
+        let rest = format!(
+            "{CONVERSATIONS} AND LOWER({text}) LIKE LOWER($1) ESCAPE '!'
+             ORDER BY {order} DESC, conversation LIMIT $2 OFFSET $3"
+        );
+        let limit = listing.limit.unwrap_or(LISTED).min(LISTED);
+        self.select(&rest, params![&format!("%{literal}%"), i64::from(limit), i64::from(listing.offset)])
+    }
+
+    /// `None` if the ledger has no request of it.
+    pub fn conversation(&self, id: &str) -> Result<Option<ListedConversation>> {
+        Ok(self.select(&format!("{CONVERSATIONS} AND conversation = $1"), params![id])?.pop())
+    }
+
+    pub fn requests_of(&self, conversation: &str) -> Result<Vec<RequestRow>> {
+        self.rows_of("requests", conversation)
+    }
+
+    pub fn rewrites_of(&self, conversation: &str) -> Result<Vec<RewriteSummary>> {
+        self.rows_of("rewrites", conversation)
+    }
+
+    /// A rewrite's original, if the archive has it, and what was sent.
+    pub fn rewrite(&self, id: &str) -> Result<Option<(Option<String>, Option<String>)>> {
+        let rows = self.read(|sql| sql.query("SELECT original, sent FROM rewrites WHERE id = $1", params![id]))?;
+        rows.first()
+            .map(|row| {
+                Ok((self.original(row.text(0), Reader::Admin)?, row.blob(1).map(super::decompress).transpose()?))
+            })
+            .transpose()
+    }
+
+    /// Deletes a conversation's rows, and the originals that no other conversation's rewrites name. The journal stays,
+    /// so that a resumed history goes out as it did, and so do the totals by time, since the money was spent.
+    pub fn delete_conversation(&self, id: &str) -> Result<bool> {
+        let originals = "DELETE FROM archive WHERE id IN (SELECT original FROM rewrites WHERE conversation = $1)
+            AND NOT EXISTS (SELECT 1 FROM rewrites WHERE original = archive.id AND conversation <> $1)";
+        let was_known = self.write(|sql| {
+            let mut deleted = sql.execute(originals, params![id])?;
+            for table in ["requests", "savings", "rewrites", "judgments", "conversation_totals"] {
+                deleted += sql.execute(&format!("DELETE FROM {table} WHERE conversation = $1"), params![id])?;
+            }
+            // Its id and its group stay, for the case that it goes on.
+            sql.execute("UPDATE conversations SET first_words = NULL, project = NULL WHERE id = $1", params![id])?;
+            Ok(deleted > 0)
+        })?;
+        self.read(|sql| sql.erase_deleted())?;
+        Ok(was_known)
+    }
+
+    fn rows_of<T: Columns>(&self, table: &str, conversation: &str) -> Result<Vec<T>> {
+        let rest = format!("FROM {table} WHERE conversation = $1 ORDER BY at LIMIT {LISTED_IN_CONVERSATION}");
+        self.select(&rest, params![conversation])
+    }
+
+    fn select<T: Columns>(&self, rest: &str, parameters: &[Value]) -> Result<Vec<T>> {
+        let statement = format!("SELECT {} {rest}", columns::list::<T>());
+        Ok(self.read(|sql| sql.query(&statement, parameters))?.into_iter().map(columns::read).collect())
+    }
+}

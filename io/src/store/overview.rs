@@ -1,0 +1,73 @@
+//! A period's figures, read from the totals.
+
+use std::collections::BTreeMap;
+
+use trommel_core::history::Hidden;
+use trommel_core::pricing::{RecallCount, RecallCounts};
+use trommel_core::time::Timestamp;
+
+use super::columns::Total;
+use super::totals::{DAY, DecisionSums, Dimension, HOUR, JudgmentSums, MINUTE, MINUTES_KEPT, Period, Sums, floor};
+use super::{Result, Store, Usage, params};
+
+const TIMELINE_POINTS: i64 = 96;
+
+/// Savings are net of judges' fees, which `models` holds as the model `judge`.
+pub struct Overview {
+    pub totals: Sums,
+    pub models: BTreeMap<String, Sums>,
+    pub outcomes: BTreeMap<String, Sums>,
+    pub reasons: BTreeMap<String, Sums>,
+    /// By the start of each step.
+    pub timeline: BTreeMap<Timestamp, Sums>,
+    pub decisions: BTreeMap<String, DecisionSums>,
+    /// By outcome.
+    pub judgments: BTreeMap<String, JudgmentSums>,
+    pub recalls: RecallCounts,
+    pub records: Usage,
+}
+
+impl Store {
+    /// Everything from `since` on.
+    pub fn overview(&self, since: Timestamp, now: Timestamp) -> Result<Overview> {
+        let period = Period::new(since, None, now);
+        let (models, mut totals) = (self.sums_by(Dimension::MODEL, period)?, Sums::default());
+        models.values().for_each(|sums| totals.add(sums));
+        Ok(Overview {
+            totals,
+            models,
+            outcomes: self.sums_by(Dimension::OUTCOME, period)?,
+            reasons: self.sums_by(Dimension::REASON, period)?,
+            timeline: self.timeline(period, now)?,
+            decisions: self.by_name(Dimension::DECISION, period)?,
+            judgments: self.by_name(Dimension::JUDGMENT, period)?,
+            recalls: self.recall_counts(Timestamp(floor(since.0, DAY)))?,
+            records: self.usage()?,
+        })
+    }
+
+    fn timeline(&self, period: Period, now: Timestamp) -> Result<BTreeMap<Timestamp, Sums>> {
+        let statement = "SELECT MIN(at) FROM request_totals WHERE span = $1 AND dimension = 'model' AND at >= $2";
+        let first = self.read(|sql| sql.query(statement, params![HOUR, floor(period.start, HOUR)]))?[0].integer(0);
+        let length = (now.0 - first.max(period.start)).max(0);
+        let span = match length {
+            _ if length <= 4 * HOUR => MINUTE,
+            ..=MINUTES_KEPT => HOUR,
+            _ => DAY,
+        };
+        let step = (length / TIMELINE_POINTS / span + 1) * span;
+        self.gather(Dimension::MODEL, period, span, |at, _| Timestamp(floor(at, step)))
+    }
+
+    pub fn recall_counts(&self, since: Timestamp) -> Result<RecallCounts> {
+        let statement = "SELECT model, kind, cuts, recalls, recalled_bytes FROM recall_counts WHERE at >= $1";
+        let mut counts = RecallCounts::new();
+        for row in self.read(|sql| sql.query(statement, params![since]))? {
+            let Some(hidden) = Hidden::ALL.into_iter().find(|hidden| hidden.name() == row.text(1)) else { continue };
+            let [cuts, recalls, recalled_bytes] = [2, 3, 4].map(|column| row.integer(column) as u64);
+            *counts.entry(row.text(0).to_owned()).or_default().entry(hidden).or_default() +=
+                RecallCount { cuts, recalls, recalled_bytes };
+        }
+        Ok(counts)
+    }
+}

@@ -1,0 +1,126 @@
+//! The ledger's rows. Money is in dollars. What is not known is an empty text or `None`.
+
+use trommel_core::time::Timestamp;
+
+use super::columns::columns;
+
+columns! {
+    pub struct RequestRow {
+        pub at: Timestamp,
+        pub conversation: String,
+        pub session: String,
+        /// `agent`, or `ping` for one that trommel sent to keep a cache warm.
+        pub kind: String,
+        /// As the request names it.
+        pub model: String,
+        /// The entry of `models.toml` that gave the prices.
+        pub priced_as: String,
+        /// Whether those prices are a guess.
+        pub guessed: bool,
+        pub host: String,
+        /// `main`, `subagent` or `side`.
+        pub role: String,
+        pub harness: String,
+        pub project: String,
+        #[serde(rename = "user")]
+        pub user_name: String,
+        pub experiment_group: String,
+        pub service_tier: String,
+        pub status: i64,
+        /// `shortened`, `nothing_to_cut`, `no_tool_output` or `not_understood`.
+        pub outcome: String,
+        /// Why it saved nothing, if that is so.
+        pub reason: String,
+        pub tokens_before: i64,
+        pub tokens_after: i64,
+        /// The provider's counts. Cached, written and new tokens do not overlap.
+        pub cached_tokens: Option<i64>,
+        pub written_tokens: Option<i64>,
+        /// The part of the written tokens that is cached for an hour, and not for five minutes.
+        pub long_written_tokens: Option<i64>,
+        pub new_tokens: Option<i64>,
+        pub output_tokens: Option<i64>,
+        pub cost: f64,
+        pub saved: f64,
+        #[serde(flatten)]
+        pub split: CostSplit,
+        pub miss_cause: String,
+        pub miss_detail: String,
+        pub miss_tokens: Option<i64>,
+        pub batches: i64,
+        pub recalls: i64,
+        pub milliseconds: Option<i64>,
+        pub tool_errors: Option<i64>,
+        /// Whether it brings a new message from the person.
+        pub from_person: Option<bool>,
+    }
+}
+
+columns! {
+    total
+    /// Where the cost went.
+    pub struct CostSplit {
+        pub prefix_cost: Option<f64>,
+        pub history_cost: Option<f64>,
+        pub new_input_cost: Option<f64>,
+        pub miss_cost: Option<f64>,
+        pub output_cost: Option<f64>,
+    }
+}
+
+columns! {
+    /// A decision's share of a request's saving, or with the model [`JUDGE`] a fee that it caused.
+    pub struct SavingRow {
+        pub at: Timestamp,
+        pub conversation: String,
+        /// The entry of `models.toml`.
+        pub model: String,
+        pub decision: String,
+        pub tokens: i64,
+        pub saved: f64,
+        /// What it would have saved, if it only observes.
+        pub would_save: f64,
+    }
+}
+
+/// The model under which judges' fees are taken off the saving.
+pub const JUDGE: &str = "judge";
+
+columns! {
+    pub struct RewriteSummary {
+        pub id: String,
+        pub at: Timestamp,
+        pub decision: String,
+        /// 1, or 0 if it was only observed.
+        pub applied: i64,
+        pub label: String,
+        pub reason: String,
+        pub tokens_before: i64,
+        pub tokens_after: i64,
+    }
+}
+
+columns! {
+    pub struct RewriteRow {
+        pub summary: RewriteSummary,
+        pub conversation: String,
+        /// An id in the archive.
+        pub original: Option<String>,
+        /// Compressed.
+        pub sent: Option<Vec<u8>>,
+    }
+}
+
+columns! {
+    pub struct JudgmentRow {
+        pub at: Timestamp,
+        pub conversation: String,
+        pub asker: String,
+        pub question: String,
+        pub model: String,
+        pub milliseconds: f64,
+        pub tokens: i64,
+        pub cost: f64,
+        pub outcome: String,
+    }
+}
