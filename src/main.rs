@@ -6,7 +6,6 @@ mod hosts;
 mod mcp;
 mod proxy;
 mod replay;
-mod room;
 mod server;
 mod service;
 mod settings;

@@ -14,7 +14,7 @@ use trommel_core::decision::{Decision, Mode};
 use trommel_io::net::{Client, Network};
 use trommel_io::store::Store;
 
-use crate::room::Room;
+use crate::proxy::Budget;
 use crate::settings::Loaded;
 
 /// What the whole process shares.
@@ -22,7 +22,7 @@ pub struct Service {
     settings: RwLock<Arc<Loaded>>,
     pub shared: Shared,
     pub conversations: Arc<Conversations>,
-    pub room: Room,
+    pub budget: Budget,
     pub network: Arc<Network>,
     /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
     pub judge: Judge,
@@ -58,7 +58,7 @@ impl Service {
             conversations: Conversations::start(shared.store.clone(), shared.metrics.clone()),
             research: Research::start(judge.clone(), &network, shared.metrics.clone()),
             judge,
-            room: Room::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
+            budget: Budget::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
             network,
             settings: RwLock::new(Arc::new(loaded)),
             shared,

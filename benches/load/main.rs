@@ -1,15 +1,19 @@
-//! How the proxy's time and memory grow. `cargo bench --bench load [-- scaling|streams|conversations|capacity]`.
+//! How the proxy's time and memory grow. `cargo bench --bench load [-- NAME]`; `main` lists the names.
 //!
 //! Settings come from the environment, so `TROMMEL_STORE__URL` measures it on PostgreSQL.
 
 mod rig;
 
+use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::json;
 
-use self::rig::Rig;
+use self::rig::{Connection, Rig};
+
+/// What a process opens besides its streams.
+const SPARE_DESCRIPTORS: u64 = 64;
 
 /// A conversation as a request's body, which grows by one call and its result at a time.
 struct History(String);
@@ -107,10 +111,22 @@ fn scaling() {
 }
 
 fn streams() {
-    [1, 40, 160].into_iter().for_each(streams_after);
+    [1, 40, 160].into_iter().for_each(|steps| open_streams(1000, steps));
 }
 
-fn streams_after(steps: usize) {
+/// `STREAMS` sets another number.
+fn crowd() {
+    let wanted = std::env::var("STREAMS").map_or(10_000, |count| count.parse().expect("STREAMS is a number"));
+    // A stream takes two descriptors, here and in the proxy.
+    let needed = 2 * wanted + SPARE_DESCRIPTORS;
+    let limit = rlimit::increase_nofile_limit(needed).unwrap();
+    if limit < needed {
+        println!("{wanted} streams need `ulimit -Hn` of {needed}, and it is {limit}, so fewer are opened");
+    }
+    open_streams(wanted.min((limit - SPARE_DESCRIPTORS) / 2), 1);
+}
+
+fn open_streams(count: u64, steps: usize) {
     let rig = Rig::start();
     let closed = rig.gate.write();
     let mut size = 0;
@@ -118,15 +134,50 @@ fn streams_after(steps: usize) {
         let (mut client, mut history) = (rig.connect(), History::new());
         (0..steps).for_each(|_| _ = history.step());
         size = history.0.len() / 1000;
-        client.send(&history.0, true);
+        client.send("x-stream: 1\r\n", history.0.as_bytes());
         client.read_through("data: 1\n").unwrap();
         client
     };
-    let mut clients: Vec<_> = (0..1000).map(open).collect();
+    let mut clients: Vec<_> = (0..count).map(open).collect();
     let resident = rig.resident_mib();
     drop(closed);
     let ended = clients.iter_mut().filter_map(|client| client.read_through("data: 2\n")).count();
-    println!("1,000 open streams, each after a request of {size} KB: {resident} MiB, and {ended} ended whole");
+    println!("{count} open streams, each after a request of {size} KB: {resident} MiB, and {ended} ended whole");
+    assert_eq!(ended, clients.len());
+}
+
+/// Requests that take far more memory to handle than to send.
+fn memory() {
+    let talk = json!({"model": "deepseek-flash", "messages": [{"role": "user", "content": "a".repeat(62 << 20)}]});
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    encoder.write_all(talk.to_string().as_bytes()).unwrap();
+    let packed = encoder.finish().unwrap();
+    peak_of(40, &format!("gzip bodies of {} KiB", packed.len() >> 10), "content-encoding: gzip\r\n", &packed);
+
+    // The largest result that is shortened has 8 MiB.
+    for results in [4, 300] {
+        let mut history = History::new();
+        for result in 0..results {
+            // A line end takes two bytes in JSON.
+            history.add("./ship", &text((30 << 20) / results * 3 / 4, |line| format!("{:02}\n", (line + result) % 97)));
+        }
+        let name =
+            format!("request of {} MiB, in {results} results of short lines", (history.0.len() >> 19).div_ceil(2));
+        peak_of(1, &name, "", history.0.as_bytes());
+    }
+}
+
+fn peak_of(count: usize, name: &str, headers: &str, body: &[u8]) {
+    let rig = Rig::start();
+    let mut clients: Vec<_> = (0..count).map(|_| rig.connect()).collect();
+    clients.iter_mut().for_each(|client| client.send(headers, body));
+    let statuses: Vec<_> = clients.iter_mut().map(Connection::read_status).collect();
+    let [served, busy] = [200, 503].map(|wanted| statuses.iter().filter(|status| **status == wanted).count());
+    assert!(served > 0 && served + busy == count, "{statuses:?}");
+    // The ledger is still at work on them, and this waits for it.
+    rig.connect().get("/metrics");
+    let peak = rig.peak_mib().map_or("unknown on this system".to_owned(), |peak| format!("{peak} MiB"));
+    println!("{count} {name}: peak memory {peak}; {served} served, {busy} told to retry");
 }
 
 fn conversations() {
@@ -160,8 +211,14 @@ fn capacity() {
 fn main() {
     rlimit::increase_nofile_limit(8192).unwrap();
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let benchmarks: [(&str, fn()); 4] =
-        [("scaling", scaling), ("streams", streams), ("conversations", conversations), ("capacity", capacity)];
+    let benchmarks: [(&str, fn()); 6] = [
+        ("scaling", scaling),
+        ("streams", streams),
+        ("crowd", crowd),
+        ("memory", memory),
+        ("conversations", conversations),
+        ("capacity", capacity),
+    ];
     for (_, benchmark) in
         benchmarks.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {

@@ -46,6 +46,12 @@ impl Rig {
         let listed = Command::new("ps").args(["-o", "rss=", "-p", &self.process.id().to_string()]).output().unwrap();
         String::from_utf8(listed.stdout).unwrap().trim().parse::<usize>().unwrap() / 1024
     }
+
+    /// The most that it has ever had resident. Only Linux says.
+    pub fn peak_mib(&self) -> Option<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).ok()?;
+        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<usize>().ok()? / 1024)
+    }
 }
 
 impl Drop for Rig {
@@ -78,13 +84,22 @@ impl Connection {
         self.0.get_mut().write_all(text.as_bytes()).unwrap();
     }
 
-    pub fn send(&mut self, body: &str, is_stream: bool) {
-        let stream = if is_stream { "x-stream: 1\r\n" } else { "" };
+    /// `headers` are whole lines.
+    pub fn send(&mut self, headers: &str, body: &[u8]) {
         self.write(&format!(
-            "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n{stream}content-length: {}\r\n\r\n",
+            "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {}\r\n\r\n",
             body.len()
         ));
-        self.write(body);
+        self.0.get_mut().write_all(body).unwrap();
+    }
+
+    pub fn get(&mut self, path: &str) {
+        self.write(&format!("GET {path} HTTP/1.1\r\nhost: localhost\r\n\r\n"));
+        assert_eq!(self.read_status(), 200);
+    }
+
+    pub fn read_status(&mut self) -> u16 {
+        self.read_message().unwrap().split(' ').nth(1).unwrap().parse().unwrap()
     }
 
     /// Reads up to the end of `line`. `None` if the connection ends first.
@@ -106,8 +121,8 @@ impl Connection {
 
     pub fn time(&mut self, body: &str) -> Duration {
         let start = Instant::now();
-        self.send(body, false);
-        assert!(self.read_message().unwrap().starts_with("http/1.1 200"));
+        self.send("", body.as_bytes());
+        assert_eq!(self.read_status(), 200);
         start.elapsed()
     }
 }

@@ -1,6 +1,7 @@
 //! The proxy route: recognise, parse, rewrite, forward, relay, record.
 
 mod body;
+mod budget;
 mod exchange;
 mod refusal;
 mod relay;
@@ -19,6 +20,7 @@ use trommel_core::conversation::{Clues, Group, Kind, Snapshot};
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 
+pub use self::budget::Budget;
 use self::exchange::Exchange;
 use self::refusal::Refusal;
 use self::relay::Outgoing;
@@ -57,10 +59,7 @@ async fn forward(
     exchange: &mut Exchange,
 ) -> Result<relay::Answer, Refusal> {
     let loaded = worker.service.settings();
-    if !loaded.settings.access.admits_to_proxy(request) {
-        let message = "this trommel needs its access.user_token in the header x-trommel-token";
-        return Err(Refusal::new(StatusCode::UNAUTHORIZED, message));
-    }
+    loaded.settings.access.admit_to_proxy(request).map_err(|(status, why)| Refusal::new(status, why))?;
     if request
         .headers()
         .get(header::UPGRADE)
@@ -74,19 +73,19 @@ async fn forward(
     let target = upstreams::route(&loaded.settings, request.uri(), request.headers())?;
     exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
     let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
-    let mut room = worker.service.room.enter();
-    let received = body::read(request.headers(), payload, limit, &mut room).await?;
+    let mut reservation = worker.service.budget.reserve();
+    let received = body::read(request.headers(), payload, limit, &mut reservation).await?;
     let arrived = Instant::now();
 
     let mut outgoing = Outgoing { body: vec![received.clone()], is_rewritten: false };
     if let Some(endpoint) = endpoint
-        && let Some(decoded) = body::decode(request.headers(), received, limit, &mut room).await?
+        && let Some(decoded) = body::decode(request.headers(), received, limit, &mut reservation).await?
         && let Some(body) = rewrite(request.headers(), decoded, endpoint, &target, &loaded, worker, exchange).await?
     {
         outgoing = Outgoing { body, is_rewritten: true };
     }
     worker.service.shared.metrics.added_latency(arrived.elapsed());
-    relay::send(&worker.client, request, &target, outgoing, room).await
+    relay::send(&worker.client, request, &target, outgoing, reservation).await
 }
 
 /// The body with its edits, or `None` if it is to go as it came.

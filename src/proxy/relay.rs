@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use actix_web::body::{BodySize, MessageBody};
 use actix_web::error::PayloadError;
@@ -12,15 +14,18 @@ use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse};
 use bytes::Bytes;
 use futures_util::Stream;
-use trommel_io::net::Client;
+use trommel_io::net::{Client, StaleConnection};
 
+use super::budget::Reservation;
 use super::exchange::Exchange;
 use super::refusal::Refusal;
 use super::upstreams::Target;
-use crate::room::Share;
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
 const PIECE_BYTES: usize = 64 * 1024;
+/// How long a body is kept for a second try. A connection that went stale in the pool fails at once. One that fails
+/// later had reached a model, which may bill the request.
+const RETRY_WINDOW: Duration = Duration::from_secs(5);
 const HOP_BY_HOP: [&str; 10] = [
     "connection",
     "keep-alive",
@@ -47,25 +52,36 @@ pub async fn send(
     request: &HttpRequest,
     target: &Target,
     outgoing: Outgoing,
-    room: Share,
+    reservation: Reservation,
 ) -> Result<Answer, Refusal> {
-    let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
-    for (name, value) in end_to_end(request.headers()) {
-        let is_outdated =
-            outgoing.is_rewritten && ["content-encoding", "content-md5", "content-digest"].contains(&name.as_str());
-        if !is_outdated && name != header::HOST && name != header::EXPECT && !name.as_str().starts_with("x-trommel-") {
+    let Outgoing { body, is_rewritten } = outgoing;
+    let attempt = |client: &Client, body: Upload| {
+        let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
+        for (name, value) in end_to_end(request.headers()).filter(|(name, _)| is_passed_on(name, is_rewritten)) {
             upstream.headers_mut().append(name.clone(), value.clone());
         }
-    }
-    let sent = if outgoing.body.iter().all(Bytes::is_empty) && !request.headers().contains_key(header::CONTENT_LENGTH) {
-        upstream.send()
-    } else {
-        upstream.send_body(Upload { rest: outgoing.body.into(), room: Some(room) })
+        let has_body = request.headers().contains_key(header::CONTENT_LENGTH) || !body.rest.iter().all(Bytes::is_empty);
+        if has_body { upstream.send_body(body) } else { upstream.send() }
     };
-    sent.await.map_err(|error| {
+    let spare = Upload { rest: body.into(), reservation: Some(Rc::new(reservation)) };
+    let mut first = pin!(attempt(client, spare.clone()));
+    let sent = match tokio::time::timeout(RETRY_WINDOW, &mut first).await {
+        Ok(Err(error)) if StaleConnection::caused(&error) => attempt(&client.with_new_pool(), spare).await,
+        Ok(sent) => sent,
+        Err(_) => {
+            drop(spare);
+            first.await
+        }
+    };
+    sent.map_err(|error| {
         let message = format!("trommel could not reach {}: {error}", target.origin.origin().ascii_serialization());
         Refusal::new(StatusCode::BAD_GATEWAY, message)
     })
+}
+
+fn is_passed_on(name: &HeaderName, is_rewritten: bool) -> bool {
+    let is_outdated = is_rewritten && ["content-encoding", "content-md5", "content-digest"].contains(&name.as_str());
+    !is_outdated && name != header::HOST && name != header::EXPECT && !name.as_str().starts_with("x-trommel-")
 }
 
 fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &header::HeaderValue)> {
@@ -76,10 +92,11 @@ fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &header
     headers.iter().filter(move |(name, _)| !HOP_BY_HOP.contains(&name.as_str()) && !is_named(name.as_str()))
 }
 
-/// A body that frees its memory and its share of the room once it is sent, and not when the model has answered.
+/// A body that frees its memory and its reservation once it is sent, and not when the model has answered.
+#[derive(Clone)]
 struct Upload {
     rest: VecDeque<Bytes>,
-    room: Option<Share>,
+    reservation: Option<Rc<Reservation>>,
 }
 
 impl MessageBody for Upload {
@@ -103,7 +120,7 @@ impl MessageBody for Upload {
             }
         }
         if joined.is_empty() {
-            self.room = None;
+            self.reservation = None;
             return Poll::Ready(None);
         }
         Poll::Ready(Some(Ok(joined.into())))

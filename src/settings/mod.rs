@@ -225,10 +225,10 @@ fn knowledge<T: serde::de::DeserializeOwned>(built_in: &str, file: &Path) -> any
         .map_err(|error| anyhow!("{}: {}: {}", file.display(), error.path(), error.inner().message()))
 }
 
-/// `None` if the file does not exist and need not.
+/// A text with plain line ends, however it was saved. `None` if the file does not exist and need not.
 fn read_text(file: &Path, required: bool) -> anyhow::Result<Option<String>> {
     match std::fs::read_to_string(file) {
-        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))),
         Err(_) if !required && !file.exists() => Ok(None),
         Err(error) => Err(anyhow!("cannot read {} ({error}); it has to be a UTF-8 text file", file.display())),
     }

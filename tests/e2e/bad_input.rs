@@ -87,6 +87,23 @@ fn a_bad_setting_stops_the_start_by_name() {
 }
 
 #[test]
+fn settings_files_work_with_any_line_ends() {
+    for end in ["\r", "\r\n"] {
+        let setup = Setup::new();
+        std::fs::create_dir(&setup.data_dir).unwrap();
+        for (file, text) in [
+            (".env", "# mine\n\nTROMMEL_LOG__LEVEL=info\nTROMMEL_LIMITS__BODY_MIB=1\n"),
+            ("trommel.toml", "# mine\n[access]\nhosts = ['mine.test']\n"),
+        ] {
+            std::fs::write(setup.data_dir.join(file), text.replace('\n', end)).unwrap();
+        }
+        let proxy = setup.start();
+        assert_eq!(proxy.call(&Message::post("/v1/messages", "").with("content-length", 2 << 20)).status(), 413);
+        assert_eq!(proxy.call(&Message::get("/healthz").with("host", "mine.test")).status(), 200);
+    }
+}
+
+#[test]
 fn a_busy_port_stops_the_start() {
     let mut setup = Setup::new();
     setup.listen = setup.upstream.url().replace("http://", "");

@@ -182,16 +182,41 @@ fn retention_takes_only_old_originals_from_a_live_conversation() {
 fn overload_gets_a_503_with_retry_after() {
     let proxy = Setup::new().env("TROMMEL_LIMITS__IN_FLIGHT_MIB", 1).start();
     let load = Load::on(&[&proxy]);
-    // A body that is announced and never sent fills the room, if it finds the room empty.
-    let large = Message::post("/v1/messages", "").with("content-length", 1 << 20);
+    // A body that lacks only its last byte fills the budget, unless it is refused itself.
+    let large = Message::post("/v1/messages", vec![b' '; (1 << 20) - 1]).with("content-length", 1 << 20);
     let mut waiting = Vec::new();
-    eventually("the room is full", || {
+    eventually("the budget is spent", || {
         waiting.push(proxy.open(&large));
         std::thread::sleep(Duration::from_millis(50));
         load.was_refused(503)
     });
     drop(waiting);
     audit(load, &proxy, &[503]);
+}
+
+#[test]
+fn bodies_that_are_only_announced_hold_up_no_other() {
+    let proxy = Proxy::start();
+    let large = Message::post("/v1/messages", "{").with("content-length", 64 << 20);
+    let mut trickling: Vec<_> = (0..8).map(|_| proxy.open(&large)).collect();
+    let load = Load::on(&[&proxy]);
+    for client in &mut trickling {
+        client.write(b" ");
+        load.advance(1);
+    }
+    audit(load, &proxy, &[]);
+}
+
+#[test]
+fn decompressed_bytes_count_as_they_come() {
+    let proxy = Setup::new().env("TROMMEL_LIMITS__IN_FLIGHT_MIB", 1).env("TROMMEL_LIMITS__BODY_MIB", 2).start();
+    let bomb = Message::post("/v1/messages", gzip(&vec![b' '; 3 << 20])).with("content-encoding", "gzip");
+    assert_eq!(proxy.call(&bomb).status(), 413);
+    // Beside another request, it runs out of budget before it reaches the limit of a body.
+    let mut other = proxy.open(&Message::post("/v1/messages", "{").with("content-length", 2));
+    eventually("the bomb is stopped at the budget", || proxy.call(&bomb).status() == 503);
+    other.write(b"}");
+    assert_eq!(other.read().unwrap().status(), 200);
 }
 
 #[test]

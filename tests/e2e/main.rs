@@ -2,6 +2,7 @@
 
 #![cfg(unix)]
 
+mod access;
 mod admin;
 mod admission;
 mod answers;

@@ -1,4 +1,4 @@
-//! TLS, forward proxies and tokens. Only the forward proxy here knows `service.test`, so no name is looked up.
+//! TLS and forward proxies. Only the forward proxy here knows `service.test`, so no name is looked up.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -17,8 +17,6 @@ use crate::support::judge::{Judge, Protocol};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, markers, outputs};
 
 const NAMED: &str = "https://service.test";
-const USER: &str = "token-of-the-users";
-const ADMIN: &str = "token-of-the-admin";
 
 fn fixture(name: &str) -> String {
     format!("{}/tests/fixtures/tls/{name}", env!("CARGO_MANIFEST_DIR"))
@@ -240,66 +238,4 @@ fn research_searches_through_a_forward_proxy_and_reads_pages_over_tls() {
     assert!(result.contains("Only the page says this.") && result.contains("certificate"), "{result}");
     assert!(sites[1].1.take().is_empty());
     assert_eq!(gate.take()[0], "CONNECT service.test:443 HTTP/1.1");
-}
-
-fn with_tokens(user: &str, admin: &str) -> Setup {
-    Setup::new().env("TROMMEL_ACCESS__USER_TOKEN", user).env("TROMMEL_ACCESS__ADMIN_TOKEN", admin)
-}
-
-fn remote(request: Message) -> Message {
-    request.with("x-forwarded-for", "192.0.2.1")
-}
-
-#[test]
-fn listening_off_loopback_needs_two_different_tokens() {
-    for (user, admin) in [("", ""), (USER, ""), ("", ADMIN), (USER, USER)] {
-        let mut setup = with_tokens(user, admin);
-        setup.listen = "0.0.0.0:0".to_owned();
-        assert!(setup.refusal().contains("two different secrets"));
-    }
-}
-
-#[test]
-fn each_token_opens_its_own_routes() {
-    let proxy = with_tokens(USER, ADMIN).start();
-    for (path, statuses) in [
-        ("/healthz", [200, 200, 200]),
-        ("/metrics", [401, 200, 200]),
-        ("/admin", [401, 401, 200]),
-        ("/admin/api/conversations", [401, 401, 200]),
-    ] {
-        assert_eq!(proxy.call(&Message::get(path)).status(), 200, "{path}, from this machine");
-        assert_eq!(proxy.call(&remote(Message::get(path))).status(), statuses[0], "{path}, without a token");
-        for (token, status) in ["wrong", USER, ADMIN].into_iter().zip(statuses) {
-            for value in [format!("Bearer {token}"), format!("Basic {}", BASE64_STANDARD.encode(format!("a:{token}")))]
-            {
-                let response = proxy.call(&remote(Message::get(path)).with("authorization", &value));
-                assert_eq!(response.status(), status, "{path}, with {value}");
-            }
-        }
-    }
-    assert_eq!(proxy.call(&remote(Message::post("/mcp", "{}"))).status(), 401);
-    proxy.forward(&remote(bulk().request()));
-}
-
-#[test]
-fn protected_proxy_routes_take_a_token_that_goes_no_further() {
-    let proxy = with_tokens(USER, ADMIN).env("TROMMEL_ACCESS__PROTECT_PROXY", true).start();
-    let request = remote(bulk().request()).with("authorization", "Bearer key-of-the-provider");
-    for refused in [
-        request.clone(),
-        request.clone().with("x-trommel-token", "wrong"),
-        request.clone().with("authorization", format!("Bearer {USER}")),
-    ] {
-        let response = proxy.call(&refused);
-        assert_eq!((response.status(), &response.json()["error"]["type"]), (401, &json!("authentication_error")));
-    }
-    assert!(proxy.upstream.take().is_empty());
-
-    for token in [USER, ADMIN] {
-        let received = proxy.forward(&request.clone().with("x-trommel-token", token));
-        assert_eq!(received.header("authorization"), Some("Bearer key-of-the-provider"));
-        assert!(!format!("{:?}{}", received.headers, proxy.log()).contains(token));
-    }
-    proxy.forward(&bulk().request());
 }

@@ -178,6 +178,9 @@ fn postgres_is_verified_under_sslmode_require_and_its_password_is_never_shown() 
     assert_eq!(server.sql(encrypted), "t");
     let shown = format!("{}{}{}", proxy.admin("settings"), proxy.admin("status"), proxy.log());
     assert!(!shown.contains(PASSWORD));
-    // `prefer`, the default, does without the authority.
-    assert!(at(&server.url()).start().last_result(&chat) == first);
+    drop(proxy);
+    // `prefer`, the default, does without the authority, and still encrypts.
+    let proxy = at(&server.url()).start();
+    assert!(proxy.last_result(&chat) == first);
+    assert_eq!(server.sql(encrypted), "t");
 }

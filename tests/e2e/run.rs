@@ -87,6 +87,21 @@ fn the_exit_code_passes_through_and_one_line_says_why_nothing_was_saved() {
 }
 
 #[test]
+fn the_harness_needs_no_token_where_other_local_callers_do() {
+    let setup = Setup::new()
+        .env("TROMMEL_ACCESS__TRUST_LOOPBACK", false)
+        .env("TROMMEL_ACCESS__PROTECT_PROXY", true)
+        .env("TROMMEL_ACCESS__ADMIN_TOKEN", "token-of-the-admin");
+    let session = dsh(&setup, &setup.upstream);
+    let base = session.values("DEEPSEEK_BASE_URL")[0];
+    post(base, "/v1/messages", "{}", "key");
+    let mut wire = Wire::new(TcpStream::connect(base.split('/').nth(2).unwrap()).unwrap());
+    wire.send(&Message::get("/admin/api/status"));
+    assert_eq!(wire.read().unwrap().status(), 401);
+    session.end(0);
+}
+
+#[test]
 fn sigterm_reaches_the_harness() {
     let setup = Setup::new();
     let mut session = dsh(&setup, &setup.upstream);

@@ -1,6 +1,6 @@
 //! The relay: where requests go, and how responses come back.
 
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use crate::support::outputs::bulk;
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, Wire, gzip, markers, zstd};
@@ -226,4 +226,72 @@ fn upstream_connections_are_reused() {
         client.send(&question());
     }
     assert_eq!(proxy.upstream.connections(), 1);
+}
+
+#[test]
+fn a_refusal_that_comes_before_the_body_is_read_is_relayed() {
+    let (listener, mut setup) = (TcpListener::bind("127.0.0.1:0").unwrap(), Setup::new());
+    setup.upstream_url = format!("http://{}", listener.local_addr().unwrap());
+    let proxy = setup.start();
+    let mut client = Wire::new(TcpStream::connect(proxy.address).unwrap());
+    // A provider that stays is kept open here, so each `accept` also shows that its connection was not reused.
+    let mut staying = Vec::new();
+    for stays in [false, true, false] {
+        // More than the sockets' buffers hold.
+        client.send(&Message::post("/v1/files", vec![b' '; 24 << 20]));
+        let mut provider = Wire::new(listener.accept().unwrap().0);
+        provider.read_head().unwrap();
+        provider.send(&Message::response(413).with_body("too large for the provider"));
+        staying.extend(Some(provider).filter(|_| stays));
+        let response = client.read().unwrap();
+        assert_eq!((response.status(), response.text()), (413, "too large for the provider"), "stays: {stays}");
+    }
+}
+
+#[test]
+fn a_success_that_comes_before_the_body_is_read_does_not_cut_it_short() {
+    let (listener, mut setup) = (TcpListener::bind("127.0.0.1:0").unwrap(), Setup::new());
+    setup.upstream_url = format!("http://{}", listener.local_addr().unwrap());
+    let proxy = setup.start();
+    let mut client = proxy.open(&Message::post("/v1/files", vec![b' '; 24 << 20]));
+    let mut provider = Wire::new(listener.accept().unwrap().0);
+    provider.send(&Message::response(200).with_body("early"));
+    assert_eq!(provider.read().unwrap().body.len(), 24 << 20);
+    assert_eq!(client.read().unwrap().text(), "early");
+}
+
+#[test]
+fn an_http_1_0_connection_is_not_reused() {
+    let proxy = Proxy::start();
+    let mut client = Wire::new(TcpStream::connect(proxy.address).unwrap());
+    let old = Message { start: "HTTP/1.0 200 OK".to_owned(), ..Message::response(200).with_body("old") };
+    for reply in [old.clone(), old.clone().with("connection", "keep-alive"), old] {
+        proxy.upstream.reply(reply);
+        client.send(&question());
+        assert_eq!(client.read().unwrap().text(), "old");
+    }
+    assert_eq!(proxy.upstream.connections(), 3);
+}
+
+#[test]
+fn only_a_reused_connection_that_dies_without_a_byte_is_tried_again_and_only_once() {
+    let cases: [(bool, &[&str], u16, usize); 4] =
+        [(true, &[""], 200, 2), (true, &["", ""], 502, 2), (true, &["HTTP/1.1 2"], 502, 1), (false, &[""], 502, 1)];
+    for (is_reused, last_words, status, tries) in cases {
+        let proxy = Proxy::start();
+        // Each of the server's threads has its own pool, and one client connection stays with one thread.
+        let mut client = Wire::new(TcpStream::connect(proxy.address).unwrap());
+        if is_reused {
+            client.send(&question());
+            client.read().unwrap();
+            proxy.upstream.take_one();
+        }
+        let providers: Vec<_> = last_words.iter().map(|_| proxy.upstream.hand_over()).collect();
+        client.send(&Conversation::new(Format::Chat).shell("./ship", &bulk(1)).request());
+        providers.into_iter().zip(last_words).for_each(|(provider, words)| provider().write(words.as_bytes()));
+        assert_eq!(client.read().unwrap().status(), status, "{last_words:?}");
+        let received = proxy.upstream.take();
+        assert_eq!(received.len(), tries, "{last_words:?}");
+        assert!(received.iter().all(|request| request.body == received[0].body));
+    }
 }

@@ -4,6 +4,7 @@ mod base_url;
 mod dial;
 mod framing;
 mod network;
+mod unverified;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,9 @@ use url::{Position, Url};
 
 pub use self::base_url::BaseUrl;
 pub use self::dial::{Guard, Refused};
+pub use self::framing::StaleConnection;
 pub use self::network::{Network, Settings};
+pub(crate) use self::unverified::unverified_tls;
 
 /// Long enough for a slow link, and short enough that a harness retries before its own timeout.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -25,6 +28,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 pub struct Client {
     plain: awc::Client,
     secure: awc::Client,
+    network: Arc<Network>,
+    guard: Option<Guard>,
 }
 
 impl Client {
@@ -35,6 +40,11 @@ impl Client {
     /// For URLs that strangers choose. Its pool is its own, so it never reuses a connection that `guard` has not seen.
     pub fn guarded(network: &Arc<Network>, guard: Guard) -> Self {
         Self::build(network, Some(guard))
+    }
+
+    /// The same client without its idle connections, for a second try after one of them proved stale.
+    pub fn with_new_pool(&self) -> Self {
+        Self::build(&self.network, self.guard.clone())
     }
 
     fn build(network: &Arc<Network>, guard: Option<Guard>) -> Self {
@@ -55,7 +65,7 @@ impl Client {
                 .disable_timeout()
                 .finish()
         };
-        Self { plain: client(false), secure: client(true) }
+        Self { plain: client(false), secure: client(true), network: network.clone(), guard }
     }
 
     /// A request that trommel makes in its own name.

@@ -10,7 +10,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::sql::{Row, Sql, Value};
 use super::{Error, PATIENCE, Result, params};
-use crate::net::Network;
+use crate::net::{Network, unverified_tls};
 
 /// How long a server that has gone silent can hold a request up.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -29,17 +29,16 @@ impl Server {
         let url = url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
         let mut config: Config = url.parse().map_err(|_| Error::of("store.url is not a valid postgres:// address"))?;
         config.connect_timeout(SILENCE).tcp_user_timeout(SILENCE).keepalives_idle(SILENCE).application_name("trommel");
-        Ok(Self { config, tls: MakeRustlsConnect::new(network.tls().map_err(Error::of)?.as_ref().clone()) })
+        let tls = match config.get_ssl_mode() {
+            // As in libpq, the default takes any certificate: a server's self-signed one is better than plain text.
+            SslMode::Prefer | SslMode::Disable => unverified_tls().map_err(Error::of)?,
+            _ => network.tls().map_err(Error::of)?.as_ref().clone(),
+        };
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
     }
 
     pub fn connect(&self) -> Result<Box<dyn Sql>> {
-        let mut client = match self.config.connect(self.tls.clone()) {
-            // `prefer`, the default, promises nothing, and a server's own self-signed certificate must not stop it.
-            Err(error) if self.config.get_ssl_mode() == SslMode::Prefer && error.as_db_error().is_none() => {
-                self.config.clone().ssl_mode(SslMode::Disable).connect(self.tls.clone())?
-            }
-            connected => connected?,
-        };
+        let mut client = self.config.connect(self.tls.clone())?;
         let (lock, statement) = (PATIENCE.as_millis(), STATEMENT_LIMIT.as_millis());
         client.batch_execute(&format!("SET lock_timeout = {lock}; SET statement_timeout = {statement}"))?;
         Ok(Box::new(Connection { client, prepared: HashMap::new() }))

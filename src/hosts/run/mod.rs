@@ -54,6 +54,8 @@ pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) ->
     redirect(&mut launch).with_context(|| format!("cannot run {name} through trommel"))?;
     // The keys are made once, and are needed until the process ends.
     sources.flags.extend(launch.settings().map(|(key, url)| (&*key.leak(), url)));
+    // The harness has no token to send, and this proxy listens on loopback only.
+    sources.flags.push(("access.protect_proxy", "false".to_owned()));
     let loaded = sources.load()?;
     let store = loaded.open_store()?;
     launch.notes.iter().for_each(|note| say(note));

@@ -1,0 +1,93 @@
+//! Bounds the memory that request bodies take together.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::refusal::Refusal;
+
+/// Decompressing takes a core and a window of memory that no reservation counts.
+const DECOMPRESSIONS_AT_ONCE: usize = 2;
+
+#[derive(Clone)]
+pub struct Budget {
+    capacity: usize,
+    /// One permit is one byte.
+    free: Arc<Semaphore>,
+    decompressions: Arc<Semaphore>,
+}
+
+/// The bytes that one request holds. Dropping it gives them back.
+pub struct Reservation {
+    budget: Budget,
+    held: Option<OwnedSemaphorePermit>,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        let capacity = bytes.clamp(1, Semaphore::MAX_PERMITS);
+        let [free, decompressions] = [capacity, DECOMPRESSIONS_AT_ONCE].map(|count| Arc::new(Semaphore::new(count)));
+        Self { capacity, free, decompressions }
+    }
+
+    /// An empty reservation.
+    pub fn reserve(&self) -> Reservation {
+        Reservation { budget: self.clone(), held: None }
+    }
+}
+
+impl Reservation {
+    /// Never waits, because half-read bodies that waited for each other's bytes would wait for ever.
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+        // A request that holds the whole budget is alone. It may go past it, or no retry could ever succeed.
+        let own = self.held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let wanted = u32::try_from(bytes.min(self.budget.capacity - own)).unwrap_or(u32::MAX);
+        let more = self.budget.free.clone().try_acquire_many_owned(wanted).map_err(|_| {
+            Refusal::busy("trommel has more requests in flight than limits.in_flight_mib allows; try again")
+        })?;
+        match &mut self.held {
+            Some(held) => held.merge(more),
+            None => self.held = Some(more),
+        }
+        Ok(())
+    }
+
+    /// Runs a decompression on another thread when its turn comes. Its bytes and its turn count until it ends, even if
+    /// the caller has left by then.
+    pub async fn decompress<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce(&mut Self) -> T + Send + 'static,
+    ) -> Option<T> {
+        let turn = self.budget.decompressions.clone().acquire_owned().await.ok()?;
+        let mut moved = Self { budget: self.budget.clone(), held: self.held.take() };
+        let work = tokio::task::spawn_blocking(move || (job(&mut moved), moved, turn));
+        let (outcome, moved, _) = work.await.ok()?;
+        *self = moved;
+        Some(outcome)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_are_shared_and_come_back() {
+        let budget = Budget::new(100);
+        let (mut first, mut second) = (budget.reserve(), budget.reserve());
+        assert!(first.grow(30).is_ok() && first.grow(30).is_ok() && second.grow(40).is_ok());
+        assert!(second.grow(1).is_err());
+        drop(first);
+        assert!(second.grow(1).is_ok());
+    }
+
+    #[test]
+    fn only_a_request_that_is_alone_may_pass_the_budget() {
+        let budget = Budget::new(100);
+        let (mut large, mut small) = (budget.reserve(), budget.reserve());
+        assert!(small.grow(1).is_ok() && large.grow(500).is_err());
+        drop(small);
+        assert!(large.grow(500).is_ok() && large.grow(500).is_ok());
+        assert!(budget.reserve().grow(1).is_err());
+    }
+}
