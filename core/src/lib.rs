@@ -22,6 +22,7 @@ pub mod shortening;
 pub mod test_log;
 pub mod text;
 pub mod time;
+pub mod usage;
 
 /// Property tests take the same cases in every run.
 #[cfg(test)]

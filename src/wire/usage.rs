@@ -3,8 +3,8 @@
 use std::io;
 
 use memchr::memmem;
-use trommel_actors::ledger::Usage;
 use trommel_core::json::{Outline, Value};
+use trommel_core::usage::Usage;
 
 use super::Format;
 
