@@ -263,7 +263,7 @@ fn a_deleted_conversation_keeps_its_forms(store: &Store) {
     let sent = proxy.results(chat.shell("./ship planted-argument", &bulk(2)));
     eventually("they are booked", || proxy.admin("status")["totals"]["requests"] == 2);
     let path = format!("/admin/api/conversations/{}", id_of(&proxy.admin("conversations")[0]));
-    let shared = proxy.last_result(other.shell("./ship 1", &bulk(1)));
+    let shared = proxy.last_result(other.shell("true", "ok").shell("./ship 3", &bulk(1)));
     eventually("all are booked", || proxy.admin("status")["totals"]["requests"] == 3);
     let is_on_disk = || {
         let holds = |file| String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).contains("planted-");
