@@ -11,6 +11,7 @@ use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, ma
 on_both![
     forms_and_originals_outlive_a_process_until_they_expire,
     the_ledger_is_shared,
+    a_conversation_goes_on_at_the_other_replica,
     replicas_may_alternate_and_race,
     a_batch_holds_on_the_other_replica,
     a_newer_format_is_refused_untouched,
@@ -79,6 +80,26 @@ fn the_ledger_is_shared(store: &Store) {
     let rewrite = other.admin(&format!("rewrites/{}", conversation["rewrites"][0]["id"].as_str().unwrap()));
     assert_eq!(rewrite, json!({"original": bulk(1), "sent": first}));
     assert_eq!([&one, &other].map(|proxy| proxy.metric("trommel_faults_total", &[])), [0.0; 2]);
+}
+
+fn a_conversation_goes_on_at_the_other_replica(store: &Store) {
+    let ([one, other], mut chat) = (&store.pair(), Conversation::new(Format::Messages));
+    let usage = json!({"usage": {"input_tokens": 9000, "cache_read_input_tokens": 0}}).to_string();
+    for (step, proxy) in [one, other, one].into_iter().enumerate() {
+        // The third request differs from the first in its tools, and from the second in nothing.
+        chat.tools.extend((step == 1).then_some("web"));
+        proxy.upstream.reply(Message::response(200).with("content-type", "application/json").with_body(&*usage));
+        proxy.results(&chat);
+        chat.shell("ls", "src");
+        let saved = "SELECT COUNT(*) FROM requests JOIN conversations ON id = conversation
+                     WHERE last_step IS NOT NULL AND last_at >= at";
+        eventually("the step is booked and saved", || store.number(saved) == step as i64 + 1);
+    }
+    assert_eq!(store.number("SELECT COUNT(*) FROM conversations"), 1);
+    for cause in ["tools", "provider"] {
+        assert_eq!(store.number(&format!("SELECT COUNT(*) FROM requests WHERE miss_cause = '{cause}'")), 1, "{cause}");
+    }
+    assert_eq!([one, other].map(|proxy| proxy.metric("trommel_faults_total", &[])), [0.0; 2]);
 }
 
 fn replicas_may_alternate_and_race(store: &Store) {

@@ -132,3 +132,36 @@ impl Handler<Finished> for Conversation {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use actix::Supervisor;
+    use trommel_io::store::Store;
+
+    use super::*;
+
+    #[actix::test]
+    async fn an_idle_actor_serves_the_requests_that_hold_it_and_then_ends() {
+        let settings: toml::Table = include_str!("../../../config/trommel.toml").parse().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), &settings["store"].clone().try_into().unwrap()).unwrap();
+        let all = Conversations::start(store, Arc::default());
+        let holders = Arc::strong_count(&all);
+        let idle = Conversation { stays_until: Instant::now(), ..Conversation::new("idle", all.clone()) };
+        let held = Supervisor::start(|_| idle);
+        all.live.insert("idle".into(), held.clone());
+
+        while !all.live.is_empty() {
+            tokio::task::yield_now().await;
+        }
+        held.do_send(Compacting);
+        assert!(held.send(Begin { turns: 0, is_summary: false }).await.unwrap().is_compacting);
+        drop(held);
+        let ended = async {
+            while Arc::strong_count(&all) > holders {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(20), ended).await.expect("the actor ends");
+    }
+}
