@@ -148,11 +148,16 @@ fn open_streams(count: u64, steps: usize) {
 
 /// Requests that take far more memory to handle than to send.
 fn memory() {
-    let talk = json!({"model": "deepseek-flash", "messages": [{"role": "user", "content": "a".repeat(62 << 20)}]});
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    encoder.write_all(talk.to_string().as_bytes()).unwrap();
-    let packed = encoder.finish().unwrap();
-    peak_of(40, &format!("gzip bodies of {} KiB", packed.len() >> 10), "content-encoding: gzip\r\n", &packed);
+    // The escape makes a parser copy the text.
+    let long = "a".repeat(62 << 20) + "\n";
+    let message = json!({"model": "deepseek-flash", "messages": [{"role": "user", "content": long}]}).to_string();
+    for (place, body) in [("message", message), ("result", History::new().add("./ship", &long).to_owned())] {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+        encoder.write_all(body.as_bytes()).unwrap();
+        let packed = encoder.finish().unwrap();
+        let name = format!("gzip bodies of {} KiB, each with one long {place}", packed.len().div_ceil(1024));
+        peak_of(40, &name, "content-encoding: gzip\r\n", &packed);
+    }
 
     // The largest result that is shortened has 8 MiB.
     for results in [4, 300] {

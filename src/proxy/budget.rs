@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use super::refusal::Refusal;
 
 /// Decompressing takes a core and a window of memory that no reservation counts.
 const DECOMPRESSIONS_AT_ONCE: usize = 2;
+/// Planning copies the texts that it reads, up to several times. So large bodies take turns, this many MiB at once.
+const PLANNED_MIB_AT_ONCE: usize = 64;
+const LARGE_BODY_MIB: usize = 4;
 
 #[derive(Clone)]
 pub struct Budget {
@@ -15,6 +18,8 @@ pub struct Budget {
     /// One permit is one byte.
     free: Arc<Semaphore>,
     decompressions: Arc<Semaphore>,
+    /// One permit is one MiB.
+    planning: Arc<Semaphore>,
 }
 
 /// The bytes that one request holds. Dropping it gives them back.
@@ -26,8 +31,15 @@ pub struct Reservation {
 impl Budget {
     pub fn new(bytes: usize) -> Self {
         let capacity = bytes.clamp(1, Semaphore::MAX_PERMITS);
-        let [free, decompressions] = [capacity, DECOMPRESSIONS_AT_ONCE].map(|count| Arc::new(Semaphore::new(count)));
-        Self { capacity, free, decompressions }
+        let [free, decompressions, planning] =
+            [capacity, DECOMPRESSIONS_AT_ONCE, PLANNED_MIB_AT_ONCE].map(|count| Arc::new(Semaphore::new(count)));
+        Self { capacity, free, decompressions, planning }
+    }
+
+    /// Waits until a body of this size may be planned. An ordinary one never waits.
+    pub async fn turn_to_plan(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        let mib = Some(bytes >> 20).filter(|mib| *mib >= LARGE_BODY_MIB)?;
+        self.planning.acquire_many(mib.min(PLANNED_MIB_AT_ONCE) as u32).await.ok()
     }
 
     /// An empty reservation.
@@ -69,6 +81,8 @@ impl Reservation {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     #[test]
@@ -79,6 +93,16 @@ mod tests {
         assert!(second.grow(1).is_err());
         drop(first);
         assert!(second.grow(1).is_ok());
+    }
+
+    #[test]
+    fn large_bodies_take_turns_at_planning_and_others_pass_them() {
+        let budget = Budget::new(100);
+        let is_let_in = |bytes| budget.turn_to_plan(bytes).now_or_never().is_some();
+        let turn = budget.turn_to_plan(500 << 20).now_or_never().unwrap();
+        assert!(is_let_in(1 << 20) && !is_let_in(8 << 20));
+        drop(turn);
+        assert!(is_let_in(8 << 20));
     }
 
     #[test]

@@ -98,6 +98,7 @@ async fn rewrite(
     worker: &Worker,
     exchange: &mut Exchange,
 ) -> Result<Option<Vec<Bytes>>, Refusal> {
+    let _turn = worker.service.budget.turn_to_plan(body.len()).await;
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
     let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
     let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
