@@ -19,6 +19,7 @@ pub use self::metrics::{Metrics, ProcessTotals};
 pub use self::money::{Usage, dollars};
 pub use self::tokens::count_tokens;
 use self::writer::{Close, Flush, Retain, Writer};
+use trommel_core::conversation::Miss;
 use trommel_core::history::Hidden;
 pub use trommel_core::planning::{Batch, Removed, Report, Rewrites};
 use trommel_core::pricing::{RecallCount, RecallCounts};
@@ -57,7 +58,7 @@ pub struct Facts {
     pub from_person: bool,
     /// Why it saved nothing, where the proxy knows better than the report and the status can tell.
     pub reason: Option<&'static str>,
-    pub miss: Option<trommel_core::conversation::Miss>,
+    pub miss: Option<Miss>,
 }
 
 /// One inquiry to a judge, however many requests it took.
