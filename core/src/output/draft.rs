@@ -17,7 +17,7 @@ const MIN_GAP_SAVING: usize = 40;
 /// A note in a longer line is a harness's cut through minified text, and no reason to keep all of that.
 const NOTE_LINE_BYTES: usize = 2000;
 /// A rewrite has to save this much to be worth having, also where it carries the explanation of markers.
-const MIN_SAVING: usize = 120;
+const MIN_SAVING: usize = 60;
 
 pub struct Draft {
     output: Output,
