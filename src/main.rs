@@ -1,6 +1,8 @@
 //! trommel: a reverse proxy that lowers a coding agent's cached input bill.
 
+mod access;
 mod admin;
+mod budget;
 mod cli;
 mod hosts;
 mod mcp;

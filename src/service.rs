@@ -9,12 +9,12 @@ use trommel_actors::judge::{Choice, Embeddings, Judge, JudgeState};
 use trommel_actors::ledger::{Ledger, Metrics};
 use trommel_actors::planner::{Planner, Shared};
 use trommel_actors::research::Research;
-use trommel_actors::worker;
+use trommel_actors::worker::Worker;
 use trommel_core::decision::{Decision, Mode};
 use trommel_io::net::{Client, Network};
 use trommel_io::store::Store;
 
-use crate::proxy::Budget;
+use crate::budget::Budget;
 use crate::settings::Loaded;
 
 /// What the whole process shares.
@@ -26,7 +26,7 @@ pub struct Service {
     pub network: Arc<Network>,
     /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
     pub judge: Judge,
-    pub research: worker::Worker<Research>,
+    pub research: Worker<Research>,
 }
 
 impl Service {
@@ -118,13 +118,13 @@ impl Service {
 }
 
 /// What each of the server's threads has for itself.
-pub struct Worker {
+pub struct ServerThread {
     pub service: Arc<Service>,
     pub client: Client,
     pub planner: Planner,
 }
 
-impl Worker {
+impl ServerThread {
     pub fn start(service: &Arc<Service>) -> Self {
         let client = Client::new(&service.network);
         let judge = Judge::start(service.shared.judge_state.clone(), client.clone());

@@ -17,7 +17,7 @@ use trommel_io::store::Listing;
 
 pub use self::status::status;
 use crate::mcp::{self, Question};
-use crate::service::{Service, Worker};
+use crate::service::{ServerThread, Service};
 
 /// Each file's path under `/admin`, its type and its text.
 const FILES: [(&str, &str, &str); 9] = [
@@ -76,17 +76,17 @@ fn not_found(what: &str) -> actix_web::Error {
 
 /// Runs `job` off the server's thread, on an up-to-date ledger. If it fails, the answer has the status `failure`.
 async fn answer(
-    worker: &Worker,
+    thread: &ServerThread,
     failure: StatusCode,
     job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static,
 ) -> Reply {
-    let service = Arc::clone(&worker.service);
+    let service = Arc::clone(&thread.service);
     service.shared.ledger.flush().await;
     web::block(move || job(&service)).await?.map(web::Json).map_err(|error| problem(failure, error))
 }
 
-async fn read(worker: &Worker, job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static) -> Reply {
-    answer(worker, StatusCode::SERVICE_UNAVAILABLE, job).await
+async fn read(thread: &ServerThread, job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static) -> Reply {
+    answer(thread, StatusCode::SERVICE_UNAVAILABLE, job).await
 }
 
 #[derive(Deserialize)]
@@ -94,21 +94,21 @@ struct Period {
     hours: Option<u32>,
 }
 
-async fn overview(worker: web::Data<Worker>, period: web::Query<Period>) -> Reply {
-    read(&worker, move |service| status(service, period.hours)).await
+async fn overview(thread: web::Data<ServerThread>, period: web::Query<Period>) -> Reply {
+    read(&thread, move |service| status(service, period.hours)).await
 }
 
-async fn conversations(worker: web::Data<Worker>, listing: web::Query<Listing>) -> Reply {
-    read(&worker, move |service| Ok(json!(service.shared.store.conversations(&listing)?))).await
+async fn conversations(thread: web::Data<ServerThread>, listing: web::Query<Listing>) -> Reply {
+    read(&thread, move |service| Ok(json!(service.shared.store.conversations(&listing)?))).await
 }
 
-async fn delete_conversation(worker: web::Data<Worker>, id: web::Path<String>) -> Reply {
-    let reply = read(&worker, move |service| Ok(json!({"deleted": service.shared.store.delete_conversation(&id)?})));
+async fn delete_conversation(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
+    let reply = read(&thread, move |service| Ok(json!({"deleted": service.shared.store.delete_conversation(&id)?})));
     Some(reply.await?).filter(|answer| answer["deleted"] == true).ok_or_else(|| not_found("conversation"))
 }
 
-async fn conversation(worker: web::Data<Worker>, id: web::Path<String>) -> Reply {
-    let reply = read(&worker, move |service| {
+async fn conversation(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
+    let reply = read(&thread, move |service| {
         let store = &service.shared.store;
         let mut conversation = json!({
             "conversation": *id,
@@ -126,8 +126,8 @@ async fn conversation(worker: web::Data<Worker>, id: web::Path<String>) -> Reply
         .ok_or_else(|| not_found("conversation"))
 }
 
-async fn rewrite(worker: web::Data<Worker>, id: web::Path<String>) -> Reply {
-    let reply = read(&worker, move |service| {
+async fn rewrite(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
+    let reply = read(&thread, move |service| {
         let secrets = &service.settings().policy.secrets;
         let texts = |(original, sent): (Option<String>, _)| json!({"original": original.map(|text| redact(&text, secrets)), "sent": sent});
         Ok(service.shared.store.rewrite(&id)?.map(texts).into())
@@ -140,28 +140,32 @@ struct NewMode {
     mode: Option<Mode>,
 }
 
-async fn set_mode(worker: web::Data<Worker>, path: web::Path<(String, String)>, new: web::Json<NewMode>) -> Reply {
+async fn set_mode(
+    thread: web::Data<ServerThread>,
+    path: web::Path<(String, String)>,
+    new: web::Json<NewMode>,
+) -> Reply {
     let (id, decision) = path.into_inner();
     let decision = decision.parse().map_err(|why| problem(StatusCode::NOT_FOUND, why))?;
-    answer(&worker, StatusCode::BAD_REQUEST, move |service| {
+    answer(&thread, StatusCode::BAD_REQUEST, move |service| {
         service.set_mode(decision, new.mode, Some(&id))?;
         Ok(json!({"mode": new.mode}))
     })
     .await
 }
 
-async fn settings(worker: web::Data<Worker>) -> Reply {
-    Ok(web::Json(worker.service.settings().describe()))
+async fn settings(thread: web::Data<ServerThread>) -> Reply {
+    Ok(web::Json(thread.service.settings().describe()))
 }
 
-async fn save(worker: web::Data<Worker>, changes: web::Json<BTreeMap<String, Value>>) -> Reply {
+async fn save(thread: web::Data<ServerThread>, changes: web::Json<BTreeMap<String, Value>>) -> Reply {
     let as_typed = |value: Value| match value {
         Value::Null => None,
         Value::String(text) => Some(text),
         other => Some(other.to_string()),
     };
     let changes = changes.0.into_iter().map(|(key, value)| (key, as_typed(value))).collect();
-    answer(&worker, StatusCode::BAD_REQUEST, |service| {
+    answer(&thread, StatusCode::BAD_REQUEST, |service| {
         service.settings().save(changes)?;
         Ok(service.reload()?.describe())
     })
@@ -176,9 +180,9 @@ struct Research {
     compare: bool,
 }
 
-async fn research(worker: web::Data<Worker>, web::Json(asked): web::Json<Research>) -> Reply {
+async fn research(thread: web::Data<ServerThread>, web::Json(asked): web::Json<Research>) -> Reply {
     // A browser that leaves drops this future, and with it the receiver that keeps the work going.
     let (progress, _stages) = tokio::sync::mpsc::unbounded_channel();
-    let findings = mcp::research(&worker.service, asked.question, asked.compare, progress).await;
+    let findings = mcp::research(&thread.service, asked.question, asked.compare, progress).await;
     Ok(web::Json(json!(findings.map_err(|why| problem(StatusCode::SERVICE_UNAVAILABLE, why))?)))
 }

@@ -1,7 +1,6 @@
 //! The proxy route: recognise, parse, rewrite, forward, relay, record.
 
 mod body;
-mod budget;
 mod exchange;
 mod refusal;
 mod relay;
@@ -20,12 +19,11 @@ use trommel_core::conversation::{Clues, Group, Kind, Snapshot};
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 
-pub use self::budget::Budget;
 use self::exchange::Exchange;
 use self::refusal::Refusal;
 use self::relay::Outgoing;
 use self::upstreams::Target;
-use crate::service::Worker;
+use crate::service::ServerThread;
 use crate::settings::Loaded;
 use crate::wire::{self, Endpoint, Format, Parsed};
 
@@ -34,10 +32,10 @@ const SKIP: &str = "x-trommel-skip";
 /// Scanning JSON is this many times quicker than a rule is at reading text.
 const SCAN_SPEEDUP: usize = 32;
 
-pub async fn handle(request: HttpRequest, payload: web::Payload, worker: web::Data<Worker>) -> HttpResponse {
+pub async fn handle(request: HttpRequest, payload: web::Payload, thread: web::Data<ServerThread>) -> HttpResponse {
     let endpoint = Endpoint::at(request.path()).filter(|_| request.method() == Method::POST);
-    let mut exchange = Exchange::begin(&worker.service, endpoint);
-    match forward(&request, payload, &worker, endpoint, &mut exchange).await {
+    let mut exchange = Exchange::begin(&thread.service, endpoint);
+    match forward(&request, payload, &thread, endpoint, &mut exchange).await {
         Ok(answer) => {
             exchange.learn_past().await;
             relay::respond(answer, exchange)
@@ -54,11 +52,11 @@ pub async fn handle(request: HttpRequest, payload: web::Payload, worker: web::Da
 async fn forward(
     request: &HttpRequest,
     payload: web::Payload,
-    worker: &Worker,
+    thread: &ServerThread,
     endpoint: Option<Endpoint>,
     exchange: &mut Exchange,
 ) -> Result<relay::Answer, Refusal> {
-    let loaded = worker.service.settings();
+    let loaded = thread.service.settings();
     loaded.settings.access.admit_to_proxy(request).map_err(|(status, why)| Refusal::new(status, why))?;
     if request
         .headers()
@@ -73,19 +71,19 @@ async fn forward(
     let target = upstreams::route(&loaded.settings, request.uri(), request.headers())?;
     exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
     let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
-    let mut reservation = worker.service.budget.reserve();
+    let mut reservation = thread.service.budget.reserve();
     let received = body::read(request.headers(), payload, limit, &mut reservation).await?;
     let arrived = Instant::now();
 
     let mut outgoing = Outgoing { body: vec![received.clone()], is_rewritten: false };
     if let Some(endpoint) = endpoint
         && let Some(decoded) = body::decode(request.headers(), received, limit, &mut reservation).await?
-        && let Some(body) = rewrite(request.headers(), decoded, endpoint, &target, &loaded, worker, exchange).await?
+        && let Some(body) = rewrite(request.headers(), decoded, endpoint, &target, &loaded, thread, exchange).await?
     {
         outgoing = Outgoing { body, is_rewritten: true };
     }
-    worker.service.shared.metrics.added_latency(arrived.elapsed());
-    relay::send(&worker.client, request, &target, outgoing, reservation).await
+    thread.service.shared.metrics.added_latency(arrived.elapsed());
+    relay::send(&thread.client, request, &target, outgoing, reservation).await
 }
 
 /// The body with its edits, or `None` if it is to go as it came.
@@ -95,10 +93,10 @@ async fn rewrite(
     endpoint: Endpoint,
     target: &Target,
     loaded: &Loaded,
-    worker: &Worker,
+    thread: &ServerThread,
     exchange: &mut Exchange,
 ) -> Result<Option<Vec<Bytes>>, Refusal> {
-    let _turn = worker.service.budget.turn_to_plan(body.len()).await;
+    let _turn = thread.service.budget.turn_to_plan(body.len()).await;
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
     let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
     let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
@@ -119,7 +117,7 @@ async fn rewrite(
             let secrets = loaded.settings.store.first_words.then(|| [&keys[..], &loaded.policy.secrets].concat())?;
             loaded.harnesses.first_words(&history, &secrets)
         };
-        let visit = worker.service.conversations.join(&clues, step, loaded.settings.experiment, first_words).await;
+        let visit = thread.service.conversations.join(&clues, step, loaded.settings.experiment, first_words).await;
         Some(exchange.joined(visit, &clues, &history))
     } else {
         None
@@ -130,7 +128,7 @@ async fn rewrite(
         None | Some("0" | "false") => Purpose::Generate,
         Some(_) => Purpose::Skip,
     };
-    let asked = worker.planner.plan(Request {
+    let asked = thread.planner.plan(Request {
         history: history.into(),
         purpose,
         policy: loaded.policy.clone(),

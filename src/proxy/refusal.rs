@@ -5,6 +5,7 @@ use std::fmt::Display;
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
 
+use crate::budget::Exhausted;
 use crate::wire::Format;
 
 #[derive(Debug)]
@@ -29,5 +30,11 @@ impl Refusal {
             response.insert_header((header::RETRY_AFTER, "1"));
         }
         response.json(format.error(self.status.as_u16(), &self.message))
+    }
+}
+
+impl From<Exhausted> for Refusal {
+    fn from(_: Exhausted) -> Self {
+        Self::busy("trommel has more requests in flight than limits.in_flight_mib allows; try again")
     }
 }

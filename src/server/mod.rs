@@ -1,6 +1,6 @@
 //! The HTTP server and its routes.
 
-pub mod access;
+mod guards;
 mod socket;
 
 use std::net::TcpListener;
@@ -16,7 +16,7 @@ use anyhow::{Context, anyhow};
 use tokio::net::TcpStream;
 
 use self::socket::Socket;
-use crate::service::{Service, Worker};
+use crate::service::{ServerThread, Service};
 use crate::{admin, proxy};
 
 /// A model may take an hour over one answer, and a shutdown waits for it.
@@ -56,11 +56,11 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
     let mcp = crate::mcp::over_http(&service);
     let app = move || {
         App::new()
-            .app_data(web::Data::new(Worker::start(&service)))
-            .service(web::resource("/healthz").wrap(from_fn(access::anyone)).to(async || "ok\n"))
-            .service(web::resource("/metrics").wrap(from_fn(access::users)).to(metrics))
-            .service(web::scope("/mcp").wrap(from_fn(access::users)).service(mcp.clone().scope()))
-            .service(web::scope("/admin").wrap(from_fn(access::admins)).wrap(admin::headers()).configure(admin::routes))
+            .app_data(web::Data::new(ServerThread::start(&service)))
+            .service(web::resource("/healthz").wrap(from_fn(guards::anyone)).to(async || "ok\n"))
+            .service(web::resource("/metrics").wrap(from_fn(guards::users)).to(metrics))
+            .service(web::scope("/mcp").wrap(from_fn(guards::users)).service(mcp.clone().scope()))
+            .service(web::scope("/admin").wrap(from_fn(guards::admins)).wrap(admin::headers()).configure(admin::routes))
             .default_service(web::to(proxy::handle))
     };
     socket2::SockRef::from(&listener).listen(BACKLOG)?;
@@ -89,8 +89,8 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
     })
 }
 
-async fn metrics(worker: web::Data<Worker>) -> HttpResponse {
-    worker.service.shared.ledger.flush().await;
-    let text = worker.service.shared.metrics.render();
+async fn metrics(thread: web::Data<ServerThread>) -> HttpResponse {
+    thread.service.shared.ledger.flush().await;
+    let text = thread.service.shared.metrics.render();
     HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
 }

@@ -24,7 +24,7 @@ use trommel_io::store::{self, Store};
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
 use self::saved::{Saved, Stamp};
-use crate::server::access;
+use crate::access;
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
 

@@ -11,7 +11,7 @@ use trommel_core::disclosure::NewCatalog;
 use trommel_core::disclosure::catalog::Skill;
 use trommel_core::forgetting::OldResults;
 use trommel_core::history::{History, RecallId, Rewrite};
-use trommel_core::planning::{Deciders, Folding};
+use trommel_core::planning::{Deciders, Log};
 use trommel_core::recall::Unreadable;
 use trommel_core::shortening::NewResult;
 use trommel_io::store::{Reader, Store};
@@ -72,9 +72,9 @@ impl RequestDeciders<'_> {
 }
 
 impl Deciders for RequestDeciders<'_> {
-    async fn fold_log(&self, result: Arc<NewResult>, only_detect: bool) -> Folding {
+    async fn fold_log(&self, result: Arc<NewResult>, only_detect: bool) -> Option<Log> {
         let fold = Fold { job: self.job(result), only_detect };
-        self.answer(self.actors.test_log.ask(fold).await).unwrap_or(Folding::Log(None))
+        self.answer(self.actors.test_log.ask(fold).await).unwrap_or(Some(Log(None)))
     }
 
     async fn shorten(&self, result: Arc<NewResult>) -> Option<Rewrite> {

@@ -1,6 +1,6 @@
 //! The actor for `tool.admission.test-log`.
 
-use trommel_core::planning::Folding;
+use trommel_core::planning::Log;
 use trommel_core::test_log;
 
 use super::admission::{Shorten, review};
@@ -17,14 +17,14 @@ pub struct Fold {
 }
 
 impl Does<Fold> for TestLog {
-    type Answer = Result<Folding, Panicked>;
+    type Answer = Result<Option<Log>, Panicked>;
 
     async fn run(&self, Fold { job, only_detect }: Fold) -> Self::Answer {
         let result = job.result.clone();
         Ok(match isolated(result.size(), move || test_log::propose(&result)).await? {
-            None => Folding::NotALog,
-            Some(_) if only_detect => Folding::Log(None),
-            Some(proposal) => Folding::Log(review(proposal, job, &self.0).await?),
+            None => None,
+            Some(_) if only_detect => Some(Log(None)),
+            Some(proposal) => Some(Log(review(proposal, job, &self.0).await?)),
         })
     }
 }

@@ -70,8 +70,8 @@ impl Inputs<'_> {
 
 /// Those who decide about what is new. One that cannot answer says "no rewrite", and the text goes whole.
 pub trait Deciders {
-    /// With `only_detect`, a log is told from other output and left as it is.
-    fn fold_log(&self, result: Arc<NewResult>, only_detect: bool) -> impl Future<Output = Folding>;
+    /// `None` for a result that is no log. With `only_detect`, a log is left as it is.
+    fn fold_log(&self, result: Arc<NewResult>, only_detect: bool) -> impl Future<Output = Option<Log>>;
     fn shorten(&self, result: Arc<NewResult>) -> impl Future<Output = Option<Rewrite>>;
     /// The stubs of a batch, each with the index of its result.
     fn forget(&self, results: OldResults) -> impl Future<Output = Vec<(usize, Rewrite)>>;
@@ -81,10 +81,8 @@ pub trait Deciders {
     fn original(&self, id: RecallId, is_in_history: bool) -> impl Future<Output = Result<Option<String>, Unreadable>>;
 }
 
-pub enum Folding {
-    NotALog,
-    Log(Option<Rewrite>),
-}
+/// A result that is a test or build log, with its rewrite if it gets one.
+pub struct Log(pub Option<Rewrite>);
 
 /// What a request decided. None of it is stored yet.
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::{Deciders, Folding, Inputs, Plan, Timeline, batch};
+use super::{Deciders, Inputs, Log, Plan, Timeline, batch};
 use crate::decision::Decision;
 use crate::forgetting;
 use crate::history::{Hidden, Rewrite};
@@ -84,7 +84,7 @@ async fn rewrite(
     }
     let result = for_deciders(inputs, timeline, index, undecided)?;
     if matches!(result.intent.kind, Kind::Run | Kind::Unknown)
-        && let Folding::Log(rewrite) = deciders.fold_log(result.clone(), inputs.is_off(Decision::TestLog)).await
+        && let Some(Log(rewrite)) = deciders.fold_log(result.clone(), inputs.is_off(Decision::TestLog)).await
     {
         return rewrite;
     }

@@ -13,9 +13,8 @@ use crate::questions::Ratings;
 struct RulesAlone;
 
 impl Deciders for RulesAlone {
-    async fn fold_log(&self, result: Arc<NewResult>, _: bool) -> Folding {
-        let finish = |proposal: shortening::Proposal| Folding::Log(proposal.finish(&result, &Ratings::default()));
-        crate::test_log::propose(&result).map_or(Folding::NotALog, finish)
+    async fn fold_log(&self, result: Arc<NewResult>, _: bool) -> Option<Log> {
+        crate::test_log::propose(&result).map(|proposal| Log(proposal.finish(&result, &Ratings::default())))
     }
 
     async fn shorten(&self, result: Arc<NewResult>) -> Option<Rewrite> {

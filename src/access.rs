@@ -2,20 +2,15 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use actix_web::body::MessageBody;
-use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::error::{ErrorForbidden, InternalError};
 use actix_web::http::{StatusCode, header};
-use actix_web::middleware::Next;
-use actix_web::{HttpRequest, HttpResponse, Result, web};
+use actix_web::{HttpRequest, HttpResponse, Result};
 use anyhow::ensure;
 use base64::prelude::*;
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use trommel_core::secret::Secret;
 use url::Url;
-
-use crate::service::Worker;
 
 const TOKEN_HEADER: &str = "x-trommel-token";
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.
@@ -99,24 +94,8 @@ pub enum Rank {
     Admin,
 }
 
-macro_rules! guard {
-    ($name:ident, $rank:expr) => {
-        pub async fn $name(
-            request: ServiceRequest,
-            next: Next<impl MessageBody>,
-        ) -> Result<ServiceResponse<impl MessageBody>> {
-            let worker = request.app_data::<web::Data<Worker>>().ok_or_else(|| ErrorForbidden("not ready\n"))?;
-            check(request.request(), &worker.service.settings().settings.access, $rank)?;
-            next.call(request).await
-        }
-    };
-}
-
-guard!(anyone, Rank::Anyone);
-guard!(users, Rank::User);
-guard!(admins, Rank::Admin);
-
-fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result<()> {
+/// Refuses a request to one of trommel's own routes, unless it comes from someone of the `needed` rank.
+pub fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result<()> {
     let host = host(request);
     if !is_own_host(host, settings) {
         return Err(ErrorForbidden("trommel is not known under this host name; add the name to access.hosts\n"));

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
-use super::refusal::Refusal;
-
 /// Decompressing takes a core and a window of memory that no reservation counts.
 const DECOMPRESSIONS_AT_ONCE: usize = 2;
 /// Planning copies the texts that it reads, up to several times. So large bodies take turns, this many MiB at once.
@@ -21,6 +19,8 @@ pub struct Budget {
     /// One permit is one MiB.
     planning: Arc<Semaphore>,
 }
+
+pub struct Exhausted;
 
 /// The bytes that one request holds. Dropping it gives them back.
 pub struct Reservation {
@@ -50,13 +50,11 @@ impl Budget {
 
 impl Reservation {
     /// Never waits, because half-read bodies that waited for each other's bytes would wait for ever.
-    pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+    pub fn grow(&mut self, bytes: usize) -> Result<(), Exhausted> {
         // A request that holds the whole budget is alone. It may go past it, or no retry could ever succeed.
         let own = self.held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         let wanted = u32::try_from(bytes.min(self.budget.capacity - own)).unwrap_or(u32::MAX);
-        let more = self.budget.free.clone().try_acquire_many_owned(wanted).map_err(|_| {
-            Refusal::busy("trommel has more requests in flight than limits.in_flight_mib allows; try again")
-        })?;
+        let more = self.budget.free.clone().try_acquire_many_owned(wanted).map_err(|_| Exhausted)?;
         match &mut self.held {
             Some(held) => held.merge(more),
             None => self.held = Some(more),
