@@ -59,7 +59,10 @@ impl<'a> Line<'a> {
 /// Removes what CI systems and wrappers put before every line. A tag such as `[ERROR]` is returned as a level.
 fn strip_prefixes(mut text: &str) -> (&str, Option<Kind>) {
     let is_time = |token: &str| {
+        // A number before a colon is an id, such as that of an image's layer.
+        let is_id = token.strip_suffix(':').is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_digit()));
         token.len() >= 8
+            && !is_id
             && token.starts_with(|c: char| c.is_ascii_digit())
             && token.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b':' | b'.' | b',' | b'T' | b'Z' | b'+'))
     };
