@@ -153,7 +153,7 @@ fn long_output_is_cut_only_when_that_pays() {
 
     // An extra step costs the whole prompt again.
     let mut long = Conversation { system: "Weigh twice. ".repeat(600_000), ..chat() };
-    assert!(proxy.last_result(long.shell("./ship again", &rows(2000))) == rows(2000));
+    assert!(proxy.last_result(long.shell("./ship", &rows(2100))) == rows(2100));
 }
 
 #[test]
