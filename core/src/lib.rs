@@ -3,6 +3,7 @@
 //! This crate is an implementation detail of the `trommel` binary and has no stable interface of its own.
 #![doc(hidden)]
 
+pub mod bill;
 pub mod conversation;
 pub mod decision;
 pub mod disclosure;
@@ -22,7 +23,6 @@ pub mod shortening;
 pub mod test_log;
 pub mod text;
 pub mod time;
-pub mod usage;
 
 /// Property tests take the same cases in every run.
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::bill::{Rates, Usage};
 use crate::text::Pattern;
 use crate::time::Timestamp;
 
@@ -63,6 +64,16 @@ impl Models {
         self.known.iter().find(|model| fits(&model.host, host) && fits(&model.matches, name)).unwrap_or(&self.unknown)
     }
 
+    /// Up to three known names that are spelt most like `name`.
+    pub fn nearest(&self, name: &str) -> Vec<String> {
+        let shared = |known: &&str| {
+            known.as_bytes().windows(2).filter(|pair| name.as_bytes().windows(2).any(|own| own == *pair)).count()
+        };
+        let mut names: Vec<_> = self.known.iter().map(|model| model.name.as_str()).collect();
+        names.sort_by_key(|known| std::cmp::Reverse(shared(known)));
+        names.into_iter().take(3).map(str::to_owned).collect()
+    }
+
     /// Names the first price that cannot be right.
     pub fn check(&self) -> Result<(), String> {
         for model in self.known.iter().chain([&self.unknown]) {
@@ -83,6 +94,18 @@ impl Models {
 }
 
 impl Model {
+    /// Whether no price is known for the model, so that its dollars are a guess.
+    pub fn is_guessed(&self) -> bool {
+        self.name == "unknown"
+    }
+
+    /// The prices of a request that was made `at` a time.
+    pub fn rates(&self, at: Timestamp, _usage: &Usage) -> Rates {
+        let model = self.at(at);
+        let Self { input, cached, output, .. } = model;
+        Rates { input, cached, write: model.write(false), long_write: model.write(true), output }
+    }
+
     /// The model at the prices of one moment.
     pub fn at(&self, now: Timestamp) -> Self {
         let is_off = |off_peak: &&OffPeak| !now.weekday_hour().is_some_and(|hour| off_peak.peak_hours.contains(&hour));

@@ -3,15 +3,15 @@
 use std::io;
 
 use memchr::memmem;
+use trommel_core::bill::Usage;
 use trommel_core::json::{Outline, Value};
-use trommel_core::usage::Usage;
 
 use super::Format;
 
 /// The event that ends a Responses stream repeats the whole response. A larger one is passed over.
 const MAX_EVENT_BYTES: usize = 8 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reply {
     pub usage: Option<Usage>,
     /// Whether the provider found the history changed, and refused it or withheld reasoning.
@@ -83,6 +83,7 @@ fn merge(format: Format, usage: Value<'_>, known: Usage) -> Usage {
                 written: own("cache_creation_input_tokens").unwrap_or(known.written),
                 new: own("input_tokens").unwrap_or(known.new),
                 output: own("output_tokens").unwrap_or(known.output),
+                ..known
             };
         }
         Format::Chat => ("prompt_tokens", "prompt_tokens_details", "completion_tokens"),
@@ -91,7 +92,7 @@ fn merge(format: Format, usage: Value<'_>, known: Usage) -> Usage {
     let cached = own("prompt_cache_hit_tokens").or(count(usage.get(details), "cached_tokens"));
     let written = count(usage.get(details), "cache_write_tokens").unwrap_or(0);
     let new = own(input).unwrap_or(0).saturating_sub(cached.unwrap_or(0) + written);
-    Usage { cached, written, new, output: own(output).unwrap_or(0) }
+    Usage { cached, written, new, output: own(output).unwrap_or(0), ..known }
 }
 
 #[cfg(test)]
@@ -133,7 +134,7 @@ mod tests {
             for chunk in [&noise, b"\n".as_slice(), text.as_bytes()].concat().chunks(size) {
                 reader.write_all(chunk).unwrap();
             }
-            prop_assert_eq!(reader.finish().usage, Some(Usage { cached: Some(80), written: 15, new: 5, output: 5 }));
+            prop_assert_eq!(reader.finish().usage, Some(Usage { cached: Some(80), written: 15, new: 5, output: 5, ..Usage::default() }));
         }
     }
 }

@@ -222,7 +222,7 @@ impl Metrics {
         for (stage, tokens) in [("before", account.tokens_before), ("after", account.tokens_after)] {
             self.prompt_tokens.get_or_create(&labels([model, ("stage", stage)])).inc_by(tokens.round());
         }
-        if let Some(Usage { cached, written, new, output }) = usage {
+        if let Some(Usage { cached, written, new, output, .. }) = usage {
             for (kind, tokens) in
                 [("cached", cached.unwrap_or(0)), ("written", written), ("new", new), ("output", output)]
             {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Report;
+pub use trommel_core::bill::Usage;
 use trommel_core::decision::Decision;
 use trommel_core::models::{BYTES_PER_TOKEN, Cache};
-pub use trommel_core::usage::Usage;
 
 /// The shell call with which a model recalls, and a sentence before it.
 const RECALL_CALL_TOKENS: f64 = 40.0;
