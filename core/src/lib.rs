@@ -7,6 +7,7 @@ pub mod bill;
 pub mod conversation;
 pub mod decision;
 pub mod disclosure;
+pub mod experiment;
 pub mod forgetting;
 pub mod history;
 pub mod json;

@@ -1,6 +1,5 @@
 //! What is worked out once about a result, and holds for every request that carries it.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use crate::history::{Fingerprints, Key, Text, ToolResult};
@@ -22,8 +21,6 @@ pub struct Profile {
     pub is_successful_edit: bool,
     /// The judge's probability that it is still needed, once the judge has been asked.
     pub needed: OnceLock<Option<f32>>,
-    /// Whether forgetting in `observe` mode has already reported it.
-    pub is_observed: AtomicBool,
 }
 
 impl Profile {
@@ -70,7 +67,6 @@ impl Profile {
             says_unchanged: false,
             is_successful_edit: false,
             needed: OnceLock::new(),
-            is_observed: false.into(),
         }
     }
 }

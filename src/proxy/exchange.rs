@@ -54,6 +54,8 @@ impl Exchange {
         facts.project = identity.project.clone().unwrap_or_default();
         facts.user = identity.user.clone().unwrap_or_default();
         facts.experiment_group = identity.group.map(Group::name).unwrap_or_default().into();
+        facts.is_first = history.turns == 0;
+        facts.called = new_results.clone().filter_map(|result| result.call.as_ref()?.tool.as_ref()?.decode()).collect();
         facts.tool_errors = new_results.filter(|result| result.is_error).count();
         facts.from_person = clues.is_prompted && visit.role == Role::Main;
         self.visit = Some(visit);
@@ -68,6 +70,11 @@ impl Exchange {
 
     pub fn refused(&mut self, refusal: &Refusal) {
         self.status = refusal.status.as_u16();
+        self.facts.reason = Some(match refusal.status {
+            StatusCode::BAD_GATEWAY => "unreachable",
+            StatusCode::NOT_FOUND => "unknown_upstream",
+            _ => "refused",
+        });
         match refusal.status {
             // Codex tries a WebSocket first, as a matter of course.
             StatusCode::UPGRADE_REQUIRED => {}
@@ -78,6 +85,9 @@ impl Exchange {
 
     pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
         self.status = status.as_u16();
+        if !status.is_success() {
+            self.facts.reason = Some(if matches!(self.status, 401 | 403) { "unauthorized" } else { "failed" });
+        }
         self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers));
     }
 

@@ -111,6 +111,7 @@ async fn rewrite(
     let keys: Vec<_> = upstreams::client_keys(headers).map(Secret::new).collect();
     // A request that only counts tokens joins no conversation.
     let identity = if endpoint.generates || endpoint.compacts {
+        exchange.facts.prefix = thread.service.conversations.prefix(&history, &digest, &loaded.harnesses);
         let (turns, model, opening) = (history.turns, history.model.clone(), clues.opening);
         let step = Snapshot { at: now, turns, host: host.clone(), model, long_cache, opening, digest, input_tokens: 0 };
         let first_words = || {
@@ -122,11 +123,13 @@ async fn rewrite(
     } else {
         None
     };
-    let purpose = match text(SKIP) {
+    let is_control = identity.as_ref().is_some_and(|identity| identity.group == Some(Group::Control));
+    let is_skipped = text(SKIP).is_some_and(|value| !["0", "false"].contains(&value));
+    exchange.facts.reason = is_control.then_some("control_group").or(is_skipped.then_some("skip_header"));
+    let purpose = match exchange.facts.reason {
         _ if !endpoint.generates || clues.is_read_only => Purpose::Inspect,
-        _ if identity.as_ref().is_some_and(|identity| identity.group == Some(Group::Control)) => Purpose::Skip,
-        None | Some("0" | "false") => Purpose::Generate,
         Some(_) => Purpose::Skip,
+        None => Purpose::Generate,
     };
     let asked = thread.planner.plan(Request {
         history: history.into(),

@@ -79,7 +79,8 @@ fn add_system(digest: &mut Digest, content: Value<'_>, line_end: &Finder<'_>) {
 
 fn part(name: &[u8], value: Value<'_>) -> Part {
     let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into_owned();
-    Part { name, hash: hash_object(value) as u32, bytes: value.raw().len() as u32 }
+    let is_deferred = value.get("defer_loading").is_some_and(|flag| flag.raw() == b"true");
+    Part { name, hash: hash_object(value) as u32, bytes: if is_deferred { 0 } else { value.raw().len() as u32 } }
 }
 
 fn push(hashes: &mut Vec<u32>, hash: u64, limit: usize) {

@@ -7,6 +7,7 @@ mod admin;
 mod admission;
 mod answers;
 mod bad_input;
+mod bill;
 mod conversations;
 mod faults;
 mod forgetting;

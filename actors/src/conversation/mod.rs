@@ -4,6 +4,7 @@ mod actor;
 mod visit;
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,10 @@ use actix::{Addr, Supervisor};
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use trommel_core::conversation::{Clues, Experiment, Identity, InMemory, Kind, Newcomer, Snapshot};
-use trommel_core::history::Key;
+use trommel_core::conversation::{
+    Clues, Digest, Experiment, Harnesses, Identity, InMemory, Kind, Newcomer, PrefixPart, Snapshot, prefix_parts,
+};
+use trommel_core::history::{History, Key};
 use trommel_io::store::{Progress, Store};
 
 use self::actor::Conversation;
@@ -21,6 +24,7 @@ use crate::ledger::Metrics;
 
 /// Past this many live conversations, a request goes on without an actor, and its cache miss goes unexplained.
 const MAX_LIVE: usize = 20_000;
+const PREFIXES: usize = 500;
 /// Steps are saved together this often, which keeps them out of the way of requests. A killed process loses this much.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 /// An identity that was made up while the store failed holds this long. Then the store is asked again.
@@ -32,6 +36,8 @@ pub struct Conversations {
     metrics: Arc<Metrics>,
     /// By thread key, with the end of a provisional one.
     identities: Cache<Key, (Arc<Identity>, Option<Instant>)>,
+    /// By the prefix's hash. Requests share them, also while they wait for the ledger.
+    prefixes: Cache<u64, Arc<[PrefixPart]>>,
     /// By id. Each actor runs on the thread that first needed it.
     live: DashMap<String, Addr<Conversation>>,
     /// By id.
@@ -45,6 +51,7 @@ impl Conversations {
             store,
             metrics,
             identities: Cache::new(MAX_LIVE),
+            prefixes: Cache::new(PREFIXES),
             live: DashMap::new(),
             unsaved: Mutex::default(),
             saving: tokio::sync::Mutex::default(),
@@ -82,6 +89,12 @@ impl Conversations {
         };
         let actor = matches!(clues.kind, Kind::Step | Kind::Compaction).then(|| self.actor(&identity.id)).flatten();
         Visit::begin(identity, actor, clues, step)
+    }
+
+    pub fn prefix(&self, history: &History, digest: &Digest, harnesses: &Harnesses) -> Arc<[PrefixPart]> {
+        let measure = || Ok::<_, Infallible>(prefix_parts(history, digest, harnesses).into());
+        let Ok(parts) = self.prefixes.get_or_insert_with(&digest.prefix_hash(), measure);
+        parts
     }
 
     async fn identify(&self, newcomer: Arc<Newcomer>, step: &Snapshot) -> Arc<Identity> {

@@ -51,6 +51,10 @@ pub struct Metrics {
     prompt_tokens: Amounts,
     provider_tokens: Counters,
     billed: Amounts,
+    spend: Amounts,
+    misses: Counters,
+    miss_tokens: Counters,
+    miss_dollars: Amounts,
     net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
     recalls: Counter,
     cuts: Counters,
@@ -97,6 +101,10 @@ impl Default for Metrics {
             prompt_tokens: metric!("prompt_tokens", "Estimated tokens of whole prompts, before and after"),
             provider_tokens: metric!("provider_tokens", "Tokens that providers reported, by kind"),
             billed: metric!("billed_dollars", "Estimated cost of the requests as they were sent"),
+            spend: metric!("spend_dollars", "The same cost, by where it went"),
+            misses: metric!("cache_misses", "Requests that missed the provider's cache, by cause"),
+            miss_tokens: metric!("cache_miss_tokens", "Tokens that such requests had to write again"),
+            miss_dollars: metric!("cache_miss_dollars", "What that cost more than reading them"),
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
             cuts: metric!("cuts", "Results sent with text hidden, by model and kind"),
@@ -234,6 +242,25 @@ impl Metrics {
             self.net_saved.get_or_create(&labels([("decision", decision.id())])).inc_by(*saved);
         }
         self.recalls.inc_by(recalls as u64);
+    }
+
+    pub(super) fn spend(&self, row: &store::RequestRow) {
+        let split = &row.split;
+        for (part, dollars) in [
+            ("prefix", split.prefix_cost),
+            ("history", split.history_cost),
+            ("new_input", split.new_input_cost),
+            ("misses", split.miss_cost),
+            ("output", split.output_cost),
+        ] {
+            self.spend.get_or_create(&labels([("part", part)])).inc_by(dollars.unwrap_or_default().max(0.0));
+        }
+        if let Some(tokens) = row.miss_tokens {
+            let cause = labels([("cause", &row.miss_cause)]);
+            self.misses.get_or_create(&cause).inc();
+            self.miss_tokens.get_or_create(&cause).inc_by(tokens as u64);
+            self.miss_dollars.get_or_create(&cause).inc_by(split.miss_cost.unwrap_or_default().max(0.0));
+        }
     }
 
     pub(super) fn judgment(&self, judgment: &Judgment, decision: Option<Decision>) {

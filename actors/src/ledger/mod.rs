@@ -19,7 +19,7 @@ pub use self::metrics::{Metrics, ProcessTotals};
 pub use self::money::{Usage, dollars};
 pub use self::tokens::count_tokens;
 use self::writer::{Close, Flush, Retain, Writer};
-use trommel_core::conversation::Miss;
+use trommel_core::conversation::{Miss, PrefixPart};
 use trommel_core::history::Hidden;
 pub use trommel_core::planning::{Batch, Removed, Report, Rewrites};
 use trommel_core::pricing::{RecallCount, RecallCounts};
@@ -59,6 +59,11 @@ pub struct Facts {
     /// Why it saved nothing, where the proxy knows better than the report and the status can tell.
     pub reason: Option<&'static str>,
     pub miss: Option<Miss>,
+    pub prefix: Arc<[PrefixPart]>,
+    /// Whether it is the first of its history.
+    pub is_first: bool,
+    /// The tools whose results it brings.
+    pub called: Vec<String>,
 }
 
 /// One inquiry to a judge, however many requests it took.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Report;
+use super::{Removed, Report};
 pub use trommel_core::bill::Usage;
 use trommel_core::decision::Decision;
 use trommel_core::models::{BYTES_PER_TOKEN, Cache};
@@ -18,6 +18,8 @@ pub struct Account {
     pub cost: f64,
     /// Each decision's tokens removed and dollars saved. Either can be negative.
     pub shares: BTreeMap<Decision, (f64, f64)>,
+    /// The dollars that each decision in `observe` mode would have saved.
+    pub would_save: BTreeMap<Decision, f64>,
 }
 
 impl Account {
@@ -55,10 +57,15 @@ impl Account {
         let old_price = if is_warm { model.cached } else { miss_price };
         let input_cost = cached * model.cached + (tokens_after - cached) * miss_price;
 
-        let mut shares: BTreeMap<Decision, (f64, f64)> = BTreeMap::new();
-        for (decision, removed) in &report.removed {
-            let saved = tokens(removed.before) * old_price + tokens(removed.now - removed.before) * miss_price;
-            shares.insert(*decision, (tokens(removed.now), saved / 1e6));
+        let saving = |Removed { before, now }| (tokens(before) * old_price + tokens(now - before) * miss_price) / 1e6;
+        let mut shares: BTreeMap<_, _> =
+            report.removed.iter().map(|(decision, it)| (*decision, (tokens(it.now), saving(*it)))).collect();
+        let mut would_save: BTreeMap<_, _> =
+            report.would_remove.iter().map(|(decision, removed)| (*decision, saving(*removed))).collect();
+        if let Some((batch, removed)) = report.observed_batch.zip(report.would_remove.get(&Decision::Forgetting)) {
+            // What the batch removes was cached, and the rest of what it reaches would have been written again.
+            let (gone, spoiled) = (tokens(removed.now - removed.before), tokens(batch.spoiled as i64));
+            *would_save.entry(Decision::Forgetting).or_default() -= spoiled.max(gone) * (miss_price - old_price) / 1e6;
         }
         if report.batch.is_some() && is_warm {
             shares.entry(Decision::Forgetting).or_default().1 -=
@@ -70,7 +77,7 @@ impl Account {
             shares.entry(Decision::Recall).or_default().1 = -(input_cost + RECALL_CALL_TOKENS * model.output) / 1e6;
         }
         let cost = (input_cost + usage.map_or(0.0, |usage| usage.output as f64) * model.output) / 1e6;
-        Self { tokens_before: tokens_after + tokens(report.removed_now()), tokens_after, cost, shares }
+        Self { tokens_before: tokens_after + tokens(report.removed_now()), tokens_after, cost, shares, would_save }
     }
 }
 

@@ -4,10 +4,10 @@ use trommel_core::decision::Decision;
 use trommel_core::history::{Key, Rewrite};
 use trommel_core::redact::redact;
 use trommel_core::text::start_of;
-use trommel_io::store::{self, Batch, JudgmentRow, RequestRow, RewriteRow, RewriteSummary, SavingRow};
+use trommel_io::store::{self, Batch, JudgmentRow, PrefixSums, RequestRow, RewriteRow, RewriteSummary, SavingRow};
 
 use super::money::Account;
-use super::{Judgment, Metrics, Record, Rewrites, Usage, count_tokens};
+use super::{Facts, Judgment, Metrics, Record, Rewrites, Usage, count_tokens};
 
 /// A row that the database refuses would hold up all that follow it. So a name that a request gives must fit in an
 /// index, and a count must be far from overflowing its total.
@@ -40,7 +40,7 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         None if !is_billed => "failed",
         None if account.saved() < 0.0 => "net_loss",
         None if outcome == "shortened" => "",
-        None => outcome,
+        None => report.and_then(|report| report.hindrance).unwrap_or(outcome),
     };
     let count = |pick: fn(&Usage) -> Option<u64>| usage.as_ref().and_then(pick).map(|count| tokens(count as f64));
     let mut row = RequestRow {
@@ -88,16 +88,42 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
             ..row
         };
     }
-    batch.savings.extend(account.shares.iter().map(|(decision, (removed, saved))| SavingRow {
+    let saving = |decision: &Decision| SavingRow {
         at,
         conversation: row.conversation.clone(),
         model: row.priced_as.clone(),
         decision: decision.id().to_owned(),
-        tokens: tokens(*removed),
-        saved: *saved,
-        would_save: 0.0,
-    }));
+        ..SavingRow::default()
+    };
+    for (decision, &(removed, saved)) in &account.shares {
+        batch.savings.push(SavingRow { tokens: tokens(removed), saved, ..saving(decision) });
+    }
+    for (decision, &would_save) in &account.would_save {
+        batch.savings.push(SavingRow { would_save, ..saving(decision) });
+    }
+    if let Some(report) = report.filter(|_| is_billed) {
+        enter_prefix(batch, &row, facts, row.tokens_before as f64 / report.size.max(1) as f64);
+    }
+    metrics.spend(&row);
     batch.requests.push(row);
+}
+
+/// Shares the prefix's cost out among its parts, by size.
+fn enter_prefix(batch: &mut Batch, row: &RequestRow, facts: &Facts, tokens_per_byte: f64) {
+    let all_bytes = facts.prefix.iter().map(|part| part.bytes).sum::<usize>() as f64;
+    for part in facts.prefix.iter() {
+        // A call names a namespace's tool as `namespace.tool`.
+        let is_own =
+            |tool: &&String| tool.strip_prefix(&part.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        let sums = PrefixSums {
+            requests: 1,
+            conversations: facts.is_first.into(),
+            tokens: tokens(part.bytes as f64 * tokens_per_byte),
+            cost: row.split.prefix_cost.unwrap_or_default() * part.bytes as f64 / all_bytes,
+            calls: facts.called.iter().filter(is_own).count() as i64,
+        };
+        batch.prefix.add(row, part.kind, &part.name, &sums);
+    }
 }
 
 pub fn enter_judgment(batch: &mut Batch, judgment: Judgment, metrics: &Metrics) {
@@ -142,7 +168,7 @@ fn enter_rewrite(batch: &mut Batch, request: &Rewrites, rewrite: &Rewrite, is_ap
     metrics.rewrite(decision, is_applied, [rewrite.original.len(), sent.len()], tokens);
     let id = Key::of([&at.0.to_le_bytes(), conversation.as_bytes(), sent.as_bytes(), &batch.rows().to_le_bytes()]);
     // Recalled text is in the archive already, and is not kept a second time past the archive's limits.
-    let is_hidden = is_applied && decision != Decision::Recall;
+    let is_hidden = decision != Decision::Recall;
     batch.rewrites.push(RewriteRow {
         summary: RewriteSummary {
             id: id.into(),

@@ -66,7 +66,9 @@ impl Journal<'_> {
         let known = || timeline.positions.iter().filter_map(|position| position.step.as_ref());
         let steps: Vec<_> = known().filter(|step| !is_stored(step)).chain(&plan.steps).cloned().collect();
         if !steps.is_empty() {
-            let hiding = plan.applied.iter().filter(|rewrite| rewrite.form.decision != Decision::Recall);
+            // An observed original is kept too, so that people can see what would have been cut.
+            let hiding =
+                plan.applied.iter().chain(&plan.observed).filter(|rewrite| rewrite.form.decision != Decision::Recall);
             let originals = hiding.filter_map(|rewrite| Some((rewrite.form.recall.clone()?, rewrite.original.clone())));
             let commit =
                 Commit { steps: steps.clone(), originals: originals.collect(), owner: self.owner.map(str::to_owned) };

@@ -84,6 +84,23 @@ impl Request {
         }
     }
 
+    /// What keeps the decisions from shortening this request's results, as the ledger names it.
+    pub(super) fn hindrance(&self, inputs: &Inputs<'_>, has_observed: bool) -> Option<&'static str> {
+        let by_mode = |decision| match inputs.modes.of(decision) {
+            Mode::Active => None,
+            Mode::Observe => Some("observe"),
+            Mode::Off if self.policy.modes.of(decision) == Mode::Off => Some("off"),
+            Mode::Off => Some("conversation_off"),
+        };
+        let [admission, logs] = [Decision::Admission, Decision::TestLog].map(by_mode);
+        match self.purpose {
+            Purpose::Inspect => Some("read_only"),
+            _ if has_observed => Some("observe"),
+            _ if self.history.results.is_empty() => admission.and(logs),
+            _ => admission.or(logs).or((!inputs.markers.can_recall()).then_some("no_recall_route")),
+        }
+    }
+
     fn markers(&self, store_secret: [u8; 32]) -> RecallMarkers {
         let route = match self.history.results.last().and_then(|result| result.call.as_ref()) {
             Some(call) if call.tool.is_none() => RecallRoute::Shell,

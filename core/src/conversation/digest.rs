@@ -1,6 +1,10 @@
 //! Hashes of the parts of a request that a provider's cache depends on.
 
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+/// Agents put their rules and skills into the first few messages.
+const OPENING_MESSAGES: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Digest {
@@ -17,7 +21,17 @@ pub struct Digest {
 pub struct Part {
     pub name: String,
     pub hash: u32,
+    /// What it takes in the prompt: nothing, for a tool whose loading is deferred.
     pub bytes: u32,
+}
+
+impl Digest {
+    /// Equal for requests that have the same tools, system text and first messages.
+    pub fn prefix_hash(&self) -> u64 {
+        let tools = self.tools.iter().map(|tool| &tool.hash);
+        let hashes = tools.chain(&self.system).chain(self.messages.iter().take(OPENING_MESSAGES));
+        XxHash3_64::oneshot(&hashes.flat_map(|hash| hash.to_le_bytes()).collect::<Vec<_>>())
+    }
 }
 
 /// Each of these says, in words, where `self` first departs from an earlier digest.

@@ -22,6 +22,8 @@ pub struct Harnesses {
     pub(super) agent_headers: Vec<String>,
     pub(super) parent_headers: Vec<String>,
     project_after: Vec<Phrase>,
+    rules_after: Vec<Phrase>,
+    rules_before: Vec<Phrase>,
     not_the_persons: Vec<String>,
     pub(super) main: Signs,
     pub(super) subagent: Signs,
@@ -96,6 +98,13 @@ impl Harnesses {
                 .map(|passage| passage.text.raw())
                 .find_map(|raw| phrase.find_iter(raw).find_map(|start| path_at(&raw[start + phrase.needle().len()..])))
         })
+    }
+
+    /// The size of the project's rules in a text.
+    pub(super) fn rules_bytes(&self, text: &Text) -> usize {
+        let first = |phrases: &[Phrase], raw: &[u8]| phrases.iter().filter_map(|phrase| phrase.0.find(raw)).min();
+        let rules = first(&self.rules_after, text.raw()).map_or(&[][..], |start| &text.raw()[start..]);
+        first(&self.rules_before, rules).unwrap_or(rules.len())
     }
 
     /// The start of what the person first asked, on one line and without credentials.

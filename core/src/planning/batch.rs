@@ -1,7 +1,5 @@
 //! Puts a request's results before forgetting, and applies its batch.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use foldhash::HashSet;
 
 use super::timeline::TrackedResult;
@@ -36,20 +34,20 @@ pub async fn decide(inputs: &Inputs<'_>, timeline: &Timeline<'_>, deciders: &imp
     let mut forms = Vec::new();
     for (index, rewrite) in deciders.forget(results).await {
         let result = &timeline.results[index];
-        match inputs.form_to_send(&rewrite) {
-            Some(form) => {
-                plan.batch.get_or_insert(Batch { spoiled: spoiled[index], cache: costs.cache });
-                forms.push((result.subject, Some(form)));
-            }
-            None => result.profile.is_observed.store(true, Relaxed),
-        }
-        plan.note(inputs, rewrite);
+        let form = inputs.form_to_send(&rewrite);
+        let batch = if form.is_some() { &mut plan.batch } else { &mut plan.observed_batch };
+        batch.get_or_insert(Batch { spoiled: spoiled[index], cache: costs.cache });
+        forms.extend(form.map(|form| (result.subject, Some(form))));
+        plan.note(inputs, result.subject, rewrite, |rewrite| result.would_remove(&rewrite.form));
     }
     forms
 }
 
 fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
     let (results, is_observing) = (&timeline.results, inputs.modes.of(Decision::Forgetting) == Mode::Observe);
+    let is_observed = |result: &TrackedResult<'_>| {
+        timeline.observed.get(&result.subject).is_some_and(|observed| observed.decision == Decision::Forgetting)
+    };
     let forgotten = || results.iter().filter(|result| result.is(Decision::Forgetting));
     let lost_files: HashSet<_> = forgotten().flat_map(|result| result.profile.intent.file_names()).collect();
     let lost_calls: HashSet<_> = forgotten().map(|result| result.profile.intent.signature).collect();
@@ -71,7 +69,7 @@ fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
             || inputs.exempts(intent);
         let state = match is_spared {
             _ if result.is(Decision::Forgetting) => State::Forgotten,
-            _ if is_observing && result.profile.is_observed.load(Relaxed) => State::Forgotten,
+            _ if is_observing && is_observed(result) => State::Forgotten,
             true => State::Spared,
             false => State::Open,
         };

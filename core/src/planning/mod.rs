@@ -20,13 +20,13 @@ use std::sync::Arc;
 pub use self::recovery::Recovery;
 pub use self::report::{Batch, Removed, Report, Rewrites};
 pub use self::skills::{SkillPassage, skill_passages};
-pub use self::step::{Forms, Step};
+pub use self::step::{Forms, Observed, Step};
 pub use self::timeline::{Place, Position, Timeline};
 use crate::decision::{Decision, Mode, Modes};
 use crate::disclosure::NewCatalog;
 use crate::disclosure::catalog::Skill;
 use crate::forgetting::{self, OldResults};
-use crate::history::{Edit, Form, Hidden, History, RecallId, Rewrite};
+use crate::history::{Edit, Form, Hidden, History, Key, RecallId, Rewrite};
 use crate::models::Model;
 use crate::output::{Intent, RecallMarkers, Tools};
 use crate::pricing::RecallCount;
@@ -96,27 +96,39 @@ pub struct Plan {
     pub observed: Vec<Rewrite>,
     pub batch: Option<Batch>,
     pub removed: BTreeMap<Decision, Removed>,
+    /// The same two, as they would be if the decisions that observe were active.
+    pub observed_batch: Option<Batch>,
+    pub would_remove: BTreeMap<Decision, Removed>,
     pub recall_counts: BTreeMap<Hidden, RecallCount>,
     /// The prompt's bytes as they would be without trommel, and those at its end that the previous request lacked.
     pub size: usize,
     pub new_size: usize,
     /// Whether the request exists only because the model had to recall something.
     pub is_recall_trip: bool,
+    /// What has been observed, until the step that it belongs to is made.
+    unplaced: Vec<Observed>,
 }
 
 impl Plan {
-    fn note(&mut self, inputs: &Inputs<'_>, rewrite: Rewrite) {
+    /// `bytes` says what the rewrite would take off its subject.
+    fn note(&mut self, inputs: &Inputs<'_>, subject: Key, rewrite: Rewrite, bytes: impl FnOnce(&Rewrite) -> i64) {
         match inputs.modes.of(rewrite.form.decision) {
             Mode::Active => self.applied.push(rewrite),
-            Mode::Observe => self.observed.push(rewrite),
+            Mode::Observe => {
+                self.unplaced.push(Observed { subject, decision: rewrite.form.decision, bytes: bytes(&rewrite) });
+                self.observed.push(rewrite);
+            }
             Mode::Off => {}
         }
     }
 
     fn add_step(&mut self, timeline: &mut Timeline<'_>, position: usize, forms: Forms, now: Timestamp) {
+        let is_here = |it: &mut Observed| it.subject == forms[0].0 || it.decision == Decision::Forgetting;
+        let observed: Vec<_> = self.unplaced.extract_if(.., is_here).collect();
         timeline.apply(position, &forms);
+        timeline.observe(&observed);
         let (key, batches) = (timeline.positions[position].key, Some(timeline.batches.clone()));
-        self.steps.push(Arc::new(Step::new(key, forms, batches, now)));
+        self.steps.push(Arc::new(Step { observed, ..Step::new(key, forms, batches, now) }));
     }
 }
 

@@ -56,7 +56,8 @@ pub async fn decide(
             inputs.markers.explain(&mut rewrite);
         }
         timeline.results[index].form = inputs.form_to_send(&rewrite);
-        plan.note(inputs, rewrite);
+        let result = &timeline.results[index];
+        plan.note(inputs, result.subject, rewrite, |rewrite| result.would_remove(&rewrite.form));
     }
 }
 

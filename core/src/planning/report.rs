@@ -26,6 +26,11 @@ pub struct Report {
     pub new_size: usize,
     pub removed: BTreeMap<Decision, Removed>,
     pub batch: Option<Batch>,
+    /// The same two, as they would be if the decisions that observe were active.
+    pub would_remove: BTreeMap<Decision, Removed>,
+    pub observed_batch: Option<Batch>,
+    /// What kept the decisions from shortening anything, if something did.
+    pub hindrance: Option<&'static str>,
     /// How many of its new results were given hidden text back.
     pub recalls: usize,
     /// Whether the request exists only because the model had to recall something.

@@ -131,7 +131,7 @@ pub async fn decide(
         }
     }?;
     let form = inputs.form_to_send(&rewrite);
-    plan.note(inputs, rewrite);
+    plan.note(inputs, place.key, rewrite, |rewrite| rewrite.original.len() as i64 - rewrite.sent.len() as i64);
     form
 }
 

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 
+use serde::{Deserialize, Serialize};
+
+use crate::decision::Decision;
 use crate::history::{Form, Key};
 use crate::time::Timestamp;
 
@@ -16,6 +19,7 @@ pub struct Step {
     pub forms: Forms,
     /// The positions of the batches that hold from here on. Format 1 did not record them.
     pub batches: Option<Arc<[Key]>>,
+    pub observed: Vec<Observed>,
     pub decided_at: Timestamp,
     /// Until it is, it is only this process's memory of what it sent, and a stored step overrules it.
     pub is_stored: AtomicBool,
@@ -25,6 +29,16 @@ pub struct Step {
 
 impl Step {
     pub fn new(position: Key, forms: Forms, batches: Option<Arc<[Key]>>, decided_at: Timestamp) -> Self {
-        Self { position, forms, batches, decided_at, is_stored: false.into(), touched_at: decided_at.0.into() }
+        let (is_stored, touched_at) = (false.into(), decided_at.0.into());
+        Self { position, forms, batches, observed: Vec::new(), decided_at, is_stored, touched_at }
     }
+}
+
+/// What a decision in `observe` mode would have taken off a text, in this request and in all that follow it. The
+/// journal stores this as JSON.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Observed {
+    pub subject: Key,
+    pub decision: Decision,
+    pub bytes: i64,
 }

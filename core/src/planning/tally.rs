@@ -46,4 +46,8 @@ fn count_forms(timeline: &Timeline<'_>, plan: &mut Plan, field: fn(&mut Removed)
     for (decision, bytes) in results.chain(skills::removed(timeline).map(|bytes| (Decision::Disclosure, bytes))) {
         *field(plan.removed.entry(decision).or_default()) += bytes;
     }
+    let is_whole = |subject| timeline.index_of(subject).is_none_or(|at| !timeline.results[at].is(Decision::Forgetting));
+    for observed in timeline.observed.values().filter(|observed| is_whole(observed.subject)) {
+        *field(plan.would_remove.entry(observed.decision).or_default()) += observed.bytes;
+    }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{SkillPassage, Step};
+use super::{Observed, SkillPassage, Step};
 use crate::decision::Decision;
-use crate::history::{Edit, Fingerprints, Form, Hidden, History, Key, RecallId, ToolResult};
+use crate::history::{Edit, Fingerprints, Form, Hidden, History, Key, RecallId, ToolResult, encode};
 use crate::output::{Kind, Output, Tools};
 use crate::profile::{Profile, fingerprints};
 use crate::shortening::Visible;
@@ -17,6 +17,8 @@ pub struct Timeline<'a> {
     pub(super) results: Vec<TrackedResult<'a>>,
     pub(super) skills: &'a [SkillPassage],
     pub(super) skill_forms: HashMap<Key, Arc<Form>>,
+    /// By subject.
+    pub(super) observed: HashMap<Key, Observed>,
     /// The positions of the batches so far.
     pub(super) batches: Arc<[Key]>,
     /// The first result that came after the latest batch.
@@ -45,6 +47,13 @@ impl TrackedResult<'_> {
     /// Bytes that its form takes off it. Negative if it adds to them.
     pub fn removed(&self) -> i64 {
         self.replacements().map(|(old, new)| old.len() as i64 - new.len() as i64).sum()
+    }
+
+    /// The further bytes that `form` would take off it.
+    pub fn would_remove(&self, form: &Form) -> i64 {
+        let parts = self.original.parts.iter().zip(&form.parts);
+        let removed = parts.filter_map(|(old, new)| Some(old.size() as i64 - encode(new.as_ref()?).len() as i64));
+        removed.sum::<i64>() - self.removed()
     }
 
     fn replacements(&self) -> impl Iterator<Item = (std::ops::Range<usize>, &bytes::Bytes)> {
@@ -128,8 +137,8 @@ impl<'a> Timeline<'a> {
             }
         }
         positions.sort_by_key(|position| position.is_new);
-        let (skill_forms, batches) = Default::default();
-        Self { positions, results, skills, skill_forms, batches, after_last_batch: 0, by_subject }
+        let (skill_forms, observed, batches) = Default::default();
+        Self { positions, results, skills, skill_forms, observed, batches, after_last_batch: 0, by_subject }
     }
 
     pub(super) fn index_of(&self, subject: Key) -> Option<usize> {
@@ -161,7 +170,14 @@ impl<'a> Timeline<'a> {
 
     /// Applies the step that is known at `position`, and says whether there is one.
     pub(super) fn replay(&mut self, position: usize) -> bool {
-        self.positions[position].step.clone().map(|step| self.apply(position, &step.forms)).is_some()
+        let Some(step) = self.positions[position].step.clone() else { return false };
+        self.apply(position, &step.forms);
+        self.observe(&step.observed);
+        true
+    }
+
+    pub(super) fn observe(&mut self, observed: &[Observed]) {
+        self.observed.extend(observed.iter().map(|observed| (observed.subject, *observed)));
     }
 
     /// The earlier read that a result points at, if the harness says there that a file is unchanged.

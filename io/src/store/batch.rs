@@ -7,6 +7,7 @@ use trommel_core::pricing::RecallCount;
 use trommel_core::time::Timestamp;
 
 use super::columns::{self, Earliest, Latest, columns};
+use super::prefix::PrefixAdditions;
 use super::rows::{JUDGE, JudgmentRow, RequestRow, RewriteRow, SavingRow};
 use super::totals::{Additions, ConversationSums, DAY, DecisionSums, Dimension, JudgmentSums, Sums, floor, tally};
 use super::{Result, Sql, Store, params};
@@ -20,6 +21,7 @@ pub struct Batch {
     pub judgments: Vec<JudgmentRow>,
     /// With the model that took the cuts.
     pub recall_counts: Vec<(Timestamp, String, Hidden, RecallCount)>,
+    pub prefix: PrefixAdditions,
 }
 
 /// A writer picks its name at random, and stores its batches in the order of their numbers.
@@ -55,6 +57,7 @@ impl Store {
             // Replicas share the rows of totals, so these are locked last.
             batch.add_conversations(sql)?;
             batch.add_recall_counts(sql)?;
+            batch.prefix.write(sql)?;
             batch.request_totals().write(sql)?;
             batch.decision_totals().write(sql)?;
             batch.judgment_totals().write(sql)?;

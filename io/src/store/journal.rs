@@ -46,8 +46,10 @@ impl Store {
     }
 
     fn steps(&self, column: &str, keys: &[Key]) -> Result<Vec<Step>> {
-        let statement =
-            format!("SELECT point, subject, form, decided_at, batches FROM journal WHERE {column} IN ({})", places(1));
+        let statement = format!(
+            "SELECT point, subject, form, decided_at, batches, observed FROM journal WHERE {column} IN ({})",
+            places(1)
+        );
         let rows =
             self.read(|sql| padded(keys).map(|keys| sql.query(&statement, &keys)).collect::<Result<Vec<_>>>())?;
         let mut steps = HashMap::new();
@@ -121,12 +123,14 @@ pub fn decompress(body: &[u8]) -> Result<String> {
 /// False if the journal already has a step at that position. The first to be stored wins, whatever was sent before.
 fn insert(sql: &mut dyn Sql, step: &Step, now: Timestamp) -> Result<bool> {
     let mut batches = step.batches.as_ref().map(|batches| batches.iter().flat_map(|key| key.0).collect::<Vec<_>>());
+    let observed = Some(&step.observed).filter(|observed| !observed.is_empty());
+    let mut observed = observed.map(serde_json::to_vec).transpose().map_err(Error::of)?;
     for (subject, form) in &step.forms {
         let form = form.as_ref().map(serde_json::to_vec).transpose().map_err(Error::of)?;
         let inserted = sql.execute(
-            "INSERT INTO journal (point, subject, form, decided_at, used_at, batches) VALUES ($1, $2, $3, $4, $5, $6)
-             ON CONFLICT (point, subject) DO NOTHING",
-            params![step.position, *subject, form, step.decided_at, now, batches.take()],
+            "INSERT INTO journal (point, subject, form, decided_at, used_at, batches, observed)
+             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (point, subject) DO NOTHING",
+            params![step.position, *subject, form, step.decided_at, now, batches.take(), observed.take()],
         )?;
         if inserted == 0 {
             return Ok(false);
@@ -137,6 +141,9 @@ fn insert(sql: &mut dyn Sql, step: &Step, now: Timestamp) -> Result<bool> {
 
 fn add_row(step: &mut Step, row: &Row) -> Result<()> {
     step.forms.push((row.key(1)?, row.blob(2).map(serde_json::from_slice).transpose().map_err(Error::of)?));
+    if let Some(observed) = row.blob(5) {
+        step.observed = serde_json::from_slice(observed).map_err(Error::of)?;
+    }
     if let Some(batches) = row.blob(4) {
         step.batches = Some(batches.as_chunks().0.iter().copied().map(Key).collect());
     }

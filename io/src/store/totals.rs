@@ -190,7 +190,7 @@ impl<'a, T: Total + Clone> Additions<'a, T> {
 #[derive(Clone, Copy, Debug)]
 pub struct Period {
     pub(super) start: i64,
-    end: i64,
+    pub(super) end: i64,
 }
 
 impl Period {

@@ -83,7 +83,7 @@ CREATE TABLE recall_counts (
     PRIMARY KEY (at, model, kind)
 );
 
--- What fills the prefix. `at` is the start of a day, and `kind` is tool, server, system, rules or skills. `requests`
+-- What fills the prefix. `at` is the start of a day, and `kind` is tool, system, rules or skills. `requests`
 -- and `conversations` count those that offered it.
 CREATE TABLE prefix_totals (
     at BIGINT NOT NULL,
