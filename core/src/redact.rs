@@ -1,16 +1,34 @@
-//! Takes credentials out of text before it leaves the machine.
+//! Takes credentials out of text: all that might be one before it leaves the machine, and real ones before it is shown.
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::secret::Secret;
+use crate::text::start_of;
 
 pub const REDACTED: &str = "[redacted]";
 /// Words in the names of variables and fields that hold a secret.
 const SECRET_NAME: &str = "key|token|secret|passw|passphrase|_pass|pwd|credential|authorization|_auth|cookie|dsn";
 /// A shorter value is no credential, and would match ordinary words.
 const MIN_SECRET_BYTES: usize = 6;
+/// How much of a value tells whether it is code.
+const JUDGED_BYTES: usize = 100;
+
+static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
+    let shapes = [
+        // A private key, also one whose start or end lies in another block.
+        r"-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*?)(-----END [A-Z ]*-----|\z)",
+        r"([A-Za-z0-9+/=]+\r?\n)+-----END [A-Z ]*PRIVATE KEY",
+        r"(?m)(^|[ \t:])[A-Za-z0-9+/]{60,}={0,2}\r?$",
+        r"(?-u:\b)(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|tvly|gsk|xai|whsec|dop_v1)[-_][A-Za-z0-9_-]{16,}",
+        r"(?-u:\b)((AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30,}|ya29\.[A-Za-z0-9_.-]{20,})",
+        r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*",
+        r"(?i-u:\b(bearer|basic)) [A-Za-z0-9_.+/=~-]{12,}",
+        r"(?<user>://[^/ \n:@]*:)[^/ \n]+@",
+    ];
+    Regex::new(&shapes.join("|")).expect("valid patterns")
+});
 
 /// Takes out what `redact_shapes` does, and any value under a name such as `password`.
 pub fn redact(text: &str, known: &[Secret]) -> String {
@@ -26,24 +44,69 @@ pub fn redact(text: &str, known: &[Secret]) -> String {
 
 /// Takes out the `known` values and what looks like a credential. It spares an error such as `KeyError: port`.
 pub fn redact_shapes(text: &str, known: &[Secret]) -> String {
-    static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
-        let shapes = [
-            // A private key, also one whose start or end lies in another block.
-            r"-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*?)(-----END [A-Z ]*-----|\z)",
-            r"([A-Za-z0-9+/=]+\r?\n)+-----END [A-Z ]*PRIVATE KEY",
-            r"(?m)(^|[ \t:])[A-Za-z0-9+/]{60,}={0,2}\r?$",
-            r"(?-u:\b)(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|tvly|gsk|xai|whsec|dop_v1)[-_][A-Za-z0-9_-]{16,}",
-            r"(?-u:\b)((AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30,}|ya29\.[A-Za-z0-9_.-]{20,})",
-            r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*",
-            r"(?i-u:\b(bearer|basic)) [A-Za-z0-9_.+/=~-]{12,}",
-            r"(?<user>://[^/ \n:@]*:)[^/ \n]+@",
-        ];
-        Regex::new(&shapes.join("|")).expect("valid patterns")
-    });
+    SHAPES.replace_all(&without(text, known), format!("${{user}}{REDACTED}")).into_owned()
+}
+
+fn without(text: &str, known: &[Secret]) -> String {
     let values = known.iter().filter_map(Secret::get).filter(|value| value.len() >= MIN_SECRET_BYTES);
-    let text = values
-        .fold(text.to_owned(), |text, value| if text.contains(value) { text.replace(value, REDACTED) } else { text });
-    SHAPES.replace_all(&text, format!("${{user}}{REDACTED}")).into_owned()
+    values.fold(text.to_owned(), |text, value| if text.contains(value) { text.replace(value, REDACTED) } else { text })
+}
+
+/// For text that its owner reads. Unlike `redact`, it spares code, words and digests, and each line keeps its number.
+pub fn mask(text: &str, known: &[Secret]) -> String {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        let name = format!("[A-Za-z0-9_-]*(?i-u:{SECRET_NAME})[A-Za-z0-9_-]*");
+        let pattern = format!(r#"(?:({name})\\?["']?[ \t]*(?:=>|:=|[=:])[ \t]*|(--{name}) )(?:Bearer |Basic )?"#);
+        Regex::new(&pattern).expect("a valid pattern")
+    });
+    static VALUE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"\A(?:\\?"[^"\n]+"|'[^'\n]+'|[^ \t\r\n]+)"#).expect("a valid pattern"));
+    let text = without(text, known);
+    let text = SHAPES.replace_all(&text, |found: &Captures| {
+        let (all, user) = (&found[0], found.name("user").map_or("", |user| user.as_str()));
+        let is_words = !all.bytes().skip(1).any(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
+        let is_digest = all.trim_matches([' ', '\t', ':', '\r']).bytes().all(|byte| byte.is_ascii_hexdigit());
+        if user.is_empty() && (is_words || is_digest) {
+            return all.to_owned();
+        }
+        format!("{user}{REDACTED}{}", "\n".repeat(all.matches('\n').count()))
+    });
+    let (mut masked, mut done) = (String::new(), 0);
+    for found in NAME.captures_iter(&text) {
+        let (_, [name]) = found.extract();
+        let start = found.get(0).map_or(0, |all| all.end());
+        if start >= done
+            && is_secret_value(name, start_of(&text[start..], JUDGED_BYTES))
+            && let Some(value) = VALUE.find(&text[start..])
+        {
+            masked.extend([&text[done..start], REDACTED]);
+            done = start + value.end();
+        }
+    }
+    masked + &text[done..]
+}
+
+/// Whether `rest`, which follows a name with a word such as `key` in it, starts with a credential.
+fn is_secret_value(name: &str, rest: &str) -> bool {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [
+            // Names that hold nothing else.
+            r"(?i-u:passw(or)?d|passphrase|_pass|_pwd|secret|credentials?|authorization|_auth|cookie|dsn)$|_(KEY|TOKEN)$|(?i-u:(api|access|auth|private|secret|session|refresh)[_-]?(key|token)|^--token)$",
+            // A placeholder, a comparison, a call, a member, a type or a constant.
+            r#"^(\\?["'])?(\$[{(A-Z_]|[{<\[]|\\?["']|\s|$)|^[=:&(]|^[A-Za-z_][A-Za-z_.:]*[(\[<]|^([A-Za-z_]+(\.[A-Za-z_]+)+|(?i-u:none|null|nil|undefined|true|false|str|string|bytes|bool|await|new|lambda))([\s,;)]|$)"#,
+            r#"^(?:\\?["'])?([A-Za-z0-9+/_=-]{16,})"#,
+        ]
+        .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+    });
+    let [certain, code, token] = &*PATTERNS;
+    let is_passed_on = rest.strip_prefix(name).is_some_and(|after| after.starts_with([',', ')', ';']));
+    let is_random = |token: &str| {
+        token.bytes().filter(u8::is_ascii_digit).count() >= 3 && token.bytes().any(|byte| byte.is_ascii_alphabetic())
+    };
+    !code.is_match(rest)
+        && !is_passed_on
+        && is_secret_name(name)
+        && (certain.is_match(name) || token.captures(rest).is_some_and(|found| is_random(&found[1])))
 }
 
 /// Whether a variable of this name holds a secret. `PWD` and `OLDPWD` hold the directory that is in every path.
@@ -76,6 +139,48 @@ mod tests {
         ];
         for (text, expected) in cases {
             assert_eq!(redact(&text, &[Secret::new("Zq9-known")]), expected);
+        }
+    }
+
+    #[test]
+    fn masking_spares_what_is_no_secret() {
+        let digest = format!("sha256: {}", "9f86d081".repeat(8));
+        for text in [
+            "rows.sort(key=lambda row: row.id)",
+            "KeyError: 'port'",
+            r#"{"key": "name", "max_tokens": 4096, "primary_key": true}"#,
+            "token = lexer.next_token()",
+            "connect(password=password, api_key=self.api_key)",
+            "def login(password: str, secret=None):",
+            "if password == other:",
+            r#"API_KEY = os.environ["API_KEY"]"#,
+            "export GITHUB_TOKEN=${TOKEN} PWD=/home/user1/checkouts/2024",
+            r#"password = """#,
+            "Password:\nnext line",
+            "uses basic authentication and npm_package_config_port",
+            &digest,
+        ] {
+            assert_eq!(mask(text, &[]), text);
+        }
+    }
+
+    #[test]
+    fn masking_hides_secrets_and_keeps_the_lines() {
+        let long = "Zq9".repeat(22);
+        let cases = [
+            (format!("token ghp_{long} end"), "token [redacted] end"),
+            ("DB_PASSWORD=hunter next".into(), "DB_PASSWORD=[redacted] next"),
+            ("  password: hunter\n".into(), "  password: [redacted]\n"),
+            ("STRIPE_KEY='a b'".into(), "STRIPE_KEY=[redacted]"),
+            (r#"{"key":1,"apiKey":"Zq9 Zq9","a":1}"#.into(), r#"{"key":1,"apiKey":[redacted],"a":1}"#),
+            ("GET /?key=Zq9Zq9Zq9Zq9Zq9Zq9 200".into(), "GET /?key=[redacted] 200"),
+            ("Authorization: Bearer lettersonlytoken".into(), "Authorization: Bearer [redacted]"),
+            ("psql pg://me:hunter@db --password Zq9".into(), "psql pg://me:[redacted]db --password [redacted]"),
+            (format!("-----BEGIN PRIVATE KEY-----\n{long}\n-----END PRIVATE KEY-----\nb"), "[redacted]\n\n\nb"),
+            ("the value Zq9-known here".into(), "the value [redacted] here"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(mask(&text, &[Secret::new("Zq9-known")]), expected);
         }
     }
 }

@@ -11,24 +11,28 @@ use actix_web::middleware::DefaultHeaders;
 use actix_web::{HttpResponse, web};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trommel_core::decision::Mode;
-use trommel_core::redact::redact;
-use trommel_io::store::Listing;
+use trommel_core::decision::{Decision, Mode};
+use trommel_core::redact::mask;
+use trommel_io::store::{Listing, RequestRow};
 
 pub use self::status::status;
 use crate::mcp::{self, Question};
 use crate::service::{ServerThread, Service};
 
 /// Each file's path under `/admin`, its type and its text.
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: &[(&str, &str, &str)] = &[
     ("", "text/html", include_str!("page/index.html")),
     ("/style.css", "text/css", include_str!("page/style.css")),
     ("/app.js", "text/javascript", include_str!("page/app.js")),
+    ("/bill.js", "text/javascript", include_str!("page/bill.js")),
     ("/chart.js", "text/javascript", include_str!("page/chart.js")),
+    ("/conversation.js", "text/javascript", include_str!("page/conversation.js")),
     ("/conversations.js", "text/javascript", include_str!("page/conversations.js")),
     ("/dom.js", "text/javascript", include_str!("page/dom.js")),
+    ("/modes.js", "text/javascript", include_str!("page/modes.js")),
     ("/overview.js", "text/javascript", include_str!("page/overview.js")),
     ("/research.js", "text/javascript", include_str!("page/research.js")),
+    ("/rewrite.js", "text/javascript", include_str!("page/rewrite.js")),
     ("/settings.js", "text/javascript", include_str!("page/settings.js")),
 ];
 
@@ -45,7 +49,7 @@ pub fn headers() -> DefaultHeaders {
 }
 
 pub fn routes(routes: &mut web::ServiceConfig) {
-    for (path, kind, text) in FILES {
+    for &(path, kind, text) in FILES {
         let serve = move || async move { HttpResponse::Ok().content_type(format!("{kind}; charset=utf-8")).body(text) };
         routes.route(path, web::get().to(serve));
     }
@@ -113,12 +117,14 @@ async fn conversation(thread: web::Data<ServerThread>, id: web::Path<String>) ->
         let mut conversation = json!({
             "conversation": *id,
             "summary": store.conversation(&id)?,
-            "requests": store.requests_of(&id)?,
+            "requests": Value::from_iter(store.requests_of(&id)?.iter().map(request)),
             "rewrites": store.rewrites_of(&id)?,
         });
         let policy = service.settings().policy.clone();
         let own = policy.overrides.iter().filter(|((conversation, _), _)| *conversation == *id);
         conversation["overrides"] = own.map(|((_, decision), mode)| (decision.id(), mode.to_string())).collect();
+        conversation["decisions"] =
+            Decision::WITH_MODES.map(|decision| status::describe(decision, &policy.modes)).into();
         Ok(conversation)
     });
     Some(reply.await?)
@@ -126,10 +132,18 @@ async fn conversation(thread: web::Data<ServerThread>, id: web::Path<String>) ->
         .ok_or_else(|| not_found("conversation"))
 }
 
+fn request(row: &RequestRow) -> Value {
+    let miss = json!({"cause": row.miss_cause, "detail": row.miss_detail, "tokens": row.miss_tokens, "dollars": row.split.miss_cost});
+    let mut request = json!(row);
+    request["miss"] = (!row.miss_cause.is_empty()).then_some(miss).into();
+    request["why"] = status::reason(&row.reason).map(|reason| reason.message).into();
+    request
+}
+
 async fn rewrite(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
     let reply = read(&thread, move |service| {
         let secrets = &service.settings().policy.secrets;
-        let texts = |(original, sent): (Option<String>, _)| json!({"original": original.map(|text| redact(&text, secrets)), "sent": sent});
+        let texts = |(original, sent): (Option<String>, _)| json!({"original": original.map(|text| mask(&text, secrets)), "sent": sent});
         Ok(service.shared.store.rewrite(&id)?.map(texts).into())
     });
     Some(reply.await?).filter(|texts| !texts.is_null()).ok_or_else(|| not_found("rewrite"))

@@ -1,13 +1,12 @@
 //! The state of things, for the overview page and for `trommel status`.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use trommel_core::decision::{Decision, Mode, Modes};
+use trommel_core::decision::{Decision, Modes};
 use trommel_core::time::Timestamp;
-use trommel_io::store::{JudgmentSums, Overview, Sums};
+use trommel_io::store::{JudgmentSums, Overview};
 
 use crate::service::Service;
 
@@ -20,21 +19,28 @@ pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
     let latest = overview.judgments.iter().max_by_key(|(_, sums)| sums.last_at.0).map(|(outcome, _)| outcome.as_str());
     let health = if service.shared.judge_state.is_resting() { "resting" } else { latest.unwrap_or("not_asked") };
     let decision = |decision: Decision| {
-        let mut row = row("decision", decision, overview.decisions.get(decision.id()).cloned().unwrap_or_default());
-        row["mode"] = json!((decision != Decision::Recall).then(|| loaded.policy.modes.of(decision)));
-        row
+        let sums = overview.decisions.get(decision.id()).cloned().unwrap_or_default();
+        merged(describe(decision, &loaded.policy.modes), sums)
     };
     let judgment = |(outcome, sums): (&String, &JudgmentSums)| {
         row("outcome", outcome, JudgmentSums { milliseconds: sums.milliseconds / sums.count as f64, ..sums.clone() })
     };
-    let counts = |key: &str, sums: &BTreeMap<String, Sums>| -> Value {
-        sums.iter().map(|(name, sums)| json!({key: name, "count": sums.requests})).collect()
+    let outcomes = overview.outcomes.iter().map(|(name, sums)| json!({"outcome": name, "count": sums.requests}));
+    let reasons = overview.reasons.iter().map(|(name, sums)| {
+        let message = reason(name).map_or(name.as_str(), |reason| reason.message);
+        json!({"reason": name, "count": sums.requests, "failures": sums.failures, "message": message})
+    });
+    let explanation = match overview.totals.requests {
+        0 if hours.is_some() && service.shared.store.overview(Timestamp(0), now)?.totals.requests > 0 => {
+            reason("empty_period")
+        }
+        0 => reason("no_traffic"),
+        _ => explain(&overview),
     };
-    let explanation = explain(&overview, &loaded.policy.modes);
     Ok(json!({
         "totals": overview.totals,
-        "outcomes": counts("outcome", &overview.outcomes),
-        "reasons": counts("reason", &overview.reasons),
+        "outcomes": Value::from_iter(outcomes),
+        "reasons": Value::from_iter(reasons),
         "decisions": Value::from_iter(Decision::WITH_MODES.into_iter().chain([Decision::Recall]).map(decision)),
         "models": Value::from_iter(overview.models.iter().map(|(model, sums)| row("model", model, sums))),
         "timeline": Value::from_iter(overview.timeline.iter().map(|(at, sums)| row("at", at, sums))),
@@ -42,46 +48,118 @@ pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
         "recalls": overview.recalls,
         "records": overview.records,
         "judge": {"name": service.judge_in_use(), "health": health},
-        "explanation": explanation.map(|(code, message)| json!({"code": code, "message": message})),
+        "explanation": explanation,
+        "data_dir": loaded.sources.named_data_dir().map(std::path::absolute).transpose()?.map(|path| path.display().to_string()),
         "version": env!("CARGO_PKG_VERSION"),
     }))
 }
 
 /// The fields of `sums`, and one more that says what they are the sums of.
 fn row(key: &str, name: impl Serialize, sums: impl Serialize) -> Value {
-    let mut row = json!(sums);
-    row[key] = json!(name);
+    merged(json!({key: name}), sums)
+}
+
+fn merged(mut row: Value, more: impl Serialize) -> Value {
+    if let (Value::Object(row), Value::Object(more)) = (&mut row, json!(more)) {
+        row.extend(more);
+    }
     row
 }
 
-/// Why nothing is saved, if that is so.
-fn explain(overview: &Overview, modes: &Modes) -> Option<(&'static str, &'static str)> {
-    let has = |outcome: &str| overview.outcomes.contains_key(outcome);
-    let (totals, saved) = (&overview.totals, overview.totals.saved.unwrap_or(0.0));
-    Some(if saved > 0.0 {
-        return None;
-    } else if totals.requests == 0 {
-        (
-            "no_traffic",
-            "No request has arrived for Chat Completions, Messages or Responses. Check the agent's base URL: its \
-            settings file can override the shell's.",
-        )
-    } else if saved < 0.0 {
-        ("net_loss", "So far, recalls, cache rewrites and the judge's fees have cost more than the cuts have saved.")
-    } else if totals.failures == totals.requests {
-        ("upstream_refuses", "Every request failed: the upstream refused it or did not answer.")
-    } else if modes.0.values().all(|mode| *mode != Mode::Active) {
-        ("not_active", "No decision is active, so requests go as they came.")
-    } else if has("shortened") {
-        ("upstream_refuses", "Requests were shortened, but the upstream refused them or did not answer.")
-    } else if has("nothing_to_cut") {
-        ("nothing_to_cut", "Tool output has arrived, but all of it was short, or text that the agent asked to read.")
-    } else if has("no_tool_output") {
-        ("no_tool_output", "Requests have arrived, but none has held tool output yet.")
-    } else {
-        (
-            "unknown_format",
-            "Requests have arrived, but not as Chat Completions, Messages or Responses, so they pass unchanged.",
-        )
-    })
+/// What a decision does, and the mode that it has wherever a conversation has none of its own.
+pub fn describe(decision: Decision, modes: &Modes) -> Value {
+    let (title, help) = match decision {
+        Decision::Admission => {
+            ("Shorten tool output", "Takes noise and repeats out of a new result, and cuts a very long one.")
+        }
+        Decision::TestLog => ("Shorten test logs", "Keeps the failures and the summary of a test run or a build."),
+        Decision::Forgetting => {
+            ("Forget old results", "Replaces stale results by stubs, when that pays for the cache miss.")
+        }
+        Decision::Disclosure => {
+            ("Shorten skill catalogs", "Describes a skill in full only once the task calls for it.")
+        }
+        Decision::Recall => {
+            ("Recall", "Gives hidden text back when the model asks for it. That step counts as a cost.")
+        }
+    };
+    let mode = (decision != Decision::Recall).then(|| modes.of(decision));
+    let setting = mode.map(|_| format!("modes.{}", decision.setting()));
+    json!({"decision": decision, "title": title, "help": help, "mode": mode, "setting": setting})
+}
+
+/// Why a request, or a whole period, saved nothing.
+#[derive(Clone, Copy, Serialize)]
+pub struct Reason {
+    reason: &'static str,
+    /// The group of reasons that it belongs to.
+    code: &'static str,
+    pub message: &'static str,
+}
+
+/// Each reason with its code and its message. Of two that are equally common, the earlier explains a period.
+#[rustfmt::skip]
+const REASONS: [(&str, &str, &str); 17] = [
+    ("no_traffic", "no_traffic", "No request has arrived for Chat Completions, Messages or Responses. Check the agent's \
+        base URL: its settings file can override the shell's."),
+    ("empty_period", "empty_period", "There were no requests in this period. Choose a longer one to see the earlier ones."),
+    ("unauthorized", "upstream_refuses", "The key was refused (401 or 403). Check the agent's key, and that its base URL \
+        leads to the provider that the key is for."),
+    ("unreachable", "upstream_refuses", "The upstream could not be reached (502). Check its address and the network; \
+        trommel's log has the error."),
+    ("unknown_upstream", "unknown_upstream", "The name after /via/ is not one of the upstreams. Correct the agent's base \
+        URL, or add the name under [upstreams] in trommel.toml."),
+    ("refused", "refused", "trommel itself refused the request. The error that the agent got names the cause."),
+    ("failed", "upstream_refuses", "The upstream answered with an error, and a failed request saves nothing. The agent got \
+        that error as it came."),
+    ("skip_header", "skip_header", "The header x-trommel-skip turned every decision off. Take it out of the agent's settings."),
+    ("conversation_off", "conversation_off", "The conversation has its own mode, which is not active. Set it back to the \
+        default on the conversation's page."),
+    ("observe", "not_active", "Decisions only observe: they record what they would save, and change nothing. Set one to \
+        active to get its saving."),
+    ("off", "not_active", "Decisions are off, so requests go as they came. Set one to active, or to observe to see what it \
+        would save."),
+    ("control_group", "control_group", "The conversation is in the experiment's control group, which is left untouched. \
+        experiment.control_percent sets that group's share."),
+    ("no_recall_route", "no_recall_route", "The agent offers no shell with which the model could get cut text back, so none \
+        is cut. Give it a shell, or trommel's MCP server."),
+    ("net_loss", "net_loss", "Recalls, cache rewrites and the judge's fees have cost more than the cuts have saved."),
+    ("nothing_to_cut", "nothing_to_cut", "Tool output has arrived, but all of it was short, or text that the agent asked to read."),
+    ("no_tool_output", "no_tool_output", "There was no tool output yet, so there was nothing to shorten."),
+    ("not_understood", "unknown_format", "Requests that are not Chat Completions, Messages or Responses pass unchanged."),
+];
+
+pub fn reason(name: &str) -> Option<Reason> {
+    REASONS.into_iter().find(|(own, ..)| *own == name).map(|(reason, code, message)| Reason { reason, code, message })
+}
+
+/// Why a period's requests saved nothing, if that is so.
+fn explain(overview: &Overview) -> Option<Reason> {
+    let totals = &overview.totals;
+    match totals.saved.unwrap_or(0.0) {
+        saved if saved > 0.0 => return None,
+        saved if saved < 0.0 => return reason("net_loss"),
+        _ => {}
+    }
+    // Format 1 recorded no reasons, only outcomes of the same names.
+    let counts = if overview.reasons.is_empty() { &overview.outcomes } else { &overview.reasons };
+    // What stood in the way explains more than what was merely absent, but a stray failure explains nothing.
+    let mostly_fails = 2 * totals.failures >= totals.requests;
+    let found = REASONS.iter().rev().filter_map(|(name, ..)| Some((*name, counts.get(*name)?)));
+    let (name, _) = found.max_by_key(|(name, sums)| {
+        let weight = match *name {
+            _ if sums.failures == sums.requests => {
+                if mostly_fails {
+                    4
+                } else {
+                    0
+                }
+            }
+            "no_tool_output" | "not_understood" => 1,
+            "nothing_to_cut" => 2,
+            _ => 3,
+        };
+        (weight, sums.requests)
+    })?;
+    reason(name)
 }

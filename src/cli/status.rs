@@ -14,14 +14,14 @@ fn text(value: &Value) -> String {
 
 pub fn decisions(status: &Value) -> Table {
     let mut table = Table::new();
-    table.set_header(["decision", "mode", "applied", "observed", "tokens removed", "net saving"]);
+    table.set_header(["decision", "mode", "applied", "observed", "tokens removed", "net saving", "would save"]);
     for row in status["decisions"].as_array().into_iter().flatten() {
         let counts = ["applied", "observed", "tokens"].map(|name| row[name].to_string());
         table.add_row(
             [text(&row["decision"]), text(&row["mode"])]
                 .into_iter()
                 .chain(counts)
-                .chain([dollars(number(&row["saved"]))]),
+                .chain(["saved", "would_save"].map(|name| dollars(number(&row[name])))),
         );
     }
     table.column_iter_mut().skip(2).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
@@ -57,6 +57,12 @@ pub fn report(status: &Value) -> String {
         let rates: Vec<_> = kinds.as_object().into_iter().flatten().map(rate).collect();
         lines.push(format!("Cuts that {model} fetched again: {}", rates.join(", ")));
     }
-    lines.extend(status["explanation"]["message"].as_str().map(str::to_owned));
+    let failed = status["reasons"].as_array().into_iter().flatten().filter(|row| number(&row["failures"]) > 0.0);
+    let mut explanation = status["explanation"]["message"].as_str();
+    for row in failed {
+        lines.push(format!("{} of {} requests failed. {}", row["failures"], totals["requests"], text(&row["message"])));
+        explanation = explanation.filter(|message| row["message"] != *message);
+    }
+    lines.extend(explanation.map(str::to_owned));
     lines.join("\n")
 }

@@ -1,4 +1,4 @@
-//! The admin API, the commands that share its state, and the page in a browser.
+//! The admin API, and the commands that share its state.
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
@@ -7,19 +7,16 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::browser::{Browser, ENTER};
-use crate::support::judge::Judge;
-use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, Wire, eventually, outputs};
+use crate::support::{Conversation, Format, Message, Proxy, Setup, Wire, eventually, outputs};
 
-const KEY: &str = "planted-key-0123456789";
-const MARKUP: &str = "</pre><img src=x onerror=\"window.ran=1\"><script>window.ran=1</script>";
+pub const KEY: &str = "planted-key-0123456789";
 
 fn change(method: &str, path: &str, body: Value) -> Message {
     let request = Message::request(method, &format!("/admin/api/{path}"));
     request.with("content-type", "application/json").with_body(body.to_string())
 }
 
-fn save(proxy: &Proxy, changes: Value) -> Message {
+pub fn save(proxy: &Proxy, changes: Value) -> Message {
     proxy.call(&change("PATCH", "settings", changes))
 }
 
@@ -35,11 +32,11 @@ fn run(setup: &Setup, arguments: &[&str]) -> String {
 }
 
 /// Adds a long result to the conversation, and says whether it was shortened.
-fn is_cut(proxy: &Proxy, chat: &mut Conversation, seed: usize) -> bool {
+pub fn is_cut(proxy: &Proxy, chat: &mut Conversation, seed: usize) -> bool {
     proxy.last_result(chat.shell(&format!("./ship {seed}"), &outputs::bulk(seed))) != outputs::bulk(seed)
 }
 
-fn only_conversation(proxy: &Proxy) -> String {
+pub fn only_conversation(proxy: &Proxy) -> String {
     eventually("a conversation is listed", || proxy.admin("conversations") != json!([]));
     proxy.admin("conversations")[0]["conversation"].as_str().unwrap().to_owned()
 }
@@ -143,6 +140,54 @@ fn status_says_why_nothing_is_saved() {
 }
 
 #[test]
+fn status_gives_the_real_reason() {
+    type Cause = fn(&Proxy, Message) -> Message;
+    let causes: [(&str, &str, Cause); 6] = [
+        ("unauthorized", "1 of 1 requests failed. The key was refused", |proxy, request| {
+            proxy.upstream.reply(Message::response(401).with_body("{}"));
+            request
+        }),
+        ("failed", "answered with an error", |proxy, request| {
+            proxy.upstream.reply(Message::response(529).with_body("{}"));
+            request
+        }),
+        ("unknown_upstream", "after /via/", |_, request| {
+            Message::post("/via/antropic/v1/messages", request.text().to_string())
+        }),
+        ("skip_header", "x-trommel-skip", |_, request| request.with("x-trommel-skip", "1")),
+        ("observe", "only observe", |proxy, request| {
+            save(proxy, json!({"modes.default": "observe"}));
+            request
+        }),
+        ("off", "Decisions are off", |proxy, request| {
+            save(proxy, json!({"modes.default": "off"}));
+            request
+        }),
+    ];
+    for (reason, words, cause) in causes {
+        let proxy = Proxy::start();
+        proxy.call(&cause(&proxy, Conversation::new(Format::Messages).shell("./ship", &outputs::bulk(1)).request()));
+        eventually("the request is booked", || proxy.admin("status")["totals"]["requests"] == 1);
+        assert_eq!(proxy.admin("status")["explanation"]["reason"], reason);
+        assert_eq!(run(&proxy, &["status"]).matches(words).count(), 1, "{reason}");
+    }
+}
+
+#[test]
+fn neither_a_stray_failure_nor_an_empty_period_is_blamed_on_the_setup() {
+    let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Chat));
+    proxy.upstream.reply(Message::response(500).with_body("{}"));
+    for folder in ["/a", "/b", "/c"] {
+        proxy.call(&chat.shell("pwd", folder).request());
+    }
+    eventually("the requests are booked", || proxy.admin("status")["totals"]["requests"] == 3);
+    assert_eq!(proxy.admin("status")["explanation"]["reason"], "nothing_to_cut");
+    assert!(run(&proxy, &["status"]).contains("1 of 3 requests failed"));
+    proxy.database().execute("UPDATE request_totals SET at = at - 3 * 86400000", []).unwrap();
+    assert_eq!(proxy.admin("status?hours=1")["explanation"]["reason"], "empty_period");
+}
+
+#[test]
 fn the_mcp_server_serves_the_page_too() {
     let setup = Setup::new();
     let mut command = setup.command(&["mcp", "--ui"]);
@@ -153,68 +198,4 @@ fn the_mcp_server_serves_the_page_too() {
     wire.send(&Message::get("/admin"));
     assert!(wire.read().unwrap().text().contains("<title>trommel"));
     process.wait().unwrap();
-}
-
-#[test]
-fn the_page_follows_traffic_and_shows_markup_as_text() {
-    let Some(browser) = Browser::start() else { return };
-    let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
-    browser.visit(&proxy, "");
-    browser.sees("Connect an agent");
-    let output = format!("{MARKUP}\n{}", outputs::bulk(1));
-    let sent = proxy.last_result(chat.shell(&format!("./ship '{MARKUP}'"), &output));
-    browser.sees("Net saving (estimate)");
-    browser.sees("claude-sonnet");
-
-    browser.click("nav a[href='#conversations']");
-    browser.click("td a");
-    browser.type_in("summary", &ENTER.to_string());
-    browser.sees("Original");
-    let texts = browser.evaluate("[...document.querySelectorAll('details pre')].map(pre => pre.textContent)");
-    assert_eq!(texts, json!([output, sent]));
-    assert_eq!(browser.evaluate("[window.ran, document.querySelector('main img, main script')]"), json!([null, null]));
-    browser.find("svg .main");
-
-    browser.click("select[name='tool.admission'] option:last-child");
-    browser.sees("tool.admission is off");
-    assert!(!is_cut(&proxy, &mut chat, 2));
-}
-
-#[test]
-fn a_key_saved_on_the_page_takes_effect() {
-    let Some(browser) = Browser::start() else { return };
-    let judge = Judge::wanting("-150 weighs");
-    let setup = Setup::new().env("TYPESAFE_BASE_URL", judge.url()).env("TROMMEL_JUDGE__DEADLINE_MS", 30_000);
-    let proxy = setup.env("TROMMEL_JUDGE__PRICE", 0).env("TROMMEL_JUDGE__WAIT_DOLLARS", 0).start();
-    browser.visit(&proxy, "settings");
-    browser.sees("From TROMMEL_JUDGE__DEADLINE_MS, locked");
-    browser.find("[id='judge.deadline_ms']:disabled");
-    browser.type_in("[id='forgetting.keep_turns']", &format!("x{ENTER}"));
-    browser.find("output.bad");
-    browser.type_in("[id='judge.api_key']", &format!("{KEY}{ENTER}"));
-    browser.sees("Saved.");
-    assert_eq!(browser.evaluate("document.getElementById('judge.api_key').value"), "");
-
-    let sent = proxy.last_result(Conversation::new(Format::Messages).shell("./ship", &outputs::bulk(1)));
-    assert!(sent.contains("-150 weighs"));
-    assert_eq!(judge.take()[0].header("authorization"), Some(format!("Bearer {KEY}").as_str()));
-    browser.visit(&proxy, "overview");
-    browser.sees("It answered the latest inquiry");
-}
-
-#[test]
-fn the_page_shows_research_evidence_and_its_funnel() {
-    let Some(browser) = Browser::start() else { return };
-    let site = Upstream::start();
-    let reply = |media, body: String| site.reply(Message::response(200).with("content-type", media).with_body(body));
-    let hit = json!({"title": "Semaphores", "url": format!("{}/guide", site.url()), "description": "A semaphore limits access"});
-    reply("application/json", json!({"type": "search", "web": {"results": [hit]}}).to_string());
-    reply("text/html", "<h1>Guide</h1><p>A semaphore limits access with &lt;img src=x&gt; permits.".into());
-    let setup = Setup::new().env("BRAVE_API_KEY", KEY).env("BRAVE_BASE_URL", site.url());
-    let proxy =
-        setup.env("TROMMEL_RESEARCH__PROVIDER", "brave").env("TROMMEL_RESEARCH__ALLOW_HOSTS", "127.0.0.1").start();
-    browser.visit(&proxy, "research");
-    browser.type_in("[name=query]", &format!("How does a semaphore limit access?{ENTER}"));
-    browser.sees("with <img src=x> permits");
-    assert_eq!(browser.evaluate("document.querySelectorAll('progress').length"), 4);
 }

@@ -2,7 +2,7 @@
 
 use trommel_core::decision::Decision;
 use trommel_core::history::{Key, Rewrite};
-use trommel_core::redact::redact;
+use trommel_core::redact::mask;
 use trommel_core::text::start_of;
 use trommel_io::store::{self, Batch, JudgmentRow, PrefixSums, RequestRow, RewriteRow, RewriteSummary, SavingRow};
 
@@ -175,13 +175,13 @@ fn enter_rewrite(batch: &mut Batch, request: &Rewrites, rewrite: &Rewrite, is_ap
             at: *at,
             decision: decision.id().to_owned(),
             applied: is_applied.into(),
-            label: redact(&rewrite.label, secrets).to_string(),
+            label: mask(&rewrite.label, secrets),
             reason: rewrite.reason.clone(),
             tokens_before: tokens[0] as i64,
             tokens_after: tokens[1] as i64,
         },
         conversation: name(conversation),
         original: rewrite.form.recall.as_ref().filter(|_| is_hidden).map(|id| id.as_str().to_owned()),
-        sent: store::compress(&redact(sent, secrets)).ok().filter(|_| decision != Decision::Recall),
+        sent: store::compress(&mask(sent, secrets)).ok().filter(|_| decision != Decision::Recall),
     });
 }

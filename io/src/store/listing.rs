@@ -34,6 +34,8 @@ pub enum Sort {
     #[default]
     Recent,
     Cost,
+    Saved,
+    Misses,
 }
 
 columns! {
@@ -57,7 +59,9 @@ impl Store {
     pub fn conversations(&self, listing: &Listing) -> Result<Vec<ListedConversation>> {
         let order = match listing.sort {
             Sort::Recent => "last_at",
-            Sort::Cost => "cost",
+            Sort::Cost => "COALESCE(cost, 0)",
+            Sort::Saved => "COALESCE(saved, 0)",
+            Sort::Misses => "COALESCE(miss_cost, 0)",
         };
         let literal = listing.search.replace('!', "!!").replace('%', "!%").replace('_', "!_");
         let text = SEARCHED.map(|column| format!("COALESCE({column}, '')")).join(" || ' ' || ");

@@ -1,46 +1,84 @@
 // Shows the page that the address names, and keeps the live ones fresh.
 
-import { conversation, conversations } from "./conversations.js";
+import { conversation } from "./conversation.js";
+import { conversations } from "./conversations.js";
 import { messageOf } from "./dom.js";
 import { overview } from "./overview.js";
 import { research } from "./research.js";
 import { settings } from "./settings.js";
 
 const REFRESH_MS = 5000;
-const main = /** @type {HTMLElement} */ (document.querySelector("main"));
-const problem = /** @type {HTMLElement} */ (document.querySelector("#problem"));
-let latest = 0;
+const STILL_PAGES = ["research", "settings"];
+const [main, problem, state] = ["main", "#problem", "#state"].map((own) => /** @type {HTMLElement} */ (document.querySelector(own)));
+let [latest, shownPath] = [0, ""];
 
-/** @param {string} name @param {string} argument */
-function render(name, argument) {
-  if (name === "conversations") return argument ? conversation(argument) : conversations();
+/** @param {string} name @param {string} argument @param {URLSearchParams} query @param {boolean} isRefresh */
+function render(name, argument, query, isRefresh) {
+  if (name === "conversations") return argument ? conversation(decodeURIComponent(argument)) : conversations(query);
   if (name === "research") return research();
-  return name === "settings" ? settings() : overview(argument);
+  return name === "settings" ? settings() : overview(argument, isRefresh);
 }
 
-/** A refresh must not take away what someone is reading, selecting or typing. */
-function isInUse() {
-  const hasFocus = document.activeElement !== main && main.contains(document.activeElement);
-  return hasFocus || main.querySelector("form, details[open]") !== null || getSelection()?.type === "Range";
+/** @param {Node} node */
+function isInUse(node) {
+  const selection = getSelection();
+  return node.contains(document.activeElement) || (selection?.type === "Range" && selection.containsNode(node, true));
+}
+
+/**
+ * Makes `old` like `fresh` by replacing only what differs. An element with a `data-key` has a state of its own, and
+ * stays while its key does.
+ * @param {ChildNode} old @param {ChildNode} fresh @param {(node: Node) => boolean} mustStay
+ * @returns {boolean} Whether all of it is up to date.
+ */
+function update(old, fresh, mustStay) {
+  const [key, freshKey] = [old, fresh].map((node) => (node instanceof HTMLElement ? node.dataset.key : undefined));
+  if (key === undefined ? old.isEqualNode(fresh) : key === freshKey) return true;
+  if (["DIV", "SECTION"].includes(old.nodeName) && old.cloneNode().isEqualNode(fresh.cloneNode())) {
+    const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+    for (const child of freshes.slice(olds.length)) old.appendChild(child);
+    return olds.map((child, at) => update(child, freshes[at] ?? new Text(), mustStay)).every(Boolean);
+  }
+  if (mustStay(old)) return false;
+  old.replaceWith(fresh);
+  return true;
+}
+
+/** @param {"live" | "paused" | "lost" | "still"} kind */
+function announce(kind) {
+  const text = { live: "Live", paused: "Paused where you are working", lost: "Not updating", still: "" }[kind];
+  state.className = kind;
+  if (state.textContent !== text) state.textContent = text;
 }
 
 async function show(isRefresh = false) {
-  const [name, argument = ""] = (location.hash.slice(1) || "overview").split("/");
+  const [path, query] = (location.hash.slice(1) || "overview").split("?");
+  const [name, argument = ""] = path.split("/");
+  const isStill = STILL_PAGES.includes(name);
+  if (isRefresh && isStill && main.hasChildNodes()) return;
   const own = ++latest;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === `#${name}` ? "page" : null;
   try {
-    const page = await render(name, argument);
+    const page = await render(name, argument, new URLSearchParams(query), isRefresh);
     if (own !== latest) return;
     problem.hidden = true;
-    if (isRefresh && (isInUse() || page.isEqualNode(main.firstChild))) return;
-    main.replaceChildren(page);
     document.title = `${page.querySelector("h1")?.textContent} · trommel`;
-    if (!isRefresh && own > 1) main.focus({ preventScroll: true });
+    let isFresh = true;
+    if (path === shownPath && main.firstChild) {
+      isFresh = update(main.firstChild, page, (node) => isRefresh && isInUse(node));
+    } else {
+      main.replaceChildren(page);
+      if (shownPath) main.focus({ preventScroll: true });
+      scrollTo(0, 0);
+    }
+    shownPath = path;
+    announce(isStill ? "still" : isFresh ? "live" : "paused");
   } catch (error) {
     if (own !== latest) return;
-    if (!isRefresh) main.replaceChildren();
-    problem.textContent = `This page could not be loaded: ${messageOf(error)}`;
+    if (path !== shownPath) main.replaceChildren();
+    problem.textContent = `This page could not be ${main.hasChildNodes() ? "updated" : "loaded"}: ${messageOf(error)}`;
     problem.hidden = false;
+    announce("lost");
   }
 }
 
@@ -48,5 +86,5 @@ addEventListener("hashchange", () => show());
 await show();
 for (;;) {
   await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-  if (!document.hidden && !isInUse()) await show(true);
+  if (!document.hidden) await show(true);
 }

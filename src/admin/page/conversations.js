@@ -1,68 +1,81 @@
-import { chart } from "./chart.js";
-import { api, card, compact, count, dollars, el, muted, percent, report, saving, select, table, time } from "./dom.js";
+// The list of conversations. Its search, order and page stand in the address.
 
-/** @typedef {{at: number, model: string, tokens_before: number, tokens_after: number, cost: number, batches: number, recalls: number}} Exchange */
-/** @typedef {{id: string, decision: string, applied: number, label: string, reason: string, tokens_before: number, tokens_after: number}} Rewrite */
+import { spend } from "./bill.js";
+import { bar } from "./chart.js";
+import { api, dollars, el, link, muted, plural, report, saving, time } from "./dom.js";
 
-const DECISIONS = ["tool.admission", "tool.admission.test-log", "context.forget", "skills.disclosure"];
+/**
+ * @typedef {import("./bill.js").Sums & {conversation: string, model: string, first_at: number, last_at: number}
+ *   & Record<"project" | "harness" | "role" | "user" | "first_words" | "experiment_group", string | null>} Summary
+ */
 
-export async function conversations() {
-  /** @type {(import("./overview.js").Sums & {conversation: string, model: string, last_at: number})[]} */
-  const all = await api("conversations");
-  const rows = all.map((row) => [
-    el("a", { href: `#conversations/${encodeURIComponent(row.conversation)}` }, el("code", {}, row.conversation)),
-    row.model, time(row.last_at), count(row.requests), percent(row.cached_tokens, row.input_tokens), dollars(row.cost), saving(row.saved),
-  ]);
-  const heads = ["Conversation", "Model", "Last request", "Requests", "Cache hits", "Bill (est.)", "Net saving (est.)"];
-  return el("div", {}, el("h1", {}, "Conversations"), card("Most recent", rows.length ? table(heads, rows, 3) : muted("No conversation has arrived yet.")));
-}
+const PAGE = 25;
+const TYPING_MS = 200;
+const ORDERS = [["recent", "Most recent"], ["cost", "Dearest"], ["misses", "Most lost to misses"], ["saved", "Most saved"]];
 
-/** @param {string} id As it stands in the address. */
-export async function conversation(id) {
-  const path = `conversations/${encodeURIComponent(decodeURIComponent(id))}`;
-  /** @type {{conversation: string, requests: Exchange[], rewrites: Rewrite[], overrides: Record<string, string>}} */
-  const { conversation: name, requests, rewrites, overrides } = await api(path);
-  /** @param {"tokens_before" | "tokens_after"} size @param {"batches" | "recalls"} [event] @returns {import("./chart.js").Point[]} */
-  const points = (size, event) => requests.flatMap((request, at) => (!event || request[event] ? [[at + 1, request[size]]] : []));
-  const sizes = chart("Context size by request", [
-    { name: "Without trommel", kind: "other", points: points("tokens_before") },
-    { name: "As sent", kind: "main", points: points("tokens_after") },
-    { name: "Batch forgotten", kind: "batch", points: points("tokens_after", "batches") },
-    { name: "Recall", kind: "recall", points: points("tokens_after", "recalls") },
-  ], { x: (x) => `request ${x}`, y: compact });
-  return el("div", {},
-    el("h1", {}, `Conversation ${name}`),
-    muted(`${requests[0].model}, from ${time(requests[0].at)}`),
-    card("Context size in tokens", sizes),
-    card("Modes in this conversation", muted("A mode governs new decisions only. What has gone out keeps its form."), modes(path, overrides)),
-    card("Rewrites", ...rewrites.map(rewrite), rewrites.length === 0 && muted("Nothing was rewritten.")));
-}
+/** @param {Summary} summary */
+export const titleOf = ({ first_words: words, conversation }) => words || `Conversation ${conversation}`;
 
-/** @param {string} path @param {Record<string, string>} overrides */
-function modes(path, overrides) {
-  const output = el("output");
-  const fields = DECISIONS.map((decision) => {
-    const input = select({ name: decision }, ["default", "active", "observe", "off"], overrides[decision] ?? "default");
-    input.onchange = () => report(output, "Saving…", async () => {
-      await api(`${path}/modes/${decision}`, "PUT", { mode: input.value === "default" ? null : input.value });
-      return `Saved: ${decision} is ${input.value}.`;
+/** @param {Summary} summary */
+export const factsOf = ({ project, harness, role, user, model, experiment_group: group }) =>
+  [project, harness, role !== "main" && role, model, user, group === "control" && "control group"].filter(Boolean).join(" · ");
+
+/** Asks, deletes, and goes to `next`. @param {Summary} summary @param {() => string} next */
+export function deleteButton(summary, next) {
+  const [button, output] = [el("button", { class: "quiet danger", "aria-label": `Delete: ${titleOf(summary)}` }, "Delete"), el("output")];
+  button.onclick = () => {
+    if (!confirm(`Delete “${titleOf(summary)}”?\n\nIts requests and originals go for good. Its cost stays in the totals.`)) return;
+    report(output, "", async () => {
+      await api(`conversations/${encodeURIComponent(summary.conversation)}`, "DELETE");
+      location.replace(next());
+      dispatchEvent(new Event("hashchange"));
+      return "";
     });
-    return el("label", {}, decision, input);
-  });
-  return el("div", {}, el("div", { class: "fields" }, ...fields), output);
+  };
+  return el("span", { "data-key": summary.conversation }, button, output);
 }
 
-/** The texts are fetched when it is first opened. @param {Rewrite} row */
-function rewrite(row) {
-  const [output, texts] = [el("output"), el("div", { class: "pair" })];
-  const facts = `${row.decision}${row.applied ? "" : " (observed)"} · ${count(row.tokens_before)} → ${count(row.tokens_after)} tokens · ${row.reason}`;
-  const details = el("details", {}, el("summary", {}, el("code", {}, row.label), el("div", { class: "muted" }, facts)), output, texts);
-  /** @param {string} title @param {string | null} text */
-  const side = (title, text) => el("div", {}, el("h3", {}, title), text === null ? muted("This text is not stored.") : el("pre", { tabindex: 0 }, text));
-  details.ontoggle = () => texts.hasChildNodes() || report(output, "Loading…", async () => {
-    const { original, sent } = await api(`rewrites/${encodeURIComponent(row.id)}`);
-    texts.replaceChildren(side("Original", original), side(row.applied ? "Sent" : "Would have been sent", sent));
-    return "";
-  });
-  return details;
+/** @param {URLSearchParams} query */
+export async function conversations(query) {
+  const [search, sort, page] = [query.get("search") ?? "", query.get("sort") ?? "recent", Math.max(1, Math.floor(Number(query.get("page"))) || 1)];
+  const offset = (page - 1) * PAGE;
+  /** One more than a page says whether another follows. @type {Summary[]} */
+  const found = await api(`conversations?${new URLSearchParams({ search: search.trim(), sort, offset: `${offset}`, limit: `${PAGE + 1}` })}`);
+  const shown = found.slice(0, PAGE);
+  const most = Math.max(...shown.map(({ cost }) => cost ?? 0));
+  const rows = shown.map((row) => el("li", {},
+    el("div", {}, link(row.conversation, titleOf(row)), el("div", { class: "muted" }, factsOf(row))),
+    el("div", { class: "muted" }, time(row.last_at), el("div", {}, plural(row.requests, "request"), !!row.failures && el("span", { class: "bad" }, `, ${row.failures} failed`))),
+    el("div", { class: "money" }, el("span", { class: "muted" }, "saved ", saving(row.saved)), el("b", {}, dollars(row.cost)), bar(spend([row]), most)),
+    deleteButton(row, () => location.hash)));
+  /** @param {number} to @param {string} rel @param {string} text */
+  const turn = (to, rel, text) => el("a", { rel, href: `#conversations?${new URLSearchParams({ search, sort, page: `${to}` })}` }, text);
+  const nothing = page > 1 ? "There are no more." : search ? "No conversation matches." : "No conversation has arrived yet.";
+  return el("div", {},
+    el("div", { class: "heading" }, el("h1", {}, "Conversations"), filter(search, sort)),
+    el("section", { class: "card" }, rows.length ? el("ul", { class: "conversations" }, ...rows) : muted(nothing)),
+    el("p", { class: "pages" },
+      page > 1 && turn(page - 1, "prev", "← Previous"),
+      rows.length > 0 && el("span", { class: "muted" }, `${offset + 1} to ${offset + rows.length}`),
+      found.length > PAGE && turn(page + 1, "next", "Next →")));
+}
+
+/** @param {string} search @param {string} sort */
+function filter(search, sort) {
+  const words = el("input", { type: "search", name: "search", value: search, "aria-label": "Search", placeholder: "Words, project, agent or model" });
+  const order = el("select", { name: "sort", "aria-label": "Order" }, ...ORDERS.map(([value, label]) => el("option", { value, selected: value === sort }, label)));
+  const form = el("form", { class: "row filter", role: "search", "data-key": `${sort} ${search}` }, words, order);
+  let timer = 0;
+  const apply = () => {
+    if (!form.isConnected) return;
+    form.dataset.key = `${order.value} ${words.value}`;
+    location.replace(`#conversations?${new URLSearchParams({ search: words.value, sort: order.value })}`);
+  };
+  order.onchange = apply;
+  words.oninput = () => {
+    clearTimeout(timer);
+    timer = setTimeout(apply, TYPING_MS);
+  };
+  form.onsubmit = (event) => event.preventDefault();
+  return form;
 }

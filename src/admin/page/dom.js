@@ -21,7 +21,9 @@ export function el(tag, attributes = {}, ...children) {
 export async function api(path, method = "GET", body) {
   // Unlike the document's own address, this one never holds a password, which fetch refuses.
   const url = `${location.origin}${location.pathname}/api/${path}`;
-  const response = await fetch(url, { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body) });
+  // A read that hangs would stop the refresh without a sign.
+  const signal = method === "GET" ? AbortSignal.timeout(30_000) : null;
+  const response = await fetch(url, { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body), signal });
   if (response.ok) return response.json();
   const isJson = response.headers.get("content-type")?.includes("json");
   throw new Error(isJson ? (await response.json()).error.message : await response.text());
@@ -48,6 +50,26 @@ export const card = (title, ...children) => el("section", { class: "card" }, el(
 /** @param {string} text */
 export const muted = (text) => el("p", { class: "muted" }, text);
 
+/** @param {string} id A conversation's. @param {string} text */
+export const link = (id, text) => el("a", { href: `#conversations/${encodeURIComponent(id)}` }, text);
+
+/** A shell command, with a button that copies it. @param {string} text */
+export function command(text) {
+  const [code, button] = [el("code", {}, text), el("button", { class: "quiet", "aria-live": "polite" }, "Copy")];
+  button.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      // Browsers keep the clipboard from a page that another machine serves without TLS.
+      getSelection()?.selectAllChildren(code);
+      button.textContent = "Selected";
+    }
+  };
+  button.onblur = () => (button.textContent = "Copy");
+  return el("p", { class: "command", "data-key": text }, code, button);
+}
+
 /** @param {[label: string, value: Child, note: string][]} figures */
 export function tiles(figures) {
   const all = figures.map(([label, value, note]) =>
@@ -71,20 +93,34 @@ export function select(attributes, options, chosen) {
 /** @param {number | null} [number] */
 export const count = (number) => Math.round(number ?? 0).toLocaleString("en").replace("-", "−");
 
-/** @param {number} number */
-export const compact = (number) => number.toLocaleString("en", { notation: "compact" });
+/** @param {number | null | undefined} number @param {string} noun */
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-/** Single runs save cents or less, so small amounts get more digits. @param {number | null} [amount] */
+/** @param {number} number */
+export const compact = (number) => number.toLocaleString("en", { notation: "compact" }).replace("-", "−");
+
+/** Single requests cost cents or less, so small amounts get more digits. @param {number | null} [amount] */
 export function dollars(amount) {
   const size = Math.abs(amount ?? 0);
-  return `${(amount ?? 0) < 0 ? "−" : ""}$${size.toFixed(size > 0 && size < 1 ? 4 : 2)}`;
+  const digits = size === 0 || size >= 0.1 ? 2 : size >= 0.01 ? 3 : 4;
+  return `${(amount ?? 0) < 0 ? "−" : ""}$${size.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 
 /** @param {number | null} [amount] */
 export const saving = (amount) => el("span", { class: !!amount && (amount > 0 ? "good" : "bad") }, dollars(amount));
 
 /** @param {number | null} [part] @param {number | null} [whole] */
-export const percent = (part, whole) => (whole ? `${Math.round((100 * (part ?? 0)) / whole)}%` : "–");
+export function percent(part, whole) {
+  if (!whole) return "–";
+  const share = (100 * (part ?? 0)) / whole;
+  return `${Number(share.toFixed(Math.abs(share) < 10 ? 1 : 0))}%`.replace("-", "−");
+}
 
 /** @param {number} at Milliseconds since 1970. */
 export const time = (at) => new Date(at).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+
+/** @param {number} at */
+export const moment = (at) => new Date(at).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit", second: "2-digit" });
+
+/** The ledger's days are those of UTC. @param {number} at */
+export const day = (at) => new Date(at).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" });

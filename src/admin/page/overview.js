@@ -1,74 +1,145 @@
-import { chart } from "./chart.js";
-import { api, card, compact, count, dollars, el, muted, percent, saving, table, tiles, time } from "./dom.js";
+// A period's bill, and what trommel did about it.
 
-/** @typedef {Partial<Record<"requests" | "cost" | "saved" | "tokens_before" | "tokens_after" | "cached_tokens" | "input_tokens" | "batches" | "recalls", number | null>>} Sums */
+import { experiment, misses, prefix, projects, remedies, spending } from "./bill.js";
+import { api, card, command, compact, count, day, dollars, el, messageOf, muted, percent, plural, saving, table, tiles, time } from "./dom.js";
+import { MODES, decisionRow, modeControl, modesHelp } from "./modes.js";
+
+/** @typedef {import("./bill.js").Sums} Sums */
+/** @typedef {import("./bill.js").Report} Report */
 /**
  * @typedef {object} Status
  * @property {Sums} totals
  * @property {(Sums & {at: number})[]} timeline
  * @property {(Sums & {model: string})[]} models
- * @property {{decision: string, mode: string | null, applied: number, observed: number, observed_tokens: number, tokens: number, saved: number}[]} decisions
+ * @property {(import("./modes.js").Decision & Record<"applied" | "observed" | "tokens" | "saved" | "would_save", number>)[]} decisions
+ * @property {{count: number, failures: number, message: string}[]} reasons
  * @property {{outcome: string, count: number, cost: number, milliseconds: number}[]} judgments
  * @property {Record<string, Record<string, {cuts: number, recalls: number}>>} recalls
  * @property {{name: string, health: string}} judge
  * @property {{code: string, message: string} | null} explanation
+ * @property {string | null} data_dir
  */
 
-const PERIODS = [["1", "Hour"], ["24", "Day"], ["168", "Week"], ["", "All"]];
+const PERIODS = [["1", "Hour"], ["24", "Day"], ["168", "Week"], ["720", "Month"], ["", "All"]];
+const [MINUTE_MS, HOUR_MS, DAY_MS] = [60_000, 3_600_000, 86_400_000];
+/** The report is dearer than the status, so a refresh asks for it less often. */
+const REPORT_MS = 30_000;
+/** @type {{at: number, report: Report} | undefined} */
+let kept;
 
-/** @param {string} hours Empty for all that the ledger holds. */
-export async function overview(hours) {
+/** @param {string} hours @param {Status} status @param {boolean} isRefresh @returns {Promise<Report>} */
+async function reportOn(hours, { totals }, isRefresh) {
+  if (!isRefresh) kept = undefined;
+  if (kept && (kept.report.requests === totals.requests || Date.now() - kept.at < REPORT_MS)) return kept.report;
+  const since = hours ? Date.now() - Number(hours) * HOUR_MS : 0;
+  kept = { at: Date.now(), report: await api(`report?by=project&since=${since}`) };
+  return kept.report;
+}
+
+/** @param {string} hours Empty for all that the ledger holds. @param {boolean} isRefresh */
+export async function overview(hours, isRefresh) {
   /** @type {Status} */
   const status = await api(hours ? `status?hours=${Number(hours)}` : "status");
+  const report = status.totals.requests ? await reportOn(hours, status, isRefresh).catch(messageOf) : undefined;
   const periods = PERIODS.map(([own, name]) => el("a", { href: `#overview/${own}`, "aria-current": own === hours && "true" }, name));
   return el("div", {},
     el("div", { class: "heading" }, el("h1", {}, "Overview"), el("div", { class: "tabs", role: "group", "aria-label": "Period" }, ...periods)),
-    status.explanation && el("p", { class: "notice" }, status.explanation.message),
-    ...(status.totals.requests ? figures(status) : [connect()]),
-    judge(status));
-}
-
-function connect() {
-  return card("Connect an agent",
-    el("p", {}, "Start it through trommel, with its own login and settings:"),
-    el("pre", {}, "trommel run -- claude"),
-    el("p", {}, "Or point its base URL at the proxy that ", el("code", {}, "trommel serve"), " runs:"),
-    el("pre", {}, `ANTHROPIC_BASE_URL=${location.origin}/via/anthropic\nOPENAI_BASE_URL=${location.origin}/via/openai`));
+    el("div", {}, typeof report === "object" && el("p", { class: "sentence" }, report.sentence)),
+    el("div", {}, ...notices(status), typeof report === "string" && el("p", { class: "notice bad" }, `The report could not be loaded: ${report}`)),
+    el("div", {}, ...(report === undefined ? [] : figures(status, typeof report === "string" ? undefined : report))),
+    el("div", { class: "pair" }, connect(status), judge(status)));
 }
 
 /** @param {Status} status */
-function figures({ totals, timeline, decisions, models, recalls }) {
-  const removed = (totals.tokens_before ?? 0) - (totals.tokens_after ?? 0);
-  /** @type {import("./chart.js").Point[][]} */
-  const [saved, hits] = [[], []];
-  for (const row of [...timeline].sort((a, b) => a.at - b.at)) {
-    saved.push([row.at, (saved.at(-1)?.[1] ?? 0) + (row.saved ?? 0)]);
-    if (row.input_tokens) hits.push([row.at, (row.cached_tokens ?? 0) / row.input_tokens]);
-  }
+function notices({ explanation, reasons, totals }) {
+  const failed = reasons.filter(({ failures }) => failures > 0);
   return [
-    tiles([
-      ["Net saving (estimate)", saving(totals.saved), `beside a bill of ${dollars(totals.cost)}`],
-      ["Input tokens removed", compact(removed), `${percent(removed, totals.tokens_before)} of all input`],
-      ["Cache hit rate", percent(totals.cached_tokens, totals.input_tokens), "of input, as providers report it"],
-      ["Requests", count(totals.requests), `batches: ${count(totals.batches)}, recalls: ${count(totals.recalls)}`],
-    ]),
-    el("div", { class: "pair" },
-      card("Net saving so far (estimate)", chart("Net saving over time", [{ name: "Saved", kind: "main", points: saved }], { x: time, y: dollars })),
-      card("Cache hit rate", chart("Cache hit rate over time", [{ name: "Hits", kind: "main", points: hits }], { x: time, y: (y) => percent(y, 1), top: 1 }))),
-    card("By decision", table(
-      ["Decision", "Net saving (est.)", "Mode", "Applied", "Observed", "Tokens removed"],
-      decisions.map((row) => [
-        row.decision, saving(row.saved), row.mode ?? "always on", count(row.applied),
-        row.observed ? `${count(row.observed)} (${compact(row.observed_tokens)} tokens)` : "0", count(row.tokens),
-      ]), 1)),
-    card("By model", table(
-      ["Model", "Net saving (est.)", "Bill (est.)", "Requests", "Cache hits"],
-      models.map((row) => [row.model || "unknown", saving(row.saved), dollars(row.cost), count(row.requests), percent(row.cached_tokens, row.input_tokens)]), 1)),
-    card("Cuts that the model fetched again", muted("The more often a kind of cut is fetched again, the less often trommel makes it."), table(
-      ["Model", "What was cut", "Cuts", "Fetched again", "Rate"],
-      Object.entries(recalls).flatMap(([model, kinds]) => Object.entries(kinds).map(([kind, row]) =>
-        [model, kind, count(row.cuts), count(row.recalls), percent(row.recalls, row.cuts)])), 2)),
+    ...failed.map(({ failures, message }) => el("p", { class: "notice bad" }, el("b", {}, `${count(failures)} of ${plural(totals.requests, "request")} failed. `), message)),
+    explanation && !failed.some(({ message }) => message === explanation.message) &&
+      el("p", { class: "notice" }, !!totals.requests && el("b", {}, "Nothing was saved. "), explanation.message),
   ];
+}
+
+/** Points trommel's commands at this proxy's data directory. @param {Status} status @param {string} text */
+function onOwnData({ data_dir: path }, text) {
+  if (path === null || text.includes("--data-dir")) return text;
+  const word = /^[\w/.-]+$/.test(path) ? path : `'${path.replaceAll("'", "'\\''")}'`;
+  return text.replace(/^trommel \w+/gm, (start) => `${start} --data-dir ${word}`);
+}
+
+/** @param {Status} status */
+function connect(status) {
+  const base = `${location.origin}${location.pathname.replace(/\/admin$/, "")}/via`;
+  return card("Connect an agent",
+    el("p", {}, "Start it through trommel, with its own login and settings:"),
+    command(onOwnData(status, "trommel run -- claude")),
+    el("p", {}, "Or point Claude Code at the proxy that ", el("code", {}, "trommel serve"), " runs. The last two variables keep its tool search and its full window."),
+    command(`ANTHROPIC_BASE_URL=${base}/anthropic ENABLE_TOOL_SEARCH=true _CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL=1 claude`),
+    el("p", {}, "For an agent that calls OpenAI:"),
+    command(`export OPENAI_BASE_URL=${base}/openai/v1`));
+}
+
+/** Even steps from the first row to the last, empty ones included. @param {Status["timeline"]} timeline */
+function steps(timeline) {
+  /** @param {number} a @param {number} b @returns {number} */
+  const divisor = (a, b) => (b ? divisor(b, a % b) : a);
+  const [first, last] = [timeline[0]?.at, timeline.at(-1)?.at];
+  if (last === undefined) return [];
+  const shortest = timeline.reduce((step, { at }) => divisor(at - first, step), 0) || MINUTE_MS;
+  const step = shortest * Math.ceil(((last - first) / shortest + 1) / 100);
+  return Array.from({ length: Math.floor((last - first) / step) + 1 }, (_, place) => ({
+    label: (step % DAY_MS ? time : day)(first + place * step),
+    rows: timeline.filter(({ at }) => Math.floor((at - first) / step) === place),
+  }));
+}
+
+/** @param {Sums} sums */
+export function headline({ cost, guessed_cost: guessed, saved, miss_cost: missed, cached_tokens: cached, input_tokens: input, requests, failures, recalls }) {
+  return tiles([
+    ["Bill", dollars(cost), guessed ? `${dollars(guessed)} of it at guessed prices` : "at list prices"],
+    ["Net saving (estimate)", saving(saved), `${percent(saved, (cost ?? 0) + (saved ?? 0))} of the bill without trommel`],
+    ["Cache misses", dollars(missed), input ? `${percent(cached, input)} of input was cached` : "no cache use was reported"],
+    ["Requests", count(requests), `${count(failures)} failed · ${plural(recalls, "recall")}`],
+  ]);
+}
+
+/** @param {Status} status @param {Report} [report] */
+function figures(status, report) {
+  const { totals, timeline, models, reasons } = status;
+  const recalls = Object.entries(status.recalls).flatMap(([model, kinds]) => Object.entries(kinds).map(([kind, row]) =>
+    [model, kind, count(row.cuts), count(row.recalls)]));
+  const unsaved = [...reasons].sort((a, b) => b.count - a.count).map((row) =>
+    el("li", {}, el("span", {}, row.message), el("b", { class: row.failures > 0 && "bad" }, count(row.count))));
+  return [
+    headline(totals),
+    spending("Where the money went", totals, steps(timeline)),
+    el("div", { class: "pair" }, ...(report ? [remedies(report, (text) => onOwnData(status, text)), misses(report), prefix(report), projects(report)] : [])),
+    el("div", {}, report && experiment(report)),
+    decisions(status),
+    card("By model", table(
+      ["Model", "Bill", "Net saving", "Requests", "Cached"],
+      [...models].sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0)).map((row) => [
+        `${row.model || "unknown"}${row.guessed_cost ? " *" : ""}`, dollars(row.cost), saving(row.saved), count(row.requests), percent(row.cached_tokens, row.input_tokens),
+      ]), 1),
+    !!totals.guessed_cost && muted("* Its price is a guess. Set the real one in models.toml, in the data directory.")),
+    el("div", { class: "pair" },
+      card("Requests that saved nothing", unsaved.length ? el("ul", { class: "entries" }, ...unsaved) : muted("There are none.")),
+      card("Cuts that the model fetched again", muted("The more often a kind of cut is fetched again, the less often trommel makes it."),
+        recalls.length > 0 && table(["Model", "What was cut", "Cuts", "Fetched"], recalls, 2))),
+  ];
+}
+
+/** @param {Status} status */
+function decisions({ decisions }) {
+  const choices = MODES.map((mode) => [mode, mode]);
+  return card("What trommel does", modesHelp(), ...decisions.map((row) => {
+    const { mode, setting, applied, observed, tokens, saved, would_save: wouldSave } = row;
+    return decisionRow(row,
+      el("div", { class: "outcome" },
+        el("div", {}, saving(saved), el("span", { class: "muted" }, ` · ${plural(applied, "time")}, ${compact(tokens)} tokens`)),
+        (observed > 0 || wouldSave !== 0) && el("div", {}, `would save ${dollars(wouldSave)}`, el("span", { class: "muted" }, ` · ${count(observed)} observed`))),
+      mode && setting ? modeControl(row, choices, mode, (mode) => api("settings", "PATCH", { [setting]: mode })) : el("span", { class: "mode muted" }, "always on"));
+  }));
 }
 
 /** @param {Status} status */
@@ -76,8 +147,9 @@ function judge({ judge: { name, health }, judgments }) {
   const rows = judgments.map((row) => [row.outcome, count(row.count), `${count(row.milliseconds)} ms`, dollars(row.cost)]);
   const isWell = health === "answered" || health === "not_asked";
   return card("Judge",
+    muted("A small model that rates which parts of a text bear on the task."),
     el("p", { id: "judge" }, name),
     isWell ? muted(rows.length ? "It answered the latest inquiry." : "It has not been asked yet.")
       : el("p", { class: "bad" }, `Latest outcome: ${health.replaceAll("_", " ")}.`),
-    rows.length > 0 && table(["Outcome", "Inquiries", "Mean time", "Fees (est.)"], rows, 1));
+    rows.length > 0 && table(["Outcome", "Inquiries", "Mean time", "Fees"], rows, 1));
 }

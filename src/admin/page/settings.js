@@ -1,8 +1,8 @@
 import { api, card, el, muted, report, select } from "./dom.js";
+import { MODES } from "./modes.js";
 
 /** @typedef {{key: string, value: unknown, help: string, secret: boolean, is_set: boolean, source: string, saved: boolean, editable: boolean}} Setting */
 
-const MODES = ["active", "observe", "off"];
 const MODES_HELP = 'For each decision that is left at "default". "observe" records what it would save, and changes nothing.';
 /** @type {Record<string, string[]>} */
 const CHOICES = {

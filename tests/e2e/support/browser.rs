@@ -70,6 +70,28 @@ impl Browser {
         self.post("/url", json!({"url": format!("http://{}/admin#{page}", proxy.address)}));
     }
 
+    /// Gives the page the width of a phone, which is less than a window can have.
+    pub fn as_phone(&self) {
+        let metrics = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
+        self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics}));
+    }
+
+    /// Answers the page's question.
+    pub fn confirm(&self, is_accepted: bool) {
+        self.post(if is_accepted { "/alert/accept" } else { "/alert/dismiss" }, json!({}));
+    }
+
+    pub fn clipboard(&self) -> Value {
+        self.post("/permissions", json!({"descriptor": {"name": "clipboard-read"}, "state": "granted"}));
+        self.evaluate("navigator.clipboard.readText()")
+    }
+
+    /// The text of each element that `selector` finds.
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        let texts = format!("[...document.querySelectorAll({})].map(node => node.textContent)", json!(selector));
+        serde_json::from_value(self.evaluate(&texts)).unwrap()
+    }
+
     /// The value of a JavaScript expression.
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
