@@ -99,7 +99,7 @@ pub struct Reason {
 
 /// Each reason with its code and its message. Of two that are equally common, the earlier explains a period.
 #[rustfmt::skip]
-const REASONS: [(&str, &str, &str); 17] = [
+const REASONS: [(&str, &str, &str); 18] = [
     ("no_traffic", "no_traffic", "No request has arrived for Chat Completions, Messages or Responses. Check the agent's \
         base URL: its settings file can override the shell's."),
     ("empty_period", "empty_period", "There were no requests in this period. Choose a longer one to see the earlier ones."),
@@ -113,11 +113,11 @@ const REASONS: [(&str, &str, &str); 17] = [
     ("failed", "upstream_refuses", "The upstream answered with an error, and a failed request saves nothing. The agent got \
         that error as it came."),
     ("skip_header", "skip_header", "The header x-trommel-skip turned every decision off. Take it out of the agent's settings."),
-    ("conversation_off", "conversation_off", "The conversation has its own mode, which is not active. Set it back to the \
+    ("conversation_off", "conversation_off", "A decision is off in this conversation alone. Set it back to the \
         default on the conversation's page."),
-    ("observe", "not_active", "Decisions only observe: they record what they would save, and change nothing. Set one to \
-        active to get its saving."),
-    ("off", "not_active", "Decisions are off, so requests go as they came. Set one to active, or to observe to see what it \
+    ("observe", "not_active", "A decision only observes: it records what it would save, and changes nothing. Set it \
+        to active to get that saving."),
+    ("off", "not_active", "A decision that would apply is off. Set it to active, or to observe to see what it \
         would save."),
     ("control_group", "control_group", "The conversation is in the experiment's control group, which is left untouched. \
         experiment.control_percent sets that group's share."),
@@ -126,6 +126,8 @@ const REASONS: [(&str, &str, &str); 17] = [
     ("net_loss", "net_loss", "Recalls, cache rewrites and the judge's fees have cost more than the cuts have saved."),
     ("nothing_to_cut", "nothing_to_cut", "Tool output has arrived, but all of it was short, or text that the agent asked to read."),
     ("no_tool_output", "no_tool_output", "There was no tool output yet, so there was nothing to shorten."),
+    ("read_only", "read_only", "A request gets no new cuts if it only counts tokens, asks for a summary, or continues a \
+        history that the provider holds."),
     ("not_understood", "unknown_format", "Requests that are not Chat Completions, Messages or Responses pass unchanged."),
 ];
 
@@ -155,7 +157,7 @@ fn explain(overview: &Overview) -> Option<Reason> {
                     0
                 }
             }
-            "no_tool_output" | "not_understood" => 1,
+            "no_tool_output" | "read_only" | "not_understood" => 1,
             "nothing_to_cut" => 2,
             _ => 3,
         };

@@ -159,7 +159,7 @@ fn status_gives_the_real_reason() {
             save(proxy, json!({"modes.default": "observe"}));
             request
         }),
-        ("off", "Decisions are off", |proxy, request| {
+        ("off", "that would apply is off", |proxy, request| {
             save(proxy, json!({"modes.default": "off"}));
             request
         }),

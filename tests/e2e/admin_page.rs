@@ -172,7 +172,7 @@ fn observing_shows_dollars_and_the_original() {
         let dollars = proxy.admin("status")["decisions"][0]["would_save"].as_f64().unwrap();
         assert!(dollars > 0.1, "{dollars}");
         browser.visit(&proxy, "");
-        for text in ["Decisions only observe", "Shorten tool output", &format!("would save ${dollars:.2}")] {
+        for text in ["A decision only observes", "Shorten tool output", &format!("would save ${dollars:.2}")] {
             browser.sees(text);
         }
         browser.visit(&proxy, &format!("conversations/{}", only_conversation(&proxy)));

@@ -15,7 +15,7 @@ import { card, command, compact, count, dollars, el, link, muted, percent, plura
  * @typedef {object} Report
  * @property {string} sentence
  * @property {number} requests
- * @property {string[]} guessed_models
+ * @property {string[]} notes
  * @property {{name: string, requests: number, dollars: number, spend: Record<string, number>}[]} groups
  * @property {{kind: string, name: string, tokens: number, dollars: number, calls: number | null}[]} prefix
  * @property {{cause: string, count: number, tokens: number, dollars: number}[]} misses
@@ -40,6 +40,8 @@ const CAUSES = {
   history: "The agent edited its history", compaction: "The history was compacted", settings: "A request setting changed",
   trommel: "trommel forgot old results", provider: "The provider lost the cache",
 };
+/** @type {Record<string, string>} */
+const KINDS = { server: "MCP server", system: "System text", rules: "Project rules", skills: "Skill catalog", estimate: "Tools and instructions" };
 /** @type {Record<string, [name: string, format: (value: number) => string]>} */
 const MEASURES = {
   cost: ["Cost", dollars], steps: ["Steps", (value) => value.toFixed(1)],
@@ -70,8 +72,8 @@ export function spending(title, sums, steps) {
 export function prefix({ prefix }) {
   const sorted = [...prefix].sort((a, b) => b.dollars - a.dollars);
   const rows = sorted.slice(0, LISTED).map(({ kind, name, tokens, dollars: value, calls }) => ({
-    name: name || kind,
-    note: [kind.replaceAll("_", " "), `${compact(tokens)} tokens`, calls === 0 ? "never called" : calls && plural(calls, "call")].filter(Boolean).join(" · "),
+    name: name || (KINDS[kind] ?? kind),
+    note: [name && (KINDS[kind] ?? kind), `${compact(tokens)} tokens`, calls === 0 ? "never called" : calls && plural(calls, "call")].filter(Boolean).join(" · "),
     parts: [{ name, kind: "prefix", value }],
   }));
   const rest = sorted.slice(LISTED);
@@ -81,7 +83,7 @@ export function prefix({ prefix }) {
 
 /** @param {Miss} miss @param {import("./dom.js").Child} place */
 export const missRow = ({ cause, detail, tokens, dollars: amount }, place) => el("li", {},
-  el("span", {}, CAUSES[cause] ?? cause), el("b", {}, dollars(amount)),
+  el("span", {}, CAUSES[cause] ?? cause), el("b", {}, amount === null ? "–" : dollars(amount)),
   el("span", { class: "muted" }, place, ` · ${compact(tokens)} tokens`, detail && ` · ${detail}`));
 
 /** @param {Report} report */
@@ -110,7 +112,8 @@ export function remedies({ remedies }, onOwnData) {
   const rows = remedies.map((remedy) => el("li", {},
     el("span", {}, remedy.title), el("b", { class: "good" }, `${dollars(remedy.dollars)} · ${percent(remedy.share, 1)}`),
     remedy.note && el("span", { class: "muted" }, remedy.note), remedy.command && command(onOwnData(remedy.command))));
-  return card("What would have saved more", rows.length ? el("ul", { class: "entries" }, ...rows) : muted("No remedy would have lowered this bill."));
+  return card("What would have saved more", rows.length ? el("ul", { class: "entries" }, ...rows) : muted("No remedy would have lowered this bill."),
+    rows.length > 1 && muted("Each is priced alone, so their savings overlap."));
 }
 
 /** @param {Report} report */
@@ -135,6 +138,6 @@ export function experiment({ experiment }) {
   });
   /** @param {Group} group */
   const size = (group) => `${plural(group.conversations, "conversation")}, ${plural(group.messages, "message")}`;
-  return card(title, el("p", {}, sentence), el("ul", { class: "ranking" }, ...rows),
+  return card(title, el("p", {}, sentence), el("ul", { class: "ranking measures" }, ...rows),
     muted(`For each message from you: untouched (${size(control)}) → with trommel (${size(treated)}). The middle line is no change.`));
 }

@@ -21,7 +21,7 @@ import { MODES, decisionRow, modeControl, modesHelp } from "./modes.js";
  */
 
 const PERIODS = [["1", "Hour"], ["24", "Day"], ["168", "Week"], ["720", "Month"], ["", "All"]];
-const [MINUTE_MS, HOUR_MS, DAY_MS] = [60_000, 3_600_000, 86_400_000];
+const [MINUTE_MS, DAY_MS] = [60_000, 86_400_000];
 /** The report is dearer than the status, so a refresh asks for it less often. */
 const REPORT_MS = 30_000;
 /** @type {{at: number, report: Report} | undefined} */
@@ -31,8 +31,7 @@ let kept;
 async function reportOn(hours, { totals }, isRefresh) {
   if (!isRefresh) kept = undefined;
   if (kept && (kept.report.requests === totals.requests || Date.now() - kept.at < REPORT_MS)) return kept.report;
-  const since = hours ? Date.now() - Number(hours) * HOUR_MS : 0;
-  kept = { at: Date.now(), report: await api(`report?by=project&since=${since}`) };
+  kept = { at: Date.now(), report: await api(`report?by=project&since=${hours && `${Number(hours)}h`}`) };
   return kept.report;
 }
 
@@ -96,7 +95,7 @@ function steps(timeline) {
 /** @param {Sums} sums */
 export function headline({ cost, guessed_cost: guessed, saved, miss_cost: missed, cached_tokens: cached, input_tokens: input, requests, failures, recalls }) {
   return tiles([
-    ["Bill", dollars(cost), guessed ? `${dollars(guessed)} of it at guessed prices` : "at list prices"],
+    ["Bill", dollars(cost), guessed ? `${dollars(guessed)} of it at guessed prices` : "input and output"],
     ["Net saving (estimate)", saving(saved), `${percent(saved, (cost ?? 0) + (saved ?? 0))} of the bill without trommel`],
     ["Cache misses", dollars(missed), input ? `${percent(cached, input)} of input was cached` : "no cache use was reported"],
     ["Requests", count(requests), `${count(failures)} failed · ${plural(recalls, "recall")}`],
@@ -106,8 +105,8 @@ export function headline({ cost, guessed_cost: guessed, saved, miss_cost: missed
 /** @param {Status} status @param {Report} [report] */
 function figures(status, report) {
   const { totals, timeline, models, reasons } = status;
-  const recalls = Object.entries(status.recalls).flatMap(([model, kinds]) => Object.entries(kinds).map(([kind, row]) =>
-    [model, kind, count(row.cuts), count(row.recalls)]));
+  const recalls = Object.entries(status.recalls).map(([model, kinds]) => el("li", {}, el("span", {}, model, " ",
+    el("span", { class: "muted" }, Object.entries(kinds).map(([kind, row]) => `${kind} ${count(row.recalls)} of ${count(row.cuts)}`).join(" · ")))));
   const unsaved = [...reasons].sort((a, b) => b.count - a.count).map((row) =>
     el("li", {}, el("span", {}, row.message), el("b", { class: row.failures > 0 && "bad" }, count(row.count))));
   return [
@@ -121,11 +120,11 @@ function figures(status, report) {
       [...models].sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0)).map((row) => [
         `${row.model || "unknown"}${row.guessed_cost ? " *" : ""}`, dollars(row.cost), saving(row.saved), count(row.requests), percent(row.cached_tokens, row.input_tokens),
       ]), 1),
-    !!totals.guessed_cost && muted("* Its price is a guess. Set the real one in models.toml, in the data directory.")),
+    ...(report?.notes ?? []).map(muted)),
     el("div", { class: "pair" },
       card("Requests that saved nothing", unsaved.length ? el("ul", { class: "entries" }, ...unsaved) : muted("There are none.")),
       card("Cuts that the model fetched again", muted("The more often a kind of cut is fetched again, the less often trommel makes it."),
-        recalls.length > 0 && table(["Model", "What was cut", "Cuts", "Fetched"], recalls, 2))),
+        el("ul", { class: "entries" }, ...recalls))),
   ];
 }
 
