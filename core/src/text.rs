@@ -15,6 +15,12 @@ pub fn end_of(text: &str, bytes: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
 }
 
+/// `text` with a placeholder for each character that would steer a terminal or reorder a line.
+pub fn printable(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(steers, "\u{fffd}")
+}
+
 /// A regular expression from a settings file.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]

@@ -17,6 +17,7 @@ use trommel_io::store::{Listing, RequestRow};
 
 pub use self::status::status;
 use crate::mcp::{self, Question};
+use crate::report::{By, Window, from_ledger};
 use crate::service::{ServerThread, Service};
 
 /// Each file's path under `/admin`, its type and its text.
@@ -58,6 +59,7 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         .app_data(web::QueryConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
         .service(web::redirect("/", "../admin"))
         .route("/api/status", web::get().to(overview))
+        .route("/api/report", web::get().to(report))
         .route("/api/conversations", web::get().to(conversations))
         .service(web::resource("/api/conversations/{id}").get(conversation).delete(delete_conversation))
         .route("/api/conversations/{id}/modes/{decision}", web::put().to(set_mode))
@@ -100,6 +102,23 @@ struct Period {
 
 async fn overview(thread: web::Data<ServerThread>, period: web::Query<Period>) -> Reply {
     read(&thread, move |service| status(service, period.hours)).await
+}
+
+#[derive(Deserialize)]
+struct Scope {
+    since: Option<String>,
+    until: Option<String>,
+    #[serde(default)]
+    by: By,
+}
+
+async fn report(thread: web::Data<ServerThread>, web::Query(scope): web::Query<Scope>) -> Reply {
+    let [since, until] = [&scope.since, &scope.until].map(|text| text.as_deref().filter(|text| !text.is_empty()));
+    let window = Window::parse(since, until).map_err(|why| problem(StatusCode::BAD_REQUEST, why))?;
+    read(&thread, move |service| {
+        Ok(json!(from_ledger(&service.shared.store, &service.settings().policy, &window, scope.by)?))
+    })
+    .await
 }
 
 async fn conversations(thread: web::Data<ServerThread>, listing: web::Query<Listing>) -> Reply {

@@ -2,6 +2,7 @@
 
 mod logging;
 mod replay;
+mod report;
 mod research;
 mod status;
 
@@ -65,6 +66,11 @@ enum Command {
         after_help = "Examples:\n  trommel setup\n  trommel setup claude-code codex --dry-run\n  trommel setup --remove"
     )]
     Setup(crate::hosts::setup::Arguments),
+    /// Show where the bill goes, why the cache missed, and what would lower it. It needs no set-up
+    #[command(
+        after_help = "Examples:\n  trommel report\n  trommel report --since 7d --by day\n  trommel report ~/.codex/sessions --by project --csv"
+    )]
+    Report(report::Arguments),
     /// Estimate from your agents' logs what trommel would have saved. It is offline, and stores nothing
     #[command(after_help = "Examples:\n  trommel replay\n  trommel replay ~/.codex/sessions --model gpt-5.5 --json")]
     Replay(replay::Arguments),
@@ -132,6 +138,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Run(arguments) => return crate::hosts::run::run(sources, arguments),
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
+        Command::Report(arguments) => report::run(&sources, arguments)?,
         Command::Replay(arguments) => replay::run(sources, arguments)?,
         Command::Status { hours, json } => {
             let status = blocking(&sources, move |service| admin::status(service, hours))?;

@@ -2,15 +2,18 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use comfy_table::{CellAlignment, Table};
-use serde_json::{Value, json};
-use trommel_actors::ledger::dollars;
+use serde_json::Value;
+use trommel_core::text::printable;
 use trommel_io::store::Store;
 
 use super::status::decisions;
 use super::{print, start};
+use crate::report::words::{count, guessed_prices, money, or_unknown, paragraph, percent};
+use crate::report::{self, By, Window};
 use crate::settings::Sources;
-use crate::{admin, replay};
+use crate::{admin, logs, replay};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,49 +32,85 @@ pub struct Arguments {
 
 pub fn run(mut sources: Sources, arguments: Arguments) -> anyhow::Result<()> {
     sources.flags.extend((!arguments.judge).then(|| ("judge.type", "local".to_owned())));
-    let (loaded, files) = (sources.load()?, replay::find(&arguments.paths)?);
+    let (loaded, model) = (sources.load()?, arguments.model.as_deref().map(str::trim));
+    let models = &loaded.policy.models;
+    if let Some(name) = model {
+        let advice = || format!("did you mean {}? A models.toml can add it", models.nearest(name).join(" or "));
+        ensure!(!models.find("", name).is_guessed(), "no price is known for the model {name:?}; {}", advice());
+    }
+    let files = logs::find(&arguments.paths)?;
+    // The replay reads the files again, and warns of their damage then.
+    let (logged, _) = logs::read(&files)?;
+    let recorded = report::from_logs(&logged, models, model, &Window::parse(None, None)?, By::Model);
     let scratch = tempfile::tempdir()?;
     let store = Store::open(scratch.path(), &loaded.settings.store)?;
     let result = start(loaded, store, async |service| {
-        let conversations = tokio::select! {
-            conversations = replay::run(&service, &files, arguments.model.as_deref()) => conversations?,
+        let estimates = tokio::select! {
+            estimates = replay::run(&service, &files, &logged, model) => estimates?,
             // Leaving by the usual way deletes the scratch store, which holds tool output.
             _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
         };
         service.shared.ledger.flush().await;
-        let status = admin::status(&service, None)?;
-        Ok(
-            json!({"conversations": conversations, "totals": status["totals"], "decisions": status["decisions"], "models": status["models"]}),
-        )
+        Ok(replay::summary(admin::status(&service, None)?, &recorded, &estimates))
     })?;
-    print(&if arguments.json { format!("{result:#}") } else { report(&result) });
+    print(&if arguments.json { format!("{result:#}") } else { screen(&result, &recorded.guessed_models) });
     Ok(())
 }
 
-fn report(result: &Value) -> String {
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or(0.0)
+}
+
+fn screen(result: &Value, guessed: &[String]) -> String {
+    let (saved, unrecorded) = (number(&result["totals"]["saved"]), number(&result["unrecorded_dollars"]));
+    let bill = number(&result["totals"]["cost"]) + saved;
+    let sentence = format!(
+        "trommel would have {} about {}, which is {} of the {} bill of {}.",
+        if saved < 0.0 { "added" } else { "saved" },
+        money(saved.abs()),
+        percent(saved.abs(), bill),
+        if unrecorded > 0.0 { "estimated" } else { "recorded" },
+        money(bill)
+    );
+    let recalls = &result["expected_recalls"];
+    let mut notes = vec![format!(
+        "{} conversations, at list prices. The saving is an estimate, net of cache rewrites and of {} ({}).",
+        result["conversations"],
+        count(number(&recalls["count"]).round() as u64, "expected recall"),
+        money(number(&recalls["dollars"]))
+    )];
+    let lasting = number(&result["saved_without_forgetting"]);
+    if saved - lasting > 0.0 {
+        notes.push(format!(
+            "{} of it comes from forgetting old results. Current Claude models and the newest GPT models bind their \
+             reasoning to the history, so nothing is forgotten there: on them, expect about {} ({}).",
+            money(saved - lasting),
+            money(lasting),
+            percent(lasting, bill)
+        ));
+    }
+    if unrecorded > 0.0 {
+        let dollars = money(unrecorded);
+        notes.push(format!("{dollars} of the bill is estimated, without output, for files that record no usage."));
+    }
+    notes.extend((!guessed.is_empty()).then(|| guessed_prices(guessed)));
+    notes.push("`trommel report` shows where the rest of the bill goes.".to_owned());
+    let notes: Vec<_> = notes.iter().map(|note| paragraph("", note)).collect();
+    format!("{sentence}\n{}\n{}\n{}", decisions(result), by_model(result, guessed), notes.join("\n"))
+}
+
+fn by_model(result: &Value, guessed: &[String]) -> Table {
     let mut table = Table::new();
-    table.set_header(["model", "requests", "fewer tokens", "input bill", "saving", "share"]);
+    table.set_header(["model", "requests", "whole bill", "saving", "share"]);
     let mut totals = result["totals"].clone();
     totals["model"] = "all".into();
     for row in result["models"].as_array().into_iter().flatten().chain([&totals]) {
-        let number = |name: &str| row[name].as_f64().unwrap_or(0.0);
-        let percent =
-            |part: f64, whole: f64| if whole > 0.0 { format!("{:.1}%", 100.0 * part / whole) } else { "-".to_owned() };
-        let bill = number("cost") + number("saved");
-        table.add_row([
-            row["model"].as_str().unwrap_or_default().to_owned(),
-            number("requests").to_string(),
-            percent(number("tokens_before") - number("tokens_after"), number("tokens_before")),
-            dollars(bill),
-            dollars(number("saved")),
-            percent(number("saved"), bill),
-        ]);
+        let (model, saved) = (row["model"].as_str().unwrap_or_default(), number(&row["saved"]));
+        let (bill, mark) =
+            (number(&row["cost"]) + saved, if guessed.iter().any(|name| name == model) { " *" } else { "" });
+        let name = printable(or_unknown(model)) + mark;
+        table.add_row([name, number(&row["requests"]).to_string(), money(bill), money(saved), percent(saved, bill)]);
     }
     table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    format!(
-        "{}\n{table}\n{} conversations. These are estimates at list prices, net of cache rewrites. The recorded models saw everything and\n\
-         never had to recall, so a real saving is somewhat lower.",
-        decisions(result),
-        result["conversations"],
-    )
+    table
 }

@@ -1,105 +1,70 @@
 //! `trommel replay`: runs the real pipeline over recorded conversations, offline and on a store of its own.
 
+mod estimates;
 mod recording;
+mod summary;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::ledger::Record;
-use trommel_actors::planner::{Planner, Purpose, Request};
+use trommel_actors::planner::{Planned, Planner, Purpose, Request};
+use trommel_core::bill::Usage;
+use trommel_core::models::BYTES_PER_TOKEN;
 use trommel_core::time::Timestamp;
 
+use self::estimates::Estimates;
 use self::recording::Recording;
-use crate::hosts::folders;
+pub use self::summary::summary;
+use crate::logs::{self, Conversation, Problems};
 use crate::service::Service;
 use crate::wire::Format;
 
 /// Months of one conversation come to less. It bounds what a compressed file can inflate to.
 const MAX_FILE_BYTES: u64 = 1 << 30;
-const MAX_FOLDER_DEPTH: usize = 12;
-/// A file of the wrong kind has a warning for every line.
-const WARNINGS_PER_FILE: usize = 5;
 
-/// The logs under `paths` or, without any, in the folders where Claude Code, Codex and pi keep theirs.
-pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
-    let home = etcetera::home_dir().unwrap_or_default();
-    let usual = [
-        folders::claude(&home).join("projects"),
-        folders::codex(&home).join("sessions"),
-        folders::pi(&home).join("sessions"),
-    ];
-    let mut files = Vec::new();
-    for path in if paths.is_empty() { &usual[..] } else { paths } {
-        match path.is_file() {
-            true => files.push(path.clone()),
-            false if path.is_dir() => walk(path, MAX_FOLDER_DEPTH, &mut files),
-            false if paths.is_empty() => {}
-            false => bail!("there is no file or folder {}", path.display()),
-        }
-    }
-    files.sort();
-    files.dedup();
-    ensure!(
-        !files.is_empty(),
-        "found no logs of Claude Code, Codex or pi; name a .jsonl file or a folder that holds some"
-    );
-    Ok(files)
-}
+/// The requests whose usage a file records, by line, each with whether it asked for the long cache lifetime.
+type Billed<'a> = Vec<(&'a logs::Request, bool)>;
 
-fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) {
-    for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-        let name = path.to_string_lossy().to_lowercase();
-        if path.is_dir() && depth > 0 {
-            walk(&path, depth - 1, files);
-        } else if name.ends_with(".jsonl")
-            || name.ends_with(".jsonl.gz")
-            || (name.ends_with(".json") && !name.ends_with(".meta.json"))
-        {
-            files.push(path);
-        }
-    }
-}
-
-/// Enters every request of the files in the service's ledger, and returns how many conversations they held.
-pub async fn run(service: &Service, files: &[PathBuf], model: Option<&str>) -> anyhow::Result<usize> {
+/// Enters every request of the files in the service's ledger. `logged` is the usage that those files record.
+pub async fn run(
+    service: &Service,
+    files: &[PathBuf],
+    logged: &[Conversation],
+    model: Option<&str>,
+) -> anyhow::Result<Estimates> {
     let bar = ProgressBar::new(files.len() as u64)
-        .with_style(ProgressStyle::with_template("{wide_bar} {pos} of {len} files")?);
-    let warn = |file: &Path, problem: String| bar.suspend(|| eprintln!("trommel: {}: {problem}", file.display()));
+        .with_style(ProgressStyle::with_template("Replaying {wide_bar} {pos} of {len} files")?);
     let planner = Planner::start(service.shared.clone(), &service.judge);
-    let mut conversations = 0;
-    for file in files {
-        let bytes = read(file).inspect_err(|error| warn(file, format!("skipped: {error:#}"))).unwrap_or_default();
-        let mut damaged = Vec::new();
-        for recording in recording::read(&bytes, |line| damaged.push(line)) {
-            conversations += 1;
-            play(service, &planner, &recording, model, conversations).await?;
+    let (mut estimates, mut billed) = (Estimates::default(), vec![Billed::new(); files.len()]);
+    logged.iter().for_each(|conversation| billed[conversation.file].extend(conversation.with_lifetimes()));
+    let mut files: Vec<_> = files.iter().zip(billed).collect();
+    // A log goes before those that repeat it.
+    files.sort_by_cached_key(|(_, billed)| billed.iter().filter(|(request, _)| request.is_repeat).count());
+    for (file, mut billed) in files {
+        billed.sort_by_key(|(request, _)| request.line);
+        let mut problems = Problems::default();
+        let bytes = read(file).inspect_err(|error| problems.add(format!("skipped: {error:#}"))).unwrap_or_default();
+        for recording in recording::read(&bytes, |line| problems.skip_line(line, "is not JSON in UTF-8")) {
+            estimates.start_conversation();
+            play(service, &planner, &recording, &billed, model, &mut estimates).await?;
         }
-        damaged
-            .iter()
-            .take(WARNINGS_PER_FILE)
-            .for_each(|line| warn(file, format!("skipped line {line}, which is not JSON in UTF-8")));
-        if damaged.len() > WARNINGS_PER_FILE {
-            warn(file, format!("skipped {} more lines", damaged.len() - WARNINGS_PER_FILE));
-        }
+        bar.suspend(|| problems.warn(file));
         bar.inc(1);
     }
     bar.finish_and_clear();
     ensure!(
-        conversations > 0,
+        estimates.conversations > 0 || !logged.is_empty(),
         "no conversation was found; replay reads Claude Code, Codex and pi logs, and Chat Completions messages"
     );
-    Ok(conversations)
+    Ok(estimates)
 }
 
 fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut reader: Box<dyn Read> = Box::new(std::fs::File::open(file)?);
-    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
-        reader = Box::new(flate2::read::MultiGzDecoder::new(reader));
-    }
-    let mut bytes = Vec::new();
+    let (reader, mut bytes) = (logs::open(file, &ProgressBar::hidden())?, Vec::new());
     ensure!(reader.take(MAX_FILE_BYTES).read_to_end(&mut bytes)? < MAX_FILE_BYTES as usize, "it is larger than 1 GiB");
     Ok(bytes)
 }
@@ -109,9 +74,11 @@ async fn play(
     service: &Service,
     planner: &Planner,
     recording: &Recording,
+    billed: &Billed<'_>,
     model: Option<&str>,
-    number: usize,
+    estimates: &mut Estimates,
 ) -> anyhow::Result<()> {
+    let number = estimates.conversations;
     let policy = service.settings().policy.clone();
     let members = recording
         .frame
@@ -121,9 +88,14 @@ async fn play(
         .filter(|(name, _)| ["system", "tools"].contains(&name.as_str()));
     let frame: String = members.map(|(name, value)| format!("\"{name}\":{value},")).collect();
     let list = if recording.format == Format::Responses { "input" } else { "messages" };
-    let (mut messages, mut in_turn, mut requests) = (String::new(), true, 0);
+    let (mut messages, mut in_turn, mut requests, mut played_line) = (String::new(), true, 0, 0);
     for entry in &recording.entries {
-        if let Some(own_model) = entry.model.as_deref().filter(|_| !in_turn) {
+        // A reply's usage is on its first line or, in Codex's logs, after it. A turn without any was not billed.
+        let own = billed.get(billed.partition_point(|(request, _)| request.line < entry.line));
+        let is_billed = billed.is_empty() || own.is_some_and(|(request, _)| request.line > played_line);
+        if let Some(own_model) = entry.model.as_deref().filter(|_| !in_turn && is_billed) {
+            played_line = own.map_or(0, |(request, _)| request.line);
+            let now = entry.at.unwrap_or_else(Timestamp::now);
             let body = Bytes::from(format!("{{{frame}\"{list}\":[{}]}}", &messages[1..]));
             let mut history =
                 recording.format.parse(&body, &policy.tools).context("a recording does not parse")?.history;
@@ -137,17 +109,13 @@ async fn play(
                 user: None,
                 session: number.to_string(),
                 keys: Vec::new(),
-                long_cache: false,
-                now: entry.at.unwrap_or_else(Timestamp::now),
+                long_cache: own.is_some_and(|(_, is_long)| *is_long),
+                now,
             });
-            let record = Record {
-                at: Timestamp::now(),
-                report: Some(plan.await?.report),
-                status: 200,
-                usage: None,
-                facts: Default::default(),
-            };
-            service.shared.ledger.record(record);
+            let planned = plan.await?;
+            if own.is_none_or(|(request, _)| !request.is_repeat) {
+                book(service, planned, own.map(|(request, _)| request.usage()), now, estimates);
+            }
             // The ledger drops rewrites that it cannot keep up with, and a replay has time to wait.
             requests += 1;
             if requests % 32 == 1 {
@@ -158,4 +126,29 @@ async fn play(
         messages.extend([",", &entry.message.to_string()]);
     }
     Ok(())
+}
+
+fn book(service: &Service, planned: Planned, recorded: Option<Usage>, at: Timestamp, estimates: &mut Estimates) {
+    let report = &planned.report;
+    let rates = report.model.rates(at, &recorded.unwrap_or_default());
+    let sent = (report.size as i64 - report.removed_now()).max(1) as f64 / BYTES_PER_TOKEN;
+    let removed = report.removed_now() as f64 / BYTES_PER_TOKEN;
+    estimates.charge_recalls(
+        &planned,
+        &rates,
+        recorded.map_or(sent, |usage| (usage.input() as f64 - removed).max(0.0)),
+    );
+    if recorded.is_none() {
+        estimates.add_unrecorded(&planned, &rates);
+    }
+    // The recorded counts include tools and system text that no log has, so they cannot size what was cut. They do say
+    // when the cache was cold, which makes a cut worth more. Without usage, the ledger takes it to be warm.
+    let is_cold = |usage: &Usage| report.batch.is_none() && usage.cached == Some(0);
+    let usage = recorded.filter(is_cold).map(|usage| {
+        let [written, new] = if usage.written > 0 { [sent as u64, 0] } else { [0, sent as u64] };
+        Usage { cached: Some(0), written, new, tier: usage.tier, ..Usage::default() }
+    });
+    let record =
+        Record { at: Timestamp::now(), report: Some(planned.report), status: 200, usage, facts: Default::default() };
+    service.shared.ledger.record(record);
 }

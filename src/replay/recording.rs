@@ -21,6 +21,8 @@ pub struct Entry {
     /// The model that wrote it, which is empty if the log does not say. `None` for anyone else's message.
     pub model: Option<String>,
     pub at: Option<Timestamp>,
+    /// Where in the file it starts, counted from 1.
+    pub line: usize,
 }
 
 /// The recordings in a file's text. `damaged` is told the number of each line that is not JSON.
@@ -34,6 +36,7 @@ pub fn read(bytes: &[u8], mut damaged: impl FnMut(usize)) -> Vec<Recording> {
             for (number, line) in
                 (1..).zip(bytes.split(|byte| *byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty())
             {
+                log.line = number;
                 serde_json::from_slice(line).map_or_else(|_| damaged(number), |row| log.add(row));
             }
         }
@@ -50,6 +53,7 @@ struct Log {
     open: BTreeMap<String, Recording>,
     agent: String,
     at: Option<Timestamp>,
+    line: usize,
     model: String,
     /// The system text and the tools, where a log has them.
     shape: Option<Value>,
@@ -126,7 +130,7 @@ impl Log {
         members.retain(|name, _| !name.starts_with("internal_"));
         let kind = message["type"].as_str().unwrap_or_default();
         let by_model = message["role"] == "assistant" || kind == "reasoning" || kind.ends_with("_call");
-        let entry = Entry { message, model: by_model.then(|| self.model.clone()), at: self.at };
+        let entry = Entry { message, model: by_model.then(|| self.model.clone()), at: self.at, line: self.line };
         let recording = self.open.entry(self.agent.clone()).or_insert(Recording {
             format,
             frame: Value::Null,

@@ -22,6 +22,7 @@ mod random_histories;
 mod recall;
 mod replay;
 mod replicas;
+mod report;
 mod research;
 mod research_web;
 mod run;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::logs::{assert_dollars, claude, long_lived, priced, printed, refusal, with, write};
 use crate::support::{Conversation, Format, Setup, outputs};
 
 /// One run in the logs of Claude Code, Codex and pi, each with its place in a home folder.
@@ -86,4 +87,65 @@ fn replay_reads_message_files_and_names_one_that_is_not() {
             if succeeds { (output.stdout, "1 conversations") } else { (output.stderr, "no conversation") };
         assert!(String::from_utf8(said).unwrap().contains(expected));
     }
+}
+
+/// A run of Claude Code in which each step but the last makes one call, and gets what `step` gives.
+fn recorded_run(steps: u32, minutes: u32, step: fn(usize) -> (&'static str, Value, String)) -> Vec<Value> {
+    let said = |content: Value| json!({"type": "user", "sessionId": "first", "parentUuid": "u", "message": {"role": "user", "content": content}});
+    let mut rows = vec![said(json!("Ship it."))];
+    for number in 0..steps {
+        let (id, (name, input, output)) = (format!("call{number}"), step(number as usize));
+        let reply = claude(&id, number * minutes, [5000, 20_000 + 5000 * number, 100]);
+        rows.push(with(
+            reply,
+            "message/content",
+            json!([{"type": "tool_use", "id": id, "name": name, "input": input}]),
+        ));
+        rows.push(said(json!([{"type": "tool_result", "tool_use_id": id, "content": output}])));
+    }
+    rows
+}
+
+fn replayed(setup: &Setup, arguments: &[&str]) -> Value {
+    serde_json::from_str(&printed(setup, &[&["replay", "--json"], arguments].concat())).unwrap()
+}
+
+#[test]
+fn replay_sets_a_net_saving_against_the_recorded_bill_and_counts_a_copy_once() {
+    let setup = priced();
+    let rows = recorded_run(3, 1, |number| ("Bash", json!({"command": "./ship"}), outputs::bulk(number)));
+    write(&setup, ".claude/projects/shop/first.jsonl", &rows);
+    let once = replayed(&setup, &[]);
+    let tokens = json!({"input": 0, "cache_write": 15_000, "cache_read": 75_000, "output": 300});
+    assert_eq!([&once["recorded"]["requests"], &once["recorded"]["tokens"]], [&json!(3), &tokens]);
+    assert_dollars(&once["recorded"]["dollars"], 0.02775);
+    assert_dollars(&once["totals"]["cost"], 0.02775 - once["totals"]["saved"].as_f64().unwrap());
+    assert_dollars(&once["expected_recalls"]["count"], 1.8);
+    let decisions = once["decisions"].as_array().unwrap();
+    assert_dollars(&once["totals"]["saved"], decisions.iter().filter_map(|row| row["saved"].as_f64()).sum());
+
+    write(&setup, ".claude/projects/shop/copy.jsonl", &rows);
+    let twice = replayed(&setup, &[]);
+    assert_eq!([&twice["recorded"], &twice["totals"]["requests"]], [&once["recorded"], &json!(3)]);
+    assert_dollars(&twice["totals"]["saved"], once["totals"]["saved"].as_f64().unwrap());
+}
+
+#[test]
+fn replay_takes_the_lifetime_from_the_log_and_says_what_current_models_would_not_save() {
+    let setup = priced();
+    let read = |number| ("Read", json!({"file_path": format!("src/part{number}.rs")}), outputs::source(number, 0..200));
+    let batches = |rows: &[Value]| {
+        write(&setup, ".claude/projects/shop/first.jsonl", rows);
+        replayed(&setup, &[])["totals"]["batches"].as_u64().unwrap()
+    };
+    let rows = recorded_run(16, 10, read);
+    let warm = batches(&rows.iter().cloned().map(long_lived).collect::<Vec<_>>());
+    assert!(batches(&rows) > warm);
+    assert!(printed(&setup, &["replay"]).contains("comes from forgetting"));
+}
+
+#[test]
+fn replay_refuses_a_misspelt_model() {
+    let said = refusal(&priced(), &["replay", "--model", "plian"]);
+    assert!(said.contains("no price is known for the model \"plian\"; did you mean"), "{said}");
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use trommel_core::decision::Decision;
-use trommel_core::history::Edit;
+use trommel_core::history::{Edit, Hidden, Rewrite};
 use trommel_core::planning::{self, Inputs, Plan, Recovery, Report, Rewrites, Timeline};
 use trommel_core::profile::Profile;
 use trommel_io::store::{Outcome, Store};
@@ -25,6 +25,8 @@ use crate::ledger::{Ledger, Metrics};
 const ATTEMPTS: usize = 5;
 
 pub struct Planned {
+    /// What this request is the first to hide, and how many bytes of it.
+    pub cuts: Vec<(Hidden, usize)>,
     pub edits: Vec<Edit>,
     pub report: Report,
 }
@@ -149,6 +151,9 @@ impl Planner {
             recalls: plan.applied.iter().filter(|rewrite| rewrite.form.decision == Decision::Recall).count(),
             is_recall_trip: plan.is_recall_trip,
         };
+        let cut =
+            |rewrite: &Rewrite| Some((rewrite.form.hides?, rewrite.original.len().saturating_sub(rewrite.sent.len())));
+        let cuts = plan.applied.iter().filter_map(cut).collect();
         self.shared.ledger.rewrites(Rewrites {
             at: request.now,
             conversation: request.conversation.clone(),
@@ -159,6 +164,6 @@ impl Planner {
             applied: plan.applied,
             observed: plan.observed,
         });
-        Planned { edits: plan.edits, report }
+        Planned { cuts, edits: plan.edits, report }
     }
 }

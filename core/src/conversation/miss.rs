@@ -59,6 +59,13 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub fn named(name: &str) -> Option<Self> {
+        use Cause::*;
+        [Model, Idle, Compaction, Tools, System, Settings, History, Trommel, Provider]
+            .into_iter()
+            .find(|cause| cause.name() == name)
+    }
+
     pub fn name(self) -> &'static str {
         ["model", "idle", "compaction", "tools", "system", "settings", "history", "trommel", "provider"][self as usize]
     }
@@ -107,7 +114,8 @@ fn explain(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances
     found.unwrap_or_else(|| (Cause::Provider, format!("nothing changed, and {} passed", span(pause))))
 }
 
-fn span(time: Duration) -> String {
+/// A length of time, in the unit that suits it.
+pub fn span(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..7200 => format!("{} min", seconds / 60),

@@ -11,5 +11,5 @@ pub use self::clues::{Clues, Kind, Shape};
 pub use self::digest::{Digest, Part};
 pub use self::harnesses::Harnesses;
 pub use self::identity::{Directory, Experiment, Group, Identity, InMemory, Newcomer, Role};
-pub use self::miss::{Cause, Circumstances, Miss, Snapshot};
+pub use self::miss::{Cause, Circumstances, Miss, Snapshot, span};
 pub use self::prefix::{PrefixPart, prefix_parts, server_of};

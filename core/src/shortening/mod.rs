@@ -31,10 +31,10 @@ pub const MAX_LINES: usize = 100_000;
 /// The last lines hold totals and exit status, so no rule cuts them.
 pub const END_LINES: usize = 3;
 /// A model that misses part of a long output fetches about as much as its shell shows at once.
-pub(crate) const FETCHED_BYTES: usize = 32 * 1024;
+pub const FETCHED_BYTES: usize = 32 * 1024;
 /// The chance of that. A real model fetched nine of nine cut answers again, and none of 16 logs and repeats.
-const ANSWER_RECALL_CHANCE: f64 = 0.9;
-const LOG_RECALL_CHANCE: f64 = 0.1;
+pub const ANSWER_RECALL_CHANCE: f64 = 0.9;
+pub const LOG_RECALL_CHANCE: f64 = 0.1;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -10,7 +10,7 @@ use super::{Reader, Result, Store, Value, params};
 const LISTED: u32 = 200;
 const LISTED_IN_CONVERSATION: usize = 5000;
 /// The rows of [`ListedConversation`].
-const CONVERSATIONS: &str = "FROM conversation_totals LEFT JOIN (
+pub(super) const CONVERSATIONS: &str = "FROM conversation_totals LEFT JOIN (
         SELECT id, family, role, harness, project, user_name, experiment_group, first_words FROM conversations
     ) AS identities ON id = conversation
     WHERE requests > 0";
@@ -119,7 +119,7 @@ impl Store {
         self.select(&rest, params![conversation])
     }
 
-    fn select<T: Columns>(&self, rest: &str, parameters: &[Value]) -> Result<Vec<T>> {
+    pub(super) fn select<T: Columns>(&self, rest: &str, parameters: &[Value]) -> Result<Vec<T>> {
         let statement = format!("SELECT {} {rest}", columns::list::<T>());
         Ok(self.read(|sql| sql.query(&statement, parameters))?.into_iter().map(columns::read).collect())
     }

@@ -10,6 +10,7 @@ mod overview;
 mod pool;
 mod postgres;
 mod prefix;
+mod report;
 mod retention;
 mod rows;
 mod schema;
@@ -17,7 +18,7 @@ mod sql;
 mod sqlite;
 mod totals;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,7 +101,11 @@ pub fn off_runtime<T: Send>(job: impl FnOnce() -> T + Send) -> Option<T> {
 impl Store {
     /// The SQLite store in `directory`.
     pub fn open(directory: &Path, settings: &Settings) -> Result<Self> {
-        Self::at(Location::File(directory.join("trommel.db")), settings)
+        Self::at(Location::File(Self::file_in(directory)), settings)
+    }
+
+    pub fn file_in(directory: &Path) -> PathBuf {
+        directory.join("trommel.db")
     }
 
     /// The PostgreSQL store at `url`.

@@ -5,6 +5,7 @@ mod conversation;
 mod http;
 pub mod judge;
 pub mod load;
+pub mod logs;
 pub mod markers;
 pub mod outputs;
 pub mod postgres;

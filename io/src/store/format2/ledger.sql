@@ -63,6 +63,7 @@ FROM old_requests;
 DROP TABLE old_requests;
 CREATE INDEX requests_by_time ON requests (at);
 CREATE INDEX requests_by_conversation ON requests (conversation, at);
+CREATE INDEX requests_with_misses ON requests (at, miss_cost) WHERE miss_cost > 0;
 
 ALTER TABLE savings ADD COLUMN would_save DOUBLE PRECISION NOT NULL DEFAULT 0;
 CREATE INDEX savings_by_conversation ON savings (conversation);

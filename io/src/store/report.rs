@@ -1,0 +1,70 @@
+//! What a report reads, besides the totals by name.
+
+use std::collections::BTreeMap;
+
+use trommel_core::time::Timestamp;
+
+use super::columns::Total;
+use super::totals::{HOUR, tally};
+use super::{DecisionSums, Dimension, ListedConversation, Period, RequestRow, Result, Store, Sums, params};
+
+/// In these, `$1` and `$2` are a period's ends. A conversation lies within it, or across one of them.
+const DURING: &str = "at >= $1 AND at < $2";
+const WITHIN: &str = "first_at >= $1 AND last_at < $2";
+const ACROSS: &str = "last_at >= $1 AND first_at < $2 AND (first_at < $1 OR last_at >= $2)";
+
+impl Sums {
+    pub fn of<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut total = Self::default();
+        parts.into_iter().for_each(|part| total.add(part));
+        total
+    }
+}
+
+impl Store {
+    pub fn has_requests(&self) -> Result<bool> {
+        Ok(!self.read(|sql| sql.query("SELECT at FROM request_totals LIMIT 1", &[]))?.is_empty())
+    }
+
+    pub fn decision_sums(&self, period: Period) -> Result<BTreeMap<String, DecisionSums>> {
+        self.by_name(Dimension::DECISION, period)
+    }
+
+    /// Sums the period by the names that `name` gives to its hours.
+    pub fn sums_by_time(&self, period: Period, name: impl Fn(Timestamp) -> String) -> Result<BTreeMap<String, Sums>> {
+        self.gather(Dimension::MODEL, period, HOUR, |at, _| name(Timestamp(at)))
+    }
+
+    /// Rows are read only for the conversations that cross an end of the period.
+    pub fn sums_by_conversation(&self, period: Period) -> Result<BTreeMap<String, Sums>> {
+        let ends = params![period.start, period.end];
+        let whole = format!("{} AND {WITHIN}", super::listing::CONVERSATIONS);
+        let whole = self.select::<ListedConversation>(&whole, ends)?;
+        let mut sums: BTreeMap<_, _> = whole.into_iter().map(|row| (row.conversation, row.totals.sums)).collect();
+        let across = format!("SELECT conversation FROM conversation_totals WHERE {ACROSS}");
+        for row in
+            self.select::<RequestRow>(&format!("FROM requests WHERE conversation IN ({across}) AND {DURING}"), ends)?
+        {
+            tally(&mut sums, row.conversation.clone(), &Sums::from(&row));
+        }
+        Ok(sums)
+    }
+
+    pub fn count_conversations(&self, period: Period) -> Result<u64> {
+        let statement = format!(
+            "SELECT COUNT(*) FROM conversation_totals AS own WHERE own.requests > 0 AND (({WITHIN}) OR ({ACROSS}
+             AND EXISTS (SELECT 1 FROM requests WHERE conversation = own.conversation AND {DURING})))"
+        );
+        Ok(self.read(|sql| sql.query(&statement, params![period.start, period.end]))?[0].integer(0) as u64)
+    }
+
+    pub fn dearest_misses(&self, period: Period, most: usize) -> Result<Vec<RequestRow>> {
+        let rest = format!("FROM requests WHERE miss_cost > 0 AND {DURING} ORDER BY miss_cost DESC LIMIT {most}");
+        self.select(&rest, params![period.start, period.end])
+    }
+
+    pub fn latest_requests(&self, period: Period, most: usize) -> Result<Vec<RequestRow>> {
+        let rest = format!("FROM requests WHERE {DURING} ORDER BY at DESC LIMIT {most}");
+        self.select(&rest, params![period.start, period.end])
+    }
+}

@@ -1,0 +1,82 @@
+//! `trommel report`.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use trommel_io::store::Store;
+
+use super::print;
+use crate::logs;
+use crate::report::{self, By, Report, Window};
+use crate::settings::{Loaded, Sources};
+
+/// A folder of other files would otherwise bury the report in warnings.
+const FILES_WARNED_OF: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Log files or folders [default: the ledger or, while that is empty, the logs of Claude Code, Codex and pi]
+    paths: Vec<PathBuf>,
+    /// Read the agents' logs even if the ledger has requests
+    #[arg(long)]
+    logs: bool,
+    /// A local date or time (2026-06-01, 2026-06-01T14:00, today), or a span back from now (12h, 7d, 2w)
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// The same. A date is included
+    #[arg(long, value_name = "WHEN")]
+    until: Option<String>,
+    /// List the bill by this
+    #[arg(long, ignore_case = true)]
+    by: Option<By>,
+    /// Print all of it as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print the list that --by chooses as CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
+    let window = Window::parse(arguments.since.as_deref(), arguments.until.as_deref())?;
+    let (loaded, by) = (sources.load()?, arguments.by.unwrap_or_default());
+    let wants_logs = arguments.logs || !arguments.paths.is_empty();
+    let report = match if wants_logs { None } else { used_store(&loaded)? } {
+        Some(store) => report::from_ledger(&store, &loaded.policy, &window, by)?,
+        None if wants_logs => from_logs(&arguments.paths, &loaded, &window, by)?,
+        None => from_logs(&[], &loaded, &window, by).context("no request has gone through trommel yet")?,
+    };
+    print(&match (arguments.json, arguments.csv) {
+        (true, _) => serde_json::to_string_pretty(&report)?,
+        (_, true) => report::csv(&report),
+        _ => report::screen(&report, &window, arguments.by.is_some()),
+    });
+    Ok(())
+}
+
+/// The store, if it has booked a request. None is created for a report.
+fn used_store(loaded: &Loaded) -> anyhow::Result<Option<Store>> {
+    if loaded.settings.store.url.get().is_none() && !Store::file_in(&loaded.data_dir).exists() {
+        return Ok(None);
+    }
+    let store = loaded.open_store()?;
+    Ok(store.has_requests()?.then_some(store))
+}
+
+fn from_logs(paths: &[PathBuf], loaded: &Loaded, window: &Window, by: By) -> anyhow::Result<Report> {
+    let mut files = logs::find(paths)?;
+    files.retain(|file| paths.contains(file) || !logs::is_json(file));
+    let (conversations, problems) = logs::read(&files)?;
+    let damaged: Vec<_> = files.iter().zip(problems).filter(|(_, problems)| !problems.is_empty()).collect();
+    damaged.iter().take(FILES_WARNED_OF).for_each(|(file, problems)| problems.warn(file));
+    anyhow::ensure!(
+        !conversations.is_empty(),
+        "found no recorded usage; report reads logs of Claude Code, Codex and pi"
+    );
+    let mut report = report::from_logs(&conversations, &loaded.policy.models, None, window, by);
+    if !damaged.is_empty() {
+        let files = report::words::count(damaged.len() as u64, "file");
+        report.notes.push(format!("Parts of {files} could not be read, so the bill may be higher."));
+    }
+    Ok(report)
+}

@@ -1,0 +1,136 @@
+//! Finds log files, and reads them a line at a time.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{bail, ensure};
+use indicatif::ProgressBar;
+use trommel_core::text::printable;
+
+use crate::hosts::folders;
+
+const MAX_FOLDER_DEPTH: usize = 12;
+/// A model's reply is far shorter. Longer lines hold pictures or tool output, and no usage.
+const MAX_LINE_BYTES: usize = 16 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
+/// A file of the wrong kind has a problem on every line.
+const WARNINGS_PER_FILE: usize = 5;
+
+/// The logs under `paths` or, without any, in the folders where Claude Code, Codex and pi keep theirs.
+pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    let home = etcetera::home_dir().unwrap_or_default();
+    let usual = [
+        folders::claude(&home).join("projects"),
+        folders::codex(&home).join("sessions"),
+        folders::codex(&home).join("archived_sessions"),
+        folders::pi(&home).join("sessions"),
+    ];
+    let mut files = Vec::new();
+    for path in if paths.is_empty() { &usual[..] } else { paths } {
+        match path.is_file() {
+            true => files.push(path.clone()),
+            false if path.is_dir() => walk(path, MAX_FOLDER_DEPTH, &mut files),
+            false if paths.is_empty() => {}
+            false => bail!("there is no file or folder {}", path.display()),
+        }
+    }
+    files.sort();
+    files.dedup();
+    ensure!(
+        !files.is_empty(),
+        "found no logs of Claude Code, Codex or pi; name a .jsonl file or a folder that holds some"
+    );
+    Ok(files)
+}
+
+fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) {
+    for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let name = path.to_string_lossy().to_lowercase();
+        if path.is_dir() && depth > 0 {
+            walk(&path, depth - 1, files);
+        } else if name.ends_with(".jsonl")
+            || name.ends_with(".jsonl.gz")
+            || (is_json(&path) && !name.ends_with(".meta.json"))
+        {
+            files.push(path);
+        }
+    }
+}
+
+/// Such a file holds one document, such as a list of messages. No agent logs its usage in one.
+pub fn is_json(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+}
+
+/// The file's text. `bar` advances by the bytes that are read from the disk.
+pub fn open(file: &Path, bar: &ProgressBar) -> io::Result<Box<dyn Read>> {
+    let reader = bar.wrap_read(File::open(file)?);
+    Ok(match file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
+        true => Box::new(flate2::read::MultiGzDecoder::new(reader)),
+        false => Box::new(reader),
+    })
+}
+
+/// What could not be read in one file.
+#[derive(Default)]
+pub struct Problems {
+    first: Vec<String>,
+    more_lines: usize,
+}
+
+impl Problems {
+    pub fn skip_line(&mut self, number: usize, why: &str) {
+        match self.first.len() < WARNINGS_PER_FILE {
+            true => self.first.push(format!("skipped line {number}, which {why}")),
+            false => self.more_lines += 1,
+        }
+    }
+
+    pub fn add(&mut self, problem: String) {
+        self.first.push(problem);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first.is_empty()
+    }
+
+    pub fn warn(&self, file: &Path) {
+        let more = (self.more_lines > 0).then(|| format!("skipped {} more lines", self.more_lines));
+        for problem in self.first.iter().chain(&more) {
+            eprintln!("trommel: {}: {problem}", printable(&file.to_string_lossy()));
+        }
+    }
+}
+
+/// Gives `take` each line that is not blank, with its number. It answers with what is wrong with the line, if anything.
+pub fn each_line(
+    file: &Path,
+    bar: &ProgressBar,
+    mut take: impl FnMut(usize, &[u8]) -> Result<(), &'static str>,
+) -> Problems {
+    let (mut problems, mut line, mut number) = (Problems::default(), Vec::new(), 0);
+    let mut read = || -> io::Result<()> {
+        let mut reader = BufReader::with_capacity(BUFFER_BYTES, open(file, bar)?);
+        while reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
+            number += 1;
+            let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            if number == 1 && matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+                return Err(io::Error::other("it is in UTF-16; save it as UTF-8"));
+            } else if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
+                reader.skip_until(b'\n')?;
+                problems.skip_line(number, "is longer than 16 MiB");
+            } else if !text.is_empty()
+                && let Err(why) = take(number, text)
+            {
+                problems.skip_line(number, why);
+            }
+            line.clear();
+        }
+        Ok(())
+    };
+    if let Err(error) = read() {
+        problems.add(format!("read only {number} lines: {error}"));
+    }
+    problems
+}

@@ -1,0 +1,183 @@
+//! What would have lowered the bill. Each remedy is priced alone, so their savings overlap.
+
+use std::collections::BTreeMap;
+
+use trommel_core::conversation::Cause;
+use trommel_core::decision::Decision;
+use trommel_io::store::PrefixItem;
+
+use super::Remedy;
+use super::steps::Step;
+
+/// A smaller share of the bill is not worth a change of habits.
+const LEAST_SHARE: f64 = 0.002;
+/// In recorded conversations, a cache that was still alive after a wait for the person was missed this often anyway.
+const LOST_ANYWAY: f64 = 0.18;
+/// A tool that few conversations were offered may just not have been needed yet.
+const LEAST_CONVERSATIONS: i64 = 3;
+const TOOLS_NAMED: usize = 5;
+
+/// A change whose effect can be worked out from the times and the usage of a conversation's requests.
+struct Simulation {
+    name: &'static str,
+    title: &'static str,
+    note: &'static str,
+    /// By harness. It is not offered for any other.
+    commands: &'static [(&'static str, &'static str)],
+    /// The dollars that it would have saved in one conversation, which may be negative.
+    saving: fn(&[Step]) -> f64,
+}
+
+const NEW_CONVERSATION: &[(&str, &str)] =
+    &[("claude-code", "/clear"), ("codex", "/new"), ("opencode", "/new"), ("pi", "/new")];
+
+const SIMULATIONS: &[Simulation] = &[
+    Simulation {
+        name: "cache.long",
+        title: "Use the long-lived cache",
+        note: "It outlasts your pauses. This is net of its dearer writes.",
+        commands: &[("claude-code", "ENABLE_PROMPT_CACHING_1H=1 claude"), ("pi", "PI_CACHE_RETENTION=long pi")],
+        saving: long_cache,
+    },
+    Simulation {
+        name: "cache.short",
+        title: "Use the 5-minute cache",
+        note: "Its writes are cheaper. This is net of the misses that your pauses would cause.",
+        commands: &[("claude-code", "FORCE_PROMPT_CACHING_5M=1 claude")],
+        saving: short_cache,
+    },
+    Simulation {
+        name: "misses.idle",
+        title: "Start a new conversation after a long break",
+        note: "The old history is not written again, but the agent no longer knows it.",
+        commands: NEW_CONVERSATION,
+        saving: |steps| {
+            let is_long = |step: &&Step| step.cause == Some(Cause::Idle) && step.pause > step.lifetimes[1];
+            steps.iter().filter(is_long).map(history_missed).sum()
+        },
+    },
+    Simulation {
+        name: "misses.model",
+        title: "Start a new conversation before you switch models",
+        note: "Each model has its own cache, so a switch writes the whole history again.",
+        commands: NEW_CONVERSATION,
+        saving: |steps| steps.iter().filter(|step| step.cause == Some(Cause::Model)).map(history_missed).sum(),
+    },
+    Simulation {
+        name: "misses.tools",
+        title: "Keep MCP tools out of the prefix",
+        note: "At most this much: it helps where the tools changed because a server came or went.",
+        commands: &[("claude-code", "ENABLE_TOOL_SEARCH=true claude")],
+        saving: |steps| {
+            steps.iter().filter(|step| step.cause == Some(Cause::Tools)).map(|step| step.split().misses).sum()
+        },
+    },
+];
+
+/// Whether the pause before a request is one that only the long lifetime outlasts.
+fn needs_long_cache(step: &Step) -> bool {
+    step.pause > step.lifetimes[0] && step.pause <= step.lifetimes[1]
+}
+
+fn long_cache(steps: &[Step]) -> f64 {
+    let saving = |step @ Step { usage, rates, .. }: &Step| {
+        let is_kept = step.cause == Some(Cause::Idle) && needs_long_cache(step);
+        let kept = if is_kept { step.lost_tokens as f64 * (1.0 - LOST_ANYWAY) } else { 0.0 };
+        kept * (rates.long_write - rates.cached) - usage.written as f64 * (rates.long_write - rates.write)
+    };
+    // Where the long lifetime has no price of its own, it is not known to be free.
+    let is_offered = |step: &&Step| !step.is_long && step.rates.long_write > step.rates.write;
+    steps.iter().filter(is_offered).map(saving).sum::<f64>() / 1e6
+}
+
+fn short_cache(steps: &[Step]) -> f64 {
+    let saving = |step @ Step { usage, rates, .. }: &Step| {
+        let lost = usage.cached.filter(|_| needs_long_cache(step)).unwrap_or(0) as f64;
+        usage.long_written.unwrap_or(0) as f64 * (rates.long_write - rates.write) - lost * (rates.write - rates.cached)
+    };
+    steps.iter().filter(|step| step.is_long).map(saving).sum::<f64>() / 1e6
+}
+
+/// What a miss cost beyond the prefix, which a new conversation would have written too.
+fn history_missed(step: &Step) -> f64 {
+    let lost_prefix = step.prefix_tokens.saturating_sub(step.usage.cached.unwrap_or(0));
+    step.split().misses * step.lost_tokens.saturating_sub(lost_prefix) as f64 / step.lost_tokens.max(1) as f64
+}
+
+/// The savings so far, by simulation and by its command.
+#[derive(Default)]
+pub struct Simulations(BTreeMap<(usize, usize), f64>);
+
+impl Simulations {
+    pub fn add(&mut self, harness: &str, steps: &[Step]) {
+        for (number, simulation) in SIMULATIONS.iter().enumerate() {
+            if let Some(command) = simulation.commands.iter().position(|(own, _)| *own == harness) {
+                *self.0.entry((number, command)).or_default() += (simulation.saving)(steps);
+            }
+        }
+    }
+
+    pub fn remedies(self) -> impl Iterator<Item = Remedy> {
+        self.0.into_iter().map(|((number, command), dollars)| {
+            let Simulation { name, title, note, commands, .. } = SIMULATIONS[number];
+            let (harness, command) = commands[command];
+            remedy(format!("{name}.{harness}"), format!("{title} ({harness})"), dollars, command.to_owned(), note)
+        })
+    }
+}
+
+pub fn activate(decision: Decision, dollars: f64) -> Remedy {
+    let note = "This is what it would have saved while it only observed.";
+    remedy(
+        decision.id().to_owned(),
+        format!("Turn on {decision}"),
+        dollars,
+        format!("trommel mode {decision} active"),
+        note,
+    )
+}
+
+/// For the MCP servers and the tools that were never called. `harness` is the one that cost the most.
+pub fn remove_unused(items: &[PrefixItem], harness: &str) -> Vec<Remedy> {
+    // A name that goes into a command must need no quoting in any shell, and must not read as an option.
+    let is_plain = |name: &str| {
+        name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+    };
+    let unused = |kind: &'static str| {
+        let is_unused = move |item: &&PrefixItem| item.calls == 0 && item.conversations >= LEAST_CONVERSATIONS;
+        items.iter().filter(is_unused).filter(move |item| item.kind == kind && is_plain(&item.name))
+    };
+    let program = match harness {
+        "claude-code" => "claude",
+        "codex" => "codex",
+        "qwen-code" => "qwen",
+        _ => return Vec::new(),
+    };
+    let server = |PrefixItem { name, cost, conversations, .. }: &PrefixItem| {
+        let note = format!("It was offered in {conversations} conversations and never called.");
+        let (title, command) = (format!("Remove the MCP server {name}"), format!("{program} mcp remove {name}"));
+        remedy(format!("prefix.server.{name}"), title, *cost, command, &note)
+    };
+    let mut remedies: Vec<_> = unused("server").map(server).collect();
+    // Claude Code's own tools, and no other harness's, start with a capital.
+    let own = unused("tool").filter(|item| item.name.starts_with(char::is_uppercase));
+    let (names, costs): (Vec<_>, Vec<f64>) = own.take(TOOLS_NAMED).map(|item| (item.name.as_str(), item.cost)).unzip();
+    if program == "claude" && !names.is_empty() {
+        let command = format!("claude --disallowedTools {}", names.join(","));
+        let note = "Keep any that you may want: the agent cannot use a tool that is left out.";
+        let title = "Leave out the dearest tools that were never called".to_owned();
+        remedies.push(remedy("prefix.tools".to_owned(), title, costs.iter().sum(), command, note));
+    }
+    remedies
+}
+
+fn remedy(name: String, title: String, dollars: f64, command: String, note: &str) -> Remedy {
+    Remedy { name, title, dollars, share: 0.0, command, note: note.to_owned() }
+}
+
+/// Keeps those that matter beside a `bill`, the best first.
+pub fn rank(remedies: &mut Vec<Remedy>, bill: f64) {
+    remedies.iter_mut().for_each(|remedy| remedy.share = remedy.dollars / bill);
+    remedies.retain(|remedy| bill > 0.0 && remedy.share >= LEAST_SHARE);
+    remedies.sort_by(|a, b| b.dollars.total_cmp(&a.dollars));
+}

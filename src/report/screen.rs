@@ -1,0 +1,173 @@
+//! A report on one screen.
+
+use comfy_table::{CellAlignment, Table, presets};
+use trommel_core::text::{end_of, printable};
+
+use super::words::{count, money, number, or_unknown, paragraph, percent};
+use super::{By, Group, Report, Source, Window};
+
+const BAR_WIDTH: f64 = 25.0;
+const NAME_BYTES: usize = 56;
+/// How many rows of a list the screen has room for, by default and when that list was asked for.
+const ROWS: usize = 5;
+const ASKED_ROWS: usize = 31;
+const MISSES: usize = 3;
+
+/// With `is_grouped`, the groups take the place of the details.
+pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
+    let mut sections = vec![paragraph("", &report.sentence)];
+    if report.requests > 0 {
+        sections.extend([spend(report), groups(report, if is_grouped { ASKED_ROWS } else { ROWS })]);
+        if !is_grouped {
+            sections.extend([prefix(report), misses(report, window), remedies(report)]);
+        }
+        let source = match report.source {
+            Source::Logs => "From your agents' logs, at list prices; a subscription is not billed these.",
+            Source::Ledger => "From trommel's ledger, at list prices; `--logs` reads your agents' own logs.",
+        };
+        let notes = std::iter::once(source).chain(report.notes.iter().map(String::as_str));
+        sections.push(notes.map(|note| paragraph("", note)).collect::<Vec<_>>().join("\n"));
+    }
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n\n")
+}
+
+/// The first row is the heading. The columns in `numbers` are aligned to the right.
+fn table(rows: impl IntoIterator<Item = Vec<String>>, numbers: std::ops::Range<usize>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    for (number, mut row) in rows.into_iter().enumerate() {
+        row[0].insert_str(0, if number == 0 { "" } else { "  " });
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    for (number, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if numbers.contains(&number) { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    table.trim_fmt()
+}
+
+fn heading(names: &[&str]) -> std::iter::Once<Vec<String>> {
+    std::iter::once(names.iter().map(|name| (*name).to_owned()).collect())
+}
+
+fn name(text: &str) -> String {
+    if text.len() > NAME_BYTES { format!("…{}", end_of(text, NAME_BYTES)) } else { or_unknown(text).to_owned() }
+}
+
+fn spend(report: &Report) -> String {
+    let prefix = match report.prefix.first().filter(|_| report.source == Source::Logs) {
+        Some(estimate) => format!("tools and rules: an estimated {} tokens", number(estimate.tokens)),
+        None => "tools, system text and rules".to_owned(),
+    };
+    let meanings = [
+        prefix.as_str(),
+        "earlier messages, read again at every step",
+        "your words and tool output, the first time",
+        "paying again for what the cache lost",
+        "replies and reasoning",
+        "requests that were recorded without a split",
+    ];
+    let parts = report.spend.parts().into_iter().zip(meanings).filter(|((_, dollars), _)| *dollars > 0.0);
+    let rows = parts.map(|((part, dollars), meaning)| {
+        let bar = "█".repeat((BAR_WIDTH * dollars / report.dollars).round().min(BAR_WIDTH) as usize);
+        vec![part.to_owned(), money(dollars), percent(dollars, report.dollars), bar, meaning.to_owned()]
+    });
+    table(heading(&["Where it went", "cost", "share"]).chain(rows), 1..3)
+}
+
+fn groups(report: &Report, most: usize) -> String {
+    let (title, hidden) = match report.by {
+        By::Day => ("By day", "earlier"),
+        By::Project => ("By project", "more"),
+        By::Model => ("By model", "more"),
+        By::Conversation => ("By conversation", "more"),
+    };
+    let left_out = report.groups.len().saturating_sub(most);
+    let shown = report.groups.iter().skip(if report.by == By::Day { left_out } else { 0 }).take(most);
+    let columns = if report.source == Source::Ledger { 6 } else { 5 };
+    let row = |group: &Group| {
+        let cells = [
+            format!("{}{}", name(&group.name), if group.guessed { " *" } else { "" }),
+            money(group.dollars),
+            percent(group.dollars, report.dollars),
+            number(group.requests),
+            money(group.spend.split.misses),
+            money(group.saved),
+        ];
+        cells[..columns].to_vec()
+    };
+    let names = [title, "cost", "share", "requests", "misses", "saved"];
+    let table = table(heading(&names[..columns]).chain(shown.map(row)), 1..columns);
+    match left_out {
+        0 => table,
+        _ => format!("{table}\n  and {} {hidden}; --csv lists all", number(left_out as u64)),
+    }
+}
+
+fn prefix(report: &Report) -> String {
+    if report.source == Source::Logs || report.prefix.is_empty() {
+        return String::new();
+    }
+    // A server's row stands for its tools.
+    let parts = report
+        .prefix
+        .iter()
+        .filter(|part| part.kind != "tool" || trommel_core::conversation::server_of(&part.name).is_none());
+    let rows = parts.take(ROWS).map(|part| {
+        let title = if part.name.is_empty() { part.kind.clone() } else { format!("{} {}", part.kind, part.name) };
+        let (share, calls) = (percent(part.dollars, report.dollars), part.calls.map(number).unwrap_or_default());
+        vec![name(&title), money(part.dollars), share, number(part.tokens), calls]
+    });
+    table(heading(&["Dearest in the prefix", "cost", "share", "tokens", "calls"]).chain(rows), 1..5)
+}
+
+fn misses(report: &Report, window: &Window) -> String {
+    if report.misses.is_empty() {
+        return String::new();
+    }
+    let meaning = |cause: &str| match cause {
+        "idle" => "a pause outlasted the cache",
+        "model" => "the model or its host changed",
+        "tools" => "the tools changed",
+        "system" => "the system text changed",
+        "settings" => "a setting such as thinking changed",
+        "history" => "earlier messages changed",
+        "compaction" => "a summary replaced the history",
+        "trommel" => "trommel forgot old results",
+        "provider" => "nothing changed on your side",
+        _ => "the log shows no reason",
+    };
+    let rows = report.misses.iter().map(|misses| {
+        let (share, meaning) = (percent(misses.dollars, report.dollars), meaning(&misses.cause).to_owned());
+        vec![misses.cause.clone(), money(misses.dollars), share, number(misses.count), meaning]
+    });
+    let causes = table(heading(&["Cache misses", "cost", "share", "count"]).chain(rows), 1..4);
+    let rows = report.dearest_misses.iter().take(MISSES).map(|miss| {
+        let conversation = miss.conversation.chars().take(13).collect();
+        vec![window.minute(miss.at), money(miss.dollars), conversation, miss.detail.clone()]
+    });
+    let all = report.misses.iter().map(|misses| misses.count).sum();
+    let title = format!("Dearest of {}", number(all));
+    format!("{causes}\n{}", table(heading(&[&title, "cost", "conversation"]).chain(rows), 1..2))
+}
+
+fn remedies(report: &Report) -> String {
+    let mut lines = vec![
+        match report.remedies.len() {
+            0 => "No remedy that trommel can price would have saved much.",
+            1 => "What would have saved the most",
+            _ => "What would have saved the most (these overlap, so do not add them up)",
+        }
+        .to_owned(),
+    ];
+    for (rank, remedy) in (1..).zip(report.remedies.iter().take(ROWS)) {
+        let (dollars, share) = (money(remedy.dollars), percent(remedy.dollars, report.dollars));
+        lines.push(printable(&format!("  {rank}. {dollars}, {share}: {}:  {}", remedy.title, remedy.command)));
+        lines.push(paragraph("     ", &remedy.note));
+    }
+    if report.remedies.len() > ROWS {
+        lines.push(format!("  --json lists all {}", count(report.remedies.len() as u64, "suggestion")));
+    }
+    lines.join("\n")
+}

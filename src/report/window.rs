@@ -1,0 +1,94 @@
+//! The time that a report covers, as people write it.
+
+use anyhow::{anyhow, ensure};
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use jiff::{Span, ZonedDateTime};
+use trommel_core::time::Timestamp;
+
+pub struct Window {
+    pub since: Option<Timestamp>,
+    /// The first moment that is left out.
+    pub until: Option<Timestamp>,
+    now: ZonedDateTime,
+}
+
+impl Window {
+    /// Dates are in the local zone, and both are included.
+    pub fn parse(since: Option<&str>, until: Option<&str>) -> anyhow::Result<Self> {
+        Self::at(ZonedDateTime::now(), since, until)
+    }
+
+    fn at(now: ZonedDateTime, since: Option<&str>, until: Option<&str>) -> anyhow::Result<Self> {
+        let read = |name: &str, text: Option<&str>, days_on: i64| {
+            let advice = "use a date such as 2026-06-30, a time such as 2026-06-30T14:00, today, yesterday, or a span \
+                back from now such as 12h, 7d or 2w";
+            let wrong = |text| anyhow!("{name} cannot be {text:?}; {advice}");
+            text.map(|text| moment(&text.trim().to_lowercase(), &now, days_on).ok_or_else(|| wrong(text))).transpose()
+        };
+        let (start, end) = (read("since", since, 0)?, read("until", until, 1)?);
+        ensure!(
+            start.zip(end).is_none_or(|(start, end)| start < end),
+            "since ({}) must come before until ({})",
+            since.unwrap_or_default(),
+            until.unwrap_or_default()
+        );
+        Ok(Self { since: start.filter(|start| start.0 > 0), until: end, now })
+    }
+
+    pub fn contains(&self, at: Timestamp) -> bool {
+        self.since.is_none_or(|since| since <= at) && self.until.is_none_or(|until| at < until)
+    }
+
+    pub fn day(&self, at: Timestamp) -> String {
+        if at.0 == 0 { String::new() } else { self.local(at).date().to_string() }
+    }
+
+    pub fn minute(&self, at: Timestamp) -> String {
+        self.local(at).strftime("%Y-%m-%d %H:%M").to_string()
+    }
+
+    /// Such as " from 2026-06-01 to 2026-06-30". It is empty for all time.
+    pub fn in_words(&self) -> String {
+        let show = |at: Timestamp, back: i64| match self.local(at).time() == jiff::civil::Time::midnight() {
+            true => self.day(Timestamp(at.0 - back)),
+            false => self.minute(at),
+        };
+        match (self.since.map(|at| show(at, 0)), self.until.map(|at| show(at, 1))) {
+            (Some(since), Some(until)) if since == until => format!(" on {since}"),
+            (Some(since), Some(until)) => format!(" from {since} to {until}"),
+            (Some(since), None) => format!(" since {since}"),
+            (None, Some(until)) => format!(" up to {until}"),
+            (None, None) => String::new(),
+        }
+    }
+
+    fn local(&self, at: Timestamp) -> DateTime {
+        self.now.time_zone().to_datetime(jiff::Timestamp::from_millisecond(at.0).unwrap_or_default())
+    }
+}
+
+/// A whole day stands for the start of the day that is `days_on` after it.
+fn moment(text: &str, now: &ZonedDateTime, days_on: i64) -> Option<Timestamp> {
+    let zone: &TimeZone = now.time_zone();
+    let start = |day: Date| {
+        Some(day.checked_add(Span::new().days(days_on)).ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp())
+    };
+    let moment = match text {
+        "today" => start(now.date())?,
+        "yesterday" => start(now.date().yesterday().ok()?)?,
+        // Milliseconds, as the API gives times. A shorter number is more likely a mistyped date or span.
+        _ if (text == "0" || text.len() > 11) && text.bytes().all(|byte| byte.is_ascii_digit()) => {
+            jiff::Timestamp::from_millisecond(text.parse().ok()?).ok()?
+        }
+        _ if text.contains(':') => match text.parse() {
+            Ok(with_offset) => with_offset,
+            Err(_) => zone.to_timestamp(text.parse().ok()?).ok()?,
+        },
+        _ => match text.parse::<Span>() {
+            Ok(span) => now.checked_sub(span.abs()).ok()?.timestamp(),
+            Err(_) => start(text.parse().ok()?)?,
+        },
+    };
+    Some(Timestamp(moment.as_millisecond()))
+}
