@@ -34,6 +34,7 @@ pub enum Tier {
     #[default]
     Standard,
     Fast,
+    Ultrafast,
     Priority,
     Flex,
     Batch,
@@ -42,7 +43,9 @@ pub enum Tier {
 impl Tier {
     /// From a `speed` or a `service_tier`. `None` for the standard one, whatever it is called.
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Fast, Self::Priority, Self::Flex, Self::Batch].into_iter().find(|tier| tier.name() == name)
+        [Self::Fast, Self::Ultrafast, Self::Priority, Self::Flex, Self::Batch]
+            .into_iter()
+            .find(|tier| tier.name() == name)
     }
 
     /// Empty for the standard tier.
@@ -50,6 +53,7 @@ impl Tier {
         match self {
             Self::Standard => "",
             Self::Fast => "fast",
+            Self::Ultrafast => "ultrafast",
             Self::Priority => "priority",
             Self::Flex => "flex",
             Self::Batch => "batch",

@@ -3,6 +3,7 @@
 use comfy_table::{CellAlignment, Table};
 use serde_json::Value;
 use trommel_actors::ledger::dollars;
+use trommel_core::models::HOW_TO_SET_A_PRICE;
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
@@ -56,6 +57,10 @@ pub fn report(status: &Value) -> String {
         let rate = |(kind, count): (&String, &Value)| format!("{kind} {} of {}", count["recalls"], count["cuts"]);
         let rates: Vec<_> = kinds.as_object().into_iter().flatten().map(rate).collect();
         lines.push(format!("Cuts that {model} fetched again: {}", rates.join(", ")));
+    }
+    for row in status["models"].as_array().into_iter().flatten().filter(|row| number(&row["guessed_cost"]) > 0.0) {
+        let (model, guessed) = (text(&row["model"]), dollars(number(&row["guessed_cost"])));
+        lines.push(format!("The price of {model:?} is a guess ({guessed} of the bill). {HOW_TO_SET_A_PRICE}"));
     }
     let failed = status["reasons"].as_array().into_iter().flatten().filter(|row| number(&row["failures"]) > 0.0);
     let mut explanation = status["explanation"]["message"].as_str();

@@ -135,6 +135,7 @@ impl Sources {
         settings.experiment.check().map_err(|problem| anyhow!(problem))?;
 
         let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
+        let models = models.with_list(include_str!("../../config/prices.tsv"));
         models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
         let policy = Policy {
             modes: settings.modes.clone(),

@@ -12,6 +12,13 @@ use super::Parsed;
 /// About what a call and its result take in a request.
 const BYTES_PER_CALL: usize = 2000;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Block {
+    Call,
+    Result,
+    Other,
+}
+
 pub struct Reader<'a> {
     body: &'a Bytes,
     tools: &'a Tools,
@@ -24,6 +31,7 @@ pub struct Reader<'a> {
     offset: usize,
     /// What the model wrote last, if nothing has answered it yet.
     said: Option<Text>,
+    last_block: Block,
     pub shape: Shape,
     pub long_cache: bool,
 }
@@ -31,11 +39,13 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(body: &'a Bytes, tools: &'a Tools, request: Value<'a>) -> Self {
         let fixed = ["tools", "system", "instructions"].into_iter().filter_map(|key| request.get(key));
+        let prefix_bytes = fixed.map(|value| value.raw().len()).sum();
         let expected_calls = body.len() / BYTES_PER_CALL;
         let history = History {
             results: Vec::with_capacity(expected_calls),
             model: request.get("model").and_then(Value::decode).unwrap_or_default(),
-            text_bytes: fixed.map(|value| value.raw().len()).sum(),
+            text_bytes: prefix_bytes,
+            prefix_bytes,
             ..History::default()
         };
         let calls = HashMap::with_capacity(expected_calls);
@@ -47,6 +57,7 @@ impl<'a> Reader<'a> {
             in_turn: false,
             offset: 0,
             said: None,
+            last_block: Block::Other,
             shape: Shape::default(),
             long_cache: false,
         };
@@ -79,11 +90,24 @@ impl<'a> Reader<'a> {
         if by_model && !self.in_turn {
             self.history.turns += 1;
             self.history.new_bytes = 0;
+            self.history.blocks_by_turn.push(0);
+        }
+        if self.history.prefix_bytes == self.history.text_bytes
+            && matches!(message.tag("role"), b"system" | b"developer")
+        {
+            self.history.prefix_bytes += message.raw().len();
         }
         self.in_turn = by_model;
         self.offset = self.history.text_bytes;
         self.history.text_bytes += message.raw().len();
         self.history.new_bytes += message.raw().len();
+    }
+
+    fn count(&mut self, block: Block) {
+        let continues_run = std::mem::replace(&mut self.last_block, block) == block && block != Block::Other;
+        if let Some(blocks) = self.history.blocks_by_turn.last_mut() {
+            *blocks += usize::from(!continues_run);
+        }
     }
 
     /// Leaves a value out of the prompt's size: an image or a signature is not billed by its length.
@@ -95,6 +119,7 @@ impl<'a> Reader<'a> {
     pub fn signature(&mut self, value: Option<Value<'a>>) {
         if let Some(value) = value.filter(|value| !value.word().is_empty()) {
             self.history.signed_reasoning = true;
+            self.count(Block::Other);
             self.opaque(value);
         }
     }
@@ -130,6 +155,7 @@ impl<'a> Reader<'a> {
 
     pub fn prose(&mut self, role: &[u8], content: Option<Value<'a>>) {
         let texts = self.texts(content);
+        texts.iter().filter(|text| text.raw() != b"\"\"").for_each(|_| self.count(Block::Other));
         let speaker = match role {
             b"assistant" => {
                 if self.history.turns == 1 && self.shape.first_reply.is_none() {
@@ -161,6 +187,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn call(&mut self, id: Option<Value<'a>>, tool: Option<Text>, input: Option<Value<'a>>) {
+        self.count(Block::Call);
         let Some((id, tool)) = id.zip(tool) else { return };
         let turn = self.history.turns;
         let is_ambiguous = self.calls.get(id.raw()).is_some_and(|(made_in, _)| *made_in == turn);
@@ -169,6 +196,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn result(&mut self, id: Option<Value<'a>>, parts: Texts, is_error: bool) {
+        self.count(Block::Result);
         let call = id.and_then(|id| self.calls.get(id.raw())?.1.clone());
         let call_id = id.map(|id| self.text(id)).unwrap_or_default();
         self.history.results.push(ToolResult {

@@ -3,13 +3,15 @@
 use std::io;
 
 use memchr::memmem;
-use trommel_core::bill::Usage;
+use trommel_core::bill::{Compaction, Tier, Usage};
 use trommel_core::json::{Outline, Value};
 
 use super::Format;
 
 /// The event that ends a Responses stream repeats the whole response. A larger one is passed over.
 const MAX_EVENT_BYTES: usize = 8 << 20;
+/// No request costs this much, and one absurd figure would spoil every total.
+const MOST_DOLLARS: f64 = 10_000.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reply {
@@ -46,7 +48,9 @@ impl ReplyReader {
         let root = outline.root();
         let body = root.get("message").or(root.get("response")).unwrap_or(root);
         if let Some(usage) = body.get("usage") {
-            self.reply.usage = Some(merge(self.format, usage, self.reply.usage.unwrap_or_default()));
+            let counts = merge(self.format, usage, self.reply.usage.unwrap_or_default());
+            let tier = tier(body, usage).unwrap_or(counts.tier);
+            self.reply.usage = Some(Usage { tier, cost: cost(usage).or(counts.cost), ..counts });
         }
         let is_dropped = |change: Value<'_>| change.tag("reason").starts_with(b"prefix_");
         self.reply.lost_reasoning |= body.list("input_transformations").any(is_dropped)
@@ -72,8 +76,38 @@ impl io::Write for ReplyReader {
     }
 }
 
+fn count(holder: Option<Value<'_>>, key: &str) -> Option<u64> {
+    holder?.get(key)?.decode::<u32>().map(u64::from)
+}
+
+/// Anthropic names the speed and the tier in the usage, and OpenAI names the tier beside it.
+fn tier(body: Value<'_>, usage: Value<'_>) -> Option<Tier> {
+    let names = [usage.get("speed"), usage.get("service_tier"), body.get("service_tier")];
+    let tiers = names.into_iter().filter_map(|name| name?.decode::<String>()).map(|name| Tier::named(&name));
+    tiers.reduce(Option::or).map(Option::unwrap_or_default)
+}
+
+/// What OpenRouter charged. With the user's own key that is only its fee, and the provider bills the rest.
+fn cost(usage: Value<'_>) -> Option<f64> {
+    let dollars = |value: Option<Value<'_>>| value?.decode::<f64>().filter(|cost| (0.0..MOST_DOLLARS).contains(cost));
+    let has_own_key = usage.get("is_byok").is_some_and(|flag| flag.raw() == b"true");
+    let upstream = if has_own_key { dollars(usage.get("cost_details")?.get("upstream_inference_cost"))? } else { 0.0 };
+    Some(dollars(usage.get("cost"))? + upstream)
+}
+
+/// The usage's own counts leave these iterations out.
+fn compaction(usage: Value<'_>) -> Option<Compaction> {
+    let summaries = || usage.list("iterations").filter(|iteration| iteration.tag("type") == b"compaction");
+    let sum = |key| summaries().filter_map(|iteration| count(Some(iteration), key)).sum();
+    summaries().next().map(|_| Compaction {
+        cached: sum("cache_read_input_tokens"),
+        written: sum("cache_creation_input_tokens"),
+        new: sum("input_tokens"),
+        output: sum("output_tokens"),
+    })
+}
+
 fn merge(format: Format, usage: Value<'_>, known: Usage) -> Usage {
-    let count = |holder: Option<Value<'_>>, key: &str| holder?.get(key)?.decode::<u32>().map(u64::from);
     let own = |key| count(Some(usage), key);
     let (input, details, output) = match format {
         // Counts are disjoint here, and a stream's later events repeat or leave out the earlier ones.
@@ -81,18 +115,21 @@ fn merge(format: Format, usage: Value<'_>, known: Usage) -> Usage {
             return Usage {
                 cached: own("cache_read_input_tokens").or(known.cached),
                 written: own("cache_creation_input_tokens").unwrap_or(known.written),
+                long_written: count(usage.get("cache_creation"), "ephemeral_1h_input_tokens").or(known.long_written),
                 new: own("input_tokens").unwrap_or(known.new),
                 output: own("output_tokens").unwrap_or(known.output),
+                compaction: compaction(usage).unwrap_or(known.compaction),
                 ..known
             };
         }
-        Format::Chat => ("prompt_tokens", "prompt_tokens_details", "completion_tokens"),
-        Format::Responses => ("input_tokens", "input_tokens_details", "output_tokens"),
+        Format::Chat => ("prompt_tokens", usage.get("prompt_tokens_details"), "completion_tokens"),
+        Format::Responses => ("input_tokens", usage.get("input_tokens_details"), "output_tokens"),
     };
-    let cached = own("prompt_cache_hit_tokens").or(count(usage.get(details), "cached_tokens"));
-    let written = count(usage.get(details), "cache_write_tokens").unwrap_or(0);
+    let cached = own("prompt_cache_hit_tokens").or(count(details, "cached_tokens"));
+    let written = count(details, "cache_write_tokens").unwrap_or(0);
+    let long_written = count(details.and_then(|details| details.get("cache_write_tokens_details")), "ttl_12h_tokens");
     let new = own(input).unwrap_or(0).saturating_sub(cached.unwrap_or(0) + written);
-    Usage { cached, written, new, output: own(output).unwrap_or(0), ..known }
+    Usage { cached, written, long_written, new, output: own(output).unwrap_or(0), ..known }
 }
 
 #[cfg(test)]

@@ -202,6 +202,36 @@ fn a_batch_that_does_not_pay_waits_until_the_cache_lapses() {
 }
 
 #[test]
+fn a_request_that_only_keeps_the_cache_warm_counts_against_idle_time() {
+    let (proxy, mut conversation) = (with_models(Setup::new(), THRIFTY), buried());
+    assert_whole(&proxy, &conversation);
+    let setup = proxy.kill();
+    setup.database().execute("UPDATE journal SET decided_at = decided_at - ?1", [600 * 60_000]).unwrap();
+    let proxy = setup.start();
+    assert_whole(&proxy, &conversation);
+    small_steps(&mut conversation, 1);
+    assert_whole(&proxy, &conversation);
+}
+
+#[test]
+fn a_batch_beyond_the_lookback_is_priced_as_a_rewrite_of_everything() {
+    let model = THRIFTY.replace("0.001", "0.1");
+    // The reads are 12 to 19 turns back, and a turn has two or three blocks.
+    for (lookback, forgets) in
+        [("lookback = 20", true), ("lookback_blocks = 20", false), ("lookback_blocks = 60", true)]
+    {
+        let proxy = with_models(Setup::new(), &format!("{model}{lookback}"));
+        for format in Format::ALL {
+            let mut conversation = on("thrifty", format);
+            conversation.task = "Weigh every crate on the pier. ".repeat(15_000);
+            (0..8).for_each(|seed| _ = conversation.read("src/dock.rs", &file(seed)));
+            small_steps(&mut conversation, 11);
+            assert_eq!(is_stub(&proxy.results(&conversation)[0]), forgets, "{lookback}");
+        }
+    }
+}
+
+#[test]
 fn only_repeated_reports_of_no_cached_tokens_make_a_batch_cheap() {
     let cached = |tokens: u64| json!({"usage": {"prompt_tokens": 60_000, "completion_tokens": 1, "prompt_tokens_details": {"cached_tokens": tokens}}});
     let silent = json!({"usage": {"prompt_tokens": 60_000, "completion_tokens": 1}});

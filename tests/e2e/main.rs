@@ -18,6 +18,7 @@ mod ledger;
 mod mcp;
 mod network;
 mod operations;
+mod prices;
 mod random_histories;
 mod recall;
 mod replay;

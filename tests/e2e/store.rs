@@ -224,7 +224,7 @@ fn a_request_is_recorded_and_summed(store: &Store) {
     let fields = ["model", "priced_as", "guessed", "host", "kind", "reason", "written_tokens"];
     assert_eq!(
         json!(fields.map(|name| &rows[0][name])),
-        json!([chat.model, "claude-sonnet", false, "127.0.0.1", "agent", "", 20])
+        json!([chat.model, "claude-sonnet-5-6", false, "127.0.0.1", "agent", "", 20])
     );
     assert_eq!(status["reasons"], json!([{"reason": "failed", "count": 1}]));
     for name in ["cost", "saved", "tokens_before", "cached_tokens", "written_tokens", "output_tokens", "milliseconds"] {

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label takes its values from a fixed list or from `models.toml`, never from a request.
+//! Prometheus metrics. Labels take their values from a fixed list, the price list or `models.toml`, never from a request.
 
 use std::fmt::Display;
 use std::sync::atomic::AtomicU64;

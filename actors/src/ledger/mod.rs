@@ -49,7 +49,6 @@ pub struct Facts {
     pub experiment_group: String,
     /// Whether trommel sent it, to keep a cache warm.
     pub is_ping: bool,
-    pub service_tier: String,
     /// From its arrival to the end of its response.
     pub duration: Duration,
     /// How many of its new tool results are errors.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Removed, Report};
+use trommel_core::bill::Split;
 pub use trommel_core::bill::Usage;
 use trommel_core::decision::Decision;
 use trommel_core::models::{BYTES_PER_TOKEN, Cache};
@@ -16,6 +17,8 @@ pub struct Account {
     pub tokens_after: f64,
     /// Dollars, input and output.
     pub cost: f64,
+    /// Where the cost went, if the provider reported usage.
+    pub split: Option<Split>,
     /// Each decision's tokens removed and dollars saved. Either can be negative.
     pub shares: BTreeMap<Decision, (f64, f64)>,
     /// The dollars that each decision in `observe` mode would have saved.
@@ -27,9 +30,9 @@ impl Account {
         self.shares.values().map(|(_, dollars)| dollars).sum()
     }
 
-    pub fn of(report: &Report, usage: Option<Usage>) -> Self {
-        let model = &report.model;
-        let usage = usage.filter(|usage| usage.input() > 0);
+    /// `missed_tokens` are those that a warm cache would have held, and did not.
+    pub fn of(report: &Report, reported: Option<Usage>, missed_tokens: u64) -> Self {
+        let usage = reported.filter(|usage| usage.billed().input() > 0).map(|usage| report.with_lifetime(usage));
         let sent_bytes = (report.size as i64 - report.removed_now()).max(1) as f64;
         let tokens_after = usage.map_or(sent_bytes / BYTES_PER_TOKEN, |usage| usage.input() as f64);
         let tokens = |bytes: i64| bytes as f64 * tokens_after / sent_bytes;
@@ -40,22 +43,21 @@ impl Account {
         let lost = report
             .batch
             .map_or(0.0, |batch| if batch.cache == Cache::Warm { tokens(batch.spoiled as i64) } else { known });
-        let cached = usage
-            .and_then(|usage| usage.cached)
-            .map_or((known - lost).max(0.0), |cached| cached as f64)
-            .min(tokens_after);
+        // Without a report, the cache is taken to hold the previous request.
+        let billed = usage.unwrap_or_else(|| {
+            let cached = (known - lost).clamp(0.0, tokens_after) as u64;
+            let written = (tokens_after as u64).saturating_sub(cached);
+            report.with_lifetime(Usage { cached: Some(cached), written, ..reported.unwrap_or_default() })
+        });
+        let rates = report.model.rates(report.at, &billed).as_charged(&billed);
+        let split = Split::of(&billed, &rates, tokens(report.prefix_bytes as i64) as u64, missed_tokens);
+        let cached = billed.cached.unwrap_or(0) as f64;
         // Whether the same request without trommel would have found the previous one cached.
-        let is_warm = report.batch.map_or(cached > known / 2.0, |batch| batch.cache == Cache::Warm);
-        let write_price = model.write(report.long_cache);
-        let miss_price = match usage {
-            Some(usage) if usage.written + usage.new > 0 && usage.cached.is_some() => {
-                (usage.written as f64 * write_price + usage.new as f64 * model.input)
-                    / (usage.written + usage.new) as f64
-            }
-            _ => write_price,
-        };
-        let old_price = if is_warm { model.cached } else { miss_price };
-        let input_cost = cached * model.cached + (tokens_after - cached) * miss_price;
+        let is_warm =
+            billed.cached.is_some() && report.batch.map_or(cached > known / 2.0, |batch| batch.cache == Cache::Warm);
+        let miss_price = rates.uncached(&billed);
+        let old_price = if is_warm { rates.cached } else { miss_price };
+        let input_cost = cached * rates.cached + (tokens_after - cached) * miss_price;
 
         let saving = |Removed { before, now }| (tokens(before) * old_price + tokens(now - before) * miss_price) / 1e6;
         let mut shares: BTreeMap<_, _> =
@@ -69,15 +71,15 @@ impl Account {
         }
         if report.batch.is_some() && is_warm {
             shares.entry(Decision::Forgetting).or_default().1 -=
-                (known - cached).max(0.0) * (miss_price - model.cached) / 1e6;
+                (known - cached).max(0.0) * (miss_price - rates.cached) / 1e6;
         }
         if report.is_recall_trip {
             // Without trommel there would have been no such request, so it saved nothing and all of it is a cost.
             shares.values_mut().for_each(|(_, saved)| *saved = 0.0);
-            shares.entry(Decision::Recall).or_default().1 = -(input_cost + RECALL_CALL_TOKENS * model.output) / 1e6;
+            shares.entry(Decision::Recall).or_default().1 = -(input_cost + RECALL_CALL_TOKENS * rates.output) / 1e6;
         }
-        let cost = (input_cost + usage.map_or(0.0, |usage| usage.output as f64) * model.output) / 1e6;
-        Self { tokens_before: tokens_after + tokens(report.removed_now()), tokens_after, cost, shares, would_save }
+        let tokens_before = tokens_after + tokens(report.removed_now());
+        Self { tokens_before, tokens_after, cost: split.total(), split: usage.map(|_| split), shares, would_save }
     }
 }
 

@@ -4,7 +4,9 @@ use trommel_core::decision::Decision;
 use trommel_core::history::{Key, Rewrite};
 use trommel_core::redact::mask;
 use trommel_core::text::start_of;
-use trommel_io::store::{self, Batch, JudgmentRow, PrefixSums, RequestRow, RewriteRow, RewriteSummary, SavingRow};
+use trommel_io::store::{
+    self, Batch, CostSplit, JudgmentRow, PrefixSums, RequestRow, RewriteRow, RewriteSummary, SavingRow,
+};
 
 use super::money::Account;
 use super::{Facts, Judgment, Metrics, Record, Rewrites, Usage, count_tokens};
@@ -27,7 +29,9 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
     let report = record.report.as_ref();
     // A refused request is not billed, so it saves nothing either.
     let is_billed = (200..300).contains(&status);
-    let account = report.filter(|_| is_billed).map(|report| Account::of(report, usage)).unwrap_or_default();
+    let missed = facts.miss.as_ref().map_or(0, |miss| miss.tokens);
+    let account = report.filter(|_| is_billed).map(|report| Account::of(report, usage, missed)).unwrap_or_default();
+    let usage = usage.map(|usage| report.map_or(usage, |report| report.with_lifetime(usage)).billed());
     let outcome = match report {
         None => "not_understood",
         Some(report) if !report.removed.is_empty() => "shortened",
@@ -52,7 +56,7 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         project: name(&facts.project),
         user_name: name(&facts.user),
         experiment_group: name(&facts.experiment_group),
-        service_tier: name(&facts.service_tier),
+        service_tier: usage.unwrap_or_default().tier.name().to_owned(),
         status: status.into(),
         outcome: outcome.to_owned(),
         reason: reason.to_owned(),
@@ -60,10 +64,18 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         tokens_after: tokens(account.tokens_after),
         cached_tokens: count(|usage| usage.cached),
         written_tokens: count(|usage| Some(usage.written)),
+        long_written_tokens: count(|usage| usage.long_written),
         new_tokens: count(|usage| Some(usage.new)),
         output_tokens: count(|usage| Some(usage.output)),
         cost: account.cost,
         saved: account.saved(),
+        split: CostSplit {
+            prefix_cost: account.split.map(|split| split.prefix),
+            history_cost: account.split.map(|split| split.history),
+            new_input_cost: account.split.map(|split| split.new_input),
+            miss_cost: account.split.map(|split| split.misses),
+            output_cost: account.split.map(|split| split.output),
+        },
         miss_cause: facts.miss.as_ref().map_or("", |miss| miss.cause.name()).to_owned(),
         miss_detail: facts.miss.as_ref().map(|miss| name(&miss.detail)).unwrap_or_default(),
         miss_tokens: facts.miss.as_ref().map(|miss| tokens(miss.tokens as f64)),
@@ -81,8 +93,7 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
             host: name(&report.host),
             model: name(&report.model_name),
             priced_as: name(&report.model.name),
-            guessed: report.model.name == "unknown",
-            long_written_tokens: row.written_tokens.map(|written| if report.long_cache { written } else { 0 }),
+            guessed: report.model.guesses(&usage.unwrap_or_default()),
             batches: report.batch.is_some().into(),
             recalls: recalls as i64,
             ..row

@@ -9,8 +9,10 @@ use trommel_core::history::{Key, ToolResult};
 use trommel_core::output::Tools;
 use trommel_core::planning::{Report, Step};
 use trommel_core::profile::Profile;
+use trommel_core::time::Timestamp;
 use twox_hash::XxHash3_128;
 
+use super::Request;
 use crate::cache::{self, Cache};
 use crate::isolation::{Panicked, isolated};
 
@@ -18,6 +20,7 @@ use crate::isolation::{Panicked, isolated};
 const CACHE_BYTES: usize = 16 << 20;
 /// About what an entry takes besides its text and lines.
 const ENTRY_BYTES: usize = 400;
+const REMEMBERED_CONVERSATIONS: usize = 4096;
 
 /// A cache misses now and then, and a batch makes it miss. This many misses in a row mean that there is none.
 const MISSES_IN_A_ROW: u32 = 4;
@@ -30,6 +33,8 @@ pub struct Memory {
     steps: Cache<Key, Arc<Step>>,
     /// By upstream host and model: how many requests in a row found nothing cached.
     misses: DashMap<(String, String), u32>,
+    /// By conversation, host and model.
+    last_requests: Cache<Key, Timestamp>,
 }
 
 impl Default for Memory {
@@ -38,10 +43,15 @@ impl Default for Memory {
         Self {
             seed,
             misses: DashMap::new(),
+            last_requests: cache::bounded(REMEMBERED_CONVERSATIONS * ENTRY_BYTES, |_| ENTRY_BYTES),
             profiles: cache::bounded(CACHE_BYTES, profile_bytes),
             steps: cache::bounded(CACHE_BYTES, step_bytes),
         }
     }
+}
+
+fn cache_owner(request: &Request) -> Key {
+    Key::of([request.conversation.as_bytes(), request.host.as_bytes(), request.history.model.as_bytes()])
 }
 
 impl Memory {
@@ -51,6 +61,17 @@ impl Memory {
             let mut misses = self.misses.entry((report.host.clone(), report.model.name.clone())).or_default();
             *misses = if tokens > 0 { 0 } else { misses.saturating_add(1) };
         }
+    }
+
+    /// Any request renews the provider's cache, also one that adds no step to the journal.
+    pub(super) fn note_request(&self, request: &Request) {
+        if !request.conversation.is_empty() {
+            self.last_requests.insert(cache_owner(request), request.now);
+        }
+    }
+
+    pub(super) fn last_request(&self, request: &Request) -> Option<Timestamp> {
+        self.last_requests.get(&cache_owner(request))
     }
 
     pub(super) fn is_uncached(&self, host: &str, model: &str) -> bool {

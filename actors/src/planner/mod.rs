@@ -133,11 +133,14 @@ impl Planner {
 
     /// Hands the plan's rewrites to the ledger at once, so that a long stream does not hold them.
     fn book(&self, request: &Request, inputs: &Inputs<'_>, context: &JudgeContext, plan: Plan) -> Planned {
+        self.shared.memory.note_request(request);
         let report = Report {
+            at: request.now,
+            prefix_bytes: request.history.prefix_bytes,
             model_name: trommel_core::text::start_of(&request.history.model, 100).to_owned(),
             conversation: request.conversation.clone(),
             session: request.session.clone(),
-            model: inputs.model.at(request.now),
+            model: inputs.model.clone(),
             long_cache: request.long_cache,
             has_results: !request.history.results.is_empty(),
             size: plan.size,

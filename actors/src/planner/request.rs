@@ -60,10 +60,9 @@ pub struct Request {
 impl Request {
     pub(super) fn inputs(&self, shared: &Shared) -> Inputs<'_> {
         let Policy { admission, forgetting, tools, models, .. } = &*self.policy;
-        let model = models.find(&self.host, &self.history.model);
+        let model = models.find(&self.host, &self.history.model).at(self.now);
         Inputs {
             history: &self.history,
-            model,
             modes: Modes(Decision::WITH_MODES.into_iter().map(|decision| (decision, self.mode(decision))).collect()),
             admission,
             forgetting,
@@ -72,7 +71,9 @@ impl Request {
             long_cache: self.long_cache,
             is_uncached: shared.memory.is_uncached(&self.host, &model.name),
             recall_counts: shared.ledger.recall_counts(&self.history.model),
+            last_request: shared.memory.last_request(self),
             now: self.now,
+            model,
         }
     }
 

@@ -36,12 +36,26 @@ pub struct History {
     pub text_bytes: usize,
     /// The part of `text_bytes` from the model's last turn on, which no earlier request had.
     pub new_bytes: usize,
+    /// The part of `text_bytes` that is tools and opening system text.
+    pub prefix_bytes: usize,
+    /// The content blocks of each model turn and of what answers it. A run of calls is one, and so is a run of results.
+    pub blocks_by_turn: Vec<usize>,
 }
 
 impl History {
     /// Whether something that came after `turn` model turns is still unanswered.
     pub fn is_new(&self, turn: usize) -> bool {
         turn == self.turns
+    }
+
+    /// How many of the latest turns have fewer than `blocks` blocks together, so that a search of that many blocks from
+    /// the end reaches the block before them.
+    pub fn turns_within(&self, blocks: usize) -> usize {
+        let totals = self.blocks_by_turn.iter().rev().scan(0, |total, own| {
+            *total += own;
+            Some(*total)
+        });
+        totals.take_while(|total| *total < blocks).count()
     }
 
     /// What the person wants: their latest words and, since those may be a mere "go on", their first.

@@ -93,9 +93,10 @@ fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
 }
 
 pub fn costs(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> CostModel {
-    let Inputs { history, model, long_cache, .. } = *inputs;
+    let Inputs { history, ref model, long_cache, .. } = *inputs;
     let previous = timeline.positions.iter().rfind(|position| !position.is_new);
-    let idle = previous.and_then(|position| position.step.as_ref()).map(|step| inputs.now.since(step.decided_at));
+    let last_step = previous.and_then(|position| position.step.as_ref()).map(|step| step.decided_at);
+    let idle = last_step.max(inputs.last_request).map(|at| inputs.now.since(at));
     let cache = match idle.zip(model.lifetime(long_cache)) {
         _ if inputs.is_uncached => Cache::Absent,
         Some((idle, lifetime)) if idle > lifetime => Cache::Lapsed,
@@ -110,7 +111,7 @@ pub fn costs(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> CostModel {
         write: model.write(long_cache),
         output: model.output,
         cache,
-        lookback: model.lookback,
+        lookback: model.lookback(history),
         turn: history.turns,
         size: less(history.text_bytes, false),
         new_size: less(history.new_bytes, true),

@@ -37,7 +37,8 @@ use crate::time::Timestamp;
 /// A request, and the settings and knowledge under which it is planned.
 pub struct Inputs<'a> {
     pub history: &'a Arc<History>,
-    pub model: &'a Model,
+    /// At the prices of `now`.
+    pub model: Model,
     /// The modes that hold for this request.
     pub modes: Modes,
     pub admission: &'a Arc<shortening::Settings>,
@@ -50,6 +51,8 @@ pub struct Inputs<'a> {
     pub is_uncached: bool,
     /// How this model has taken each kind of cut.
     pub recall_counts: BTreeMap<Hidden, RecallCount>,
+    /// When this process last saw a request of any kind in the conversation, such as one that only keeps the cache warm.
+    pub last_request: Option<Timestamp>,
     pub now: Timestamp,
 }
 

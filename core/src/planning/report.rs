@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::bill::Usage;
 use crate::decision::Decision;
 use crate::history::{Hidden, Rewrite};
 use crate::models::{Cache, Model};
@@ -12,6 +13,7 @@ use crate::time::Timestamp;
 /// Sizes are bytes of the request's text.
 #[derive(Clone)]
 pub struct Report {
+    pub at: Timestamp,
     pub conversation: String,
     pub session: String,
     pub host: String,
@@ -22,6 +24,8 @@ pub struct Report {
     pub has_results: bool,
     /// The prompt as it would be without trommel.
     pub size: usize,
+    /// Its tools and opening system text.
+    pub prefix_bytes: usize,
     /// The end of the prompt that the previous request did not have.
     pub new_size: usize,
     pub removed: BTreeMap<Decision, Removed>,
@@ -69,6 +73,11 @@ pub struct Removed {
 }
 
 impl Report {
+    /// Where the provider does not say how long it keeps what was written, that is as long as the request asked.
+    pub fn with_lifetime(&self, usage: Usage) -> Usage {
+        Usage { long_written: usage.long_written.or(Some(if self.long_cache { usage.written } else { 0 })), ..usage }
+    }
+
     pub fn removed_now(&self) -> i64 {
         self.removed.values().map(|removed| removed.now).sum()
     }

@@ -136,11 +136,11 @@ pub async fn decide(
 }
 
 fn new_catalog(inputs: &Inputs<'_>, passage: usize, catalog: &Catalog) -> NewCatalog {
-    let Inputs { history, model, .. } = *inputs;
+    let Inputs { history, ref model, .. } = *inputs;
     let system = history.passages.iter().take_while(|passage| passage.speaker == Speaker::System);
     let from_its_passage: usize = system.skip(passage).map(|passage| passage.text.size()).sum();
     // A cache with breakpoints matches whole blocks. The others match up to the first byte that differs.
-    let intact = if model.lookback.is_some() { 0 } else { catalog.span.start };
+    let intact = if model.has_breakpoints() { 0 } else { catalog.span.start };
     NewCatalog {
         catalog: catalog.clone(),
         task: history.task(),

@@ -85,7 +85,8 @@ impl Proxy {
     fn on(model: &'static str) -> Self {
         static TOOLS: std::sync::LazyLock<Arc<Tools>> =
             std::sync::LazyLock::new(|| Arc::new(toml::from_str(include_str!("../../../config/tools.toml")).unwrap()));
-        let models = toml::from_str(include_str!("../../../config/models.toml")).unwrap();
+        let models: Models = toml::from_str(include_str!("../../../config/models.toml")).unwrap();
+        let models = models.with_list(include_str!("../../../config/prices.tsv"));
         Self { journal: Vec::new(), models, tools: TOOLS.clone(), model, mode: Mode::Active, has_deciders: true }
     }
 
@@ -115,6 +116,7 @@ impl Proxy {
             long_cache: false,
             is_uncached: false,
             recall_counts: BTreeMap::new(),
+            last_request: None,
             now: Timestamp(self.journal.len() as i64),
         };
         let profiles: Vec<_> = Profile::of_all(&history.results, &self.tools).into_iter().map(Arc::new).collect();

@@ -13,7 +13,7 @@ columns! {
         pub kind: String,
         /// As the request names it.
         pub model: String,
-        /// The entry of `models.toml` that gave the prices.
+        /// The entry of the price list or of `models.toml` that gave the prices.
         pub priced_as: String,
         /// Whether those prices are a guess.
         pub guessed: bool,
@@ -73,7 +73,7 @@ columns! {
     pub struct SavingRow {
         pub at: Timestamp,
         pub conversation: String,
-        /// The entry of `models.toml`.
+        /// What the model was priced as.
         pub model: String,
         pub decision: String,
         pub tokens: i64,
