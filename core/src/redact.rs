@@ -56,7 +56,7 @@ fn without(text: &str, known: &[Secret]) -> String {
 pub fn mask(text: &str, known: &[Secret]) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let name = format!("[A-Za-z0-9_-]*(?i-u:{SECRET_NAME})[A-Za-z0-9_-]*");
-        let pattern = format!(r#"(?:({name})\\?["']?[ \t]*(?:=>|:=|[=:])[ \t]*|(--{name}) )(?:Bearer |Basic )?"#);
+        let pattern = format!(r#"(?:({name})\\?["']?[ \t]*(?:=>|:=|[=:])[ \t]*|(--{name}) )(?i-u:bearer |basic )?"#);
         Regex::new(&pattern).expect("a valid pattern")
     });
     static VALUE: LazyLock<Regex> =
@@ -73,10 +73,10 @@ pub fn mask(text: &str, known: &[Secret]) -> String {
     });
     let (mut masked, mut done) = (String::new(), 0);
     for found in NAME.captures_iter(&text) {
-        let (_, [name]) = found.extract();
+        let (lead, [name]) = found.extract();
         let start = found.get(0).map_or(0, |all| all.end());
         if start >= done
-            && is_secret_value(name, start_of(&text[start..], JUDGED_BYTES))
+            && is_secret_value(name, lead, start_of(&text[start..], JUDGED_BYTES))
             && let Some(value) = VALUE.find(&text[start..])
         {
             masked.extend([&text[done..start], REDACTED]);
@@ -86,27 +86,41 @@ pub fn mask(text: &str, known: &[Secret]) -> String {
     masked + &text[done..]
 }
 
-/// Whether `rest`, which follows a name with a word such as `key` in it, starts with a credential.
-fn is_secret_value(name: &str, rest: &str) -> bool {
+/// Whether `rest`, which follows `lead`, starts with a credential. `lead` is a name such as `key` and its sign.
+fn is_secret_value(name: &str, lead: &str, rest: &str) -> bool {
     static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
             // Names that hold nothing else.
-            r"(?i-u:passw(or)?d|passphrase|_pass|_pwd|secret|credentials?|authorization|_auth|cookie|dsn)$|_(KEY|TOKEN)$|(?i-u:(api|access|auth|private|secret|session|refresh)[_-]?(key|token)|^--token)$",
-            // A placeholder, a comparison, a call, a member, a type or a constant.
-            r#"^(\\?["'])?(\$[{(A-Z_]|[{<\[]|\\?["']|\s|$)|^[=:&(]|^[A-Za-z_][A-Za-z_.:]*[(\[<]|^([A-Za-z_]+(\.[A-Za-z_]+)+|(?i-u:none|null|nil|undefined|true|false|str|string|bytes|bool|await|new|lambda))([\s,;)]|$)"#,
+            concat!(
+                r"(?i-u:passw(or)?d|passphrase|_pass|_pwd|secret|credentials?|authorization|_auth|cookie|dsn)$",
+                r"|(?i-u:(api|access|auth|private|secret|session|refresh)[_-]?(key|token)|^--token)$",
+            ),
+            concat!(
+                // A placeholder, nothing, or the end of the string that holds the name.
+                r#"^(\\?["'])?(\$[{(A-Z_]|[{<\[]|\*\*\*|\s|$)|^(\\?["']){2}|^["'][),;]"#,
+                // A comparison, a call, a member, a type or a constant.
+                r"|^[=:&(]|^[A-Za-z_][A-Za-z_.:?]*[(\[<]|^([A-Za-z_]+(\??\.[A-Za-z_]+)+",
+                r"|(?i-u:none|null|nil|undefined|true|false|str|string|bytes|bool|await|new|lambda))([\s,;)]|$)",
+            ),
             r#"^(?:\\?["'])?([A-Za-z0-9+/_=-]{16,})"#,
         ]
         .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
     });
     let [certain, code, token] = &*PATTERNS;
-    let is_passed_on = rest.strip_prefix(name).is_some_and(|after| after.starts_with([',', ')', ';']));
+    let after = rest.trim_start_matches(|letter: char| letter.is_ascii_alphabetic() || letter == '_');
+    let word = &rest[..rest.len() - after.len()];
+    let is_passed_on =
+        (word == name && name.contains('_')) || (is_secret_name(word) && after.starts_with([',', ')', ';']));
+    let is_variable = lead.ends_with("_KEY=") || lead.ends_with("_TOKEN=");
     let is_random = |token: &str| {
-        token.bytes().filter(u8::is_ascii_digit).count() >= 3 && token.bytes().any(|byte| byte.is_ascii_alphabetic())
+        let [digits, capitals, small] = [u8::is_ascii_digit, u8::is_ascii_uppercase, u8::is_ascii_lowercase]
+            .map(|is| token.bytes().filter(is).count());
+        (digits >= 3 && capitals + small > 0) || 4 * capitals.min(small) > token.len()
     };
     !code.is_match(rest)
         && !is_passed_on
         && is_secret_name(name)
-        && (certain.is_match(name) || token.captures(rest).is_some_and(|found| is_random(&found[1])))
+        && (is_variable || certain.is_match(name) || token.captures(rest).is_some_and(|found| is_random(&found[1])))
 }
 
 /// Whether a variable of this name holds a secret. `PWD` and `OLDPWD` hold the directory that is in every path.
@@ -151,6 +165,10 @@ mod tests {
             r#"{"key": "name", "max_tokens": 4096, "primary_key": true}"#,
             "token = lexer.next_token()",
             "connect(password=password, api_key=self.api_key)",
+            "self.api_key = api_key",
+            r#"input("Password: ")"#,
+            "static final byte INT_KEY = 3;",
+            "AUTHORIZATION: basic ***",
             "def login(password: str, secret=None):",
             "if password == other:",
             r#"API_KEY = os.environ["API_KEY"]"#,
@@ -173,6 +191,7 @@ mod tests {
             ("  password: hunter\n".into(), "  password: [redacted]\n"),
             ("STRIPE_KEY='a b'".into(), "STRIPE_KEY=[redacted]"),
             (r#"{"key":1,"apiKey":"Zq9 Zq9","a":1}"#.into(), r#"{"key":1,"apiKey":[redacted],"a":1}"#),
+            ("token: ZqXwVuTsRpOnMlKj".into(), "token: [redacted]"),
             ("GET /?key=Zq9Zq9Zq9Zq9Zq9Zq9 200".into(), "GET /?key=[redacted] 200"),
             ("Authorization: Bearer lettersonlytoken".into(), "Authorization: Bearer [redacted]"),
             ("psql pg://me:hunter@db --password Zq9".into(), "psql pg://me:[redacted]db --password [redacted]"),

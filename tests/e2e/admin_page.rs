@@ -127,7 +127,7 @@ fn commands_can_be_copied_and_the_refresh_never_stops_without_a_sign() {
         browser.sees("1 of 1 request failed. The key was refused");
         assert!(browser.evaluate("`${getSelection()}`").as_str().unwrap().starts_with("ANTHROPIC_BASE_URL="));
 
-        select(".notice");
+        select("main .notice");
         fail();
         browser.sees("Paused where you are working");
         browser.evaluate("getSelection().empty()");
