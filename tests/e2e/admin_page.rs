@@ -138,6 +138,32 @@ fn commands_can_be_copied_and_the_refresh_never_stops_without_a_sign() {
 }
 
 #[test]
+fn each_request_that_saved_nothing_has_its_reason() {
+    at_both_widths(|browser| {
+        let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
+        let connection = proxy.upstream.hand_over();
+        let mut wire = proxy.open(&chat.request());
+        drop(connection());
+        assert_eq!(wire.read().unwrap().status(), 502);
+        proxy.upstream.take();
+        browser.visit(&proxy, &format!("conversations/{}", only_conversation(&proxy)));
+        browser.sees("Status 502. The upstream could not be reached");
+        browser.click("[name='tool.admission'] [value=off]");
+        browser.sees("Saved: tool.admission is off");
+        assert!(!is_cut(&proxy, &mut chat, 1));
+
+        let mut other = Conversation::new(Format::Messages);
+        (other.task, other.tools) = ("Paint the shed.".into(), vec!["weigh"]);
+        proxy.forward(&other.call("weigh", json!({}), &outputs::bulk(2)).request());
+        browser.visit(&proxy, "overview");
+        for text in ["1 of 3 requests failed", "off in this conversation alone", "The agent offers no shell"] {
+            browser.sees(text);
+        }
+        assert_fits(browser);
+    });
+}
+
+#[test]
 fn a_rewrite_has_its_time_numbered_lines_and_only_secrets_masked() {
     at_both_widths(|browser| {
         let proxy = Proxy::start();
@@ -175,6 +201,8 @@ fn observing_shows_dollars_and_the_original() {
         for text in ["A decision only observes", "Shorten tool output", &format!("would save ${dollars:.2}")] {
             browser.sees(text);
         }
+        browser.sees(&format!("trommel mode --data-dir {} tool.admission active", proxy.data_dir.display()));
+        assert_fits(browser);
         browser.visit(&proxy, &format!("conversations/{}", only_conversation(&proxy)));
         browser.click("summary");
         browser.sees("Would have been sent");

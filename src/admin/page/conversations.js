@@ -49,7 +49,8 @@ export async function conversations(query) {
     el("div", { class: "money" }, el("span", { class: "muted" }, "saved ", saving(row.saved)), el("b", {}, dollars(row.cost)), bar(spend([row]), most)),
     deleteButton(row, () => location.hash)));
   /** @param {number} to @param {string} rel @param {string} text */
-  const turn = (to, rel, text) => el("a", { rel, href: `#conversations?${new URLSearchParams({ search, sort, page: `${to}` })}` }, text);
+  const turn = (to, rel, text) => Object.assign(
+    el("a", { rel, href: `#conversations?${new URLSearchParams({ search, sort, page: `${to}` })}` }, text), { onclick: () => scrollTo(0, 0) });
   const nothing = page > 1 ? "There are no more." : search ? "No conversation matches." : "No conversation has arrived yet.";
   return el("div", {},
     el("div", { class: "heading" }, el("h1", {}, "Conversations"), filter(search, sort)),

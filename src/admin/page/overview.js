@@ -112,8 +112,11 @@ function figures(status, report) {
   return [
     headline(totals),
     spending("Where the money went", totals, steps(timeline)),
-    el("div", { class: "pair" }, ...(report ? [remedies(report, (text) => onOwnData(status, text)), misses(report), prefix(report), projects(report)] : [])),
-    el("div", {}, report && experiment(report)),
+    el("div", {}, ...(report ? [
+      el("div", { class: "pair" }, misses(report), prefix(report)),
+      remedies(report, (text) => onOwnData(status, text)),
+      el("div", { class: "pair" }, projects(report), experiment(report)),
+    ] : [])),
     decisions(status),
     card("By model", table(
       ["Model", "Bill", "Net saving", "Requests", "Cached"],
