@@ -64,7 +64,7 @@ fn number(value: &Value) -> f64 {
 fn screen(result: &Value, guessed: &[String]) -> String {
     let (saved, unrecorded) = (number(&result["totals"]["saved"]), number(&result["unrecorded_dollars"]));
     let bill = number(&result["totals"]["cost"]) + saved;
-    let sentence = format!(
+    let mut sentence = format!(
         "trommel would have {} about {}, which is {} of the {} bill of {}.",
         if saved < 0.0 { "added" } else { "saved" },
         money(saved.abs()),
@@ -81,13 +81,13 @@ fn screen(result: &Value, guessed: &[String]) -> String {
     )];
     let lasting = number(&result["saved_without_forgetting"]);
     if saved - lasting > 0.0 {
-        notes.push(format!(
-            "{} of it comes from forgetting old results. Current Claude models and the newest GPT models bind their \
-             reasoning to the history, so nothing is forgotten there: on them, expect about {} ({}).",
+        sentence += &format!(
+            " {} of that comes from forgetting old results, which trommel does not do on current Claude models and the \
+             newest GPT models, as they bind their reasoning to the history. On those, expect about {} ({}).",
             money(saved - lasting),
             money(lasting),
             percent(lasting, bill)
-        ));
+        );
     }
     if unrecorded > 0.0 {
         let dollars = money(unrecorded);
@@ -96,7 +96,7 @@ fn screen(result: &Value, guessed: &[String]) -> String {
     notes.extend((!guessed.is_empty()).then(|| guessed_prices(guessed)));
     notes.push("`trommel report` shows where the rest of the bill goes.".to_owned());
     let notes: Vec<_> = notes.iter().map(|note| paragraph("", note)).collect();
-    format!("{sentence}\n{}\n{}\n{}", decisions(result), by_model(result, guessed), notes.join("\n"))
+    format!("{}\n{}\n{}\n{}", paragraph("", &sentence), decisions(result), by_model(result, guessed), notes.join("\n"))
 }
 
 fn by_model(result: &Value, guessed: &[String]) -> Table {

@@ -67,7 +67,7 @@ pub fn from_ledger(store: &Store, policy: &Policy, window: &Window, by: By) -> a
             None => {}
         }
     }
-    Ok(report.finish(window))
+    Ok(report.finish(&window.in_words()))
 }
 
 fn count(count: Option<i64>) -> u64 {
@@ -131,8 +131,7 @@ fn simulate(mut rows: Vec<RequestRow>, models: &Models) -> Simulations {
     for conversation in rows.chunk_by(|a, b| a.conversation == b.conversation) {
         let mut steps: Vec<Step> = Vec::new();
         for row in conversation {
-            let model =
-                known.entry((&row.host, &row.model)).or_insert_with(|| models.find(&row.host, &row.model).clone());
+            let model = known.entry((&row.host, &row.model)).or_insert_with(|| models.find(&row.host, &row.model));
             steps.push(step(row, model, steps.last()));
         }
         simulations.add(&conversation[0].harness, &steps);

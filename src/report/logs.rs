@@ -1,19 +1,24 @@
 //! The report from agents' logs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 use trommel_core::bill::Split;
-use trommel_core::conversation::{Cause, Circumstances, Miss, Snapshot};
+use trommel_core::conversation::{Cause, Circumstances, Miss, Snapshot, span};
 use trommel_core::history::Key;
 use trommel_core::models::{Model, Models};
+use trommel_core::time::Timestamp;
 
 use super::remedies::Simulations;
 use super::steps::Step;
+use super::words::{between, money};
 use super::{By, DEAREST_MISSES, DearMiss, Group, Misses, PrefixPart, Report, Source, Window};
 use crate::logs::{Conversation, Request};
 
 /// A longer conversation is simulated in pieces, which bounds the memory that it takes.
 const MOST_STEPS: usize = 50_000;
+/// The least that a provider keeps a cache for.
+const SHORTEST_LIFETIME: Duration = Duration::from_mins(5);
 
 /// With `priced_as`, every request gets that model's prices.
 pub fn from_logs(
@@ -35,7 +40,7 @@ pub fn from_logs(
                 continue;
             }
             let name = priced_as.unwrap_or(&request.model);
-            let model = known.entry(name).or_insert_with(|| models.find("", name).clone());
+            let model = known.entry(name).or_insert_with(|| models.find("", name));
             let miss = before.and_then(|(before, was_long)| miss(before, request, model.lifetime(was_long)));
             let step = Step {
                 pause: before.map(|(before, _)| request.at.since(before.at)),
@@ -50,7 +55,7 @@ pub fn from_logs(
                 By::Model => name,
                 By::Conversation => &conversation.name,
             };
-            let split = tally.add(conversation, &step, group, model.is_guessed().then_some(name));
+            let split = tally.add(conversation, &step, group, model.guesses(&step.usage).then_some(name));
             if let Some(miss) = miss {
                 tally.add_miss(conversation, &step, miss, split.misses);
             }
@@ -61,11 +66,15 @@ pub fn from_logs(
         }
         simulations.add(conversation.harness, &steps);
     }
-    Report { remedies: simulations.remedies().collect(), ..tally.into_report() }.finish(window)
+    let period = match tally.ends.filter(|_| window.since.is_none() && window.until.is_none()) {
+        Some((first, last)) => between(Some(window.day(first)), Some(window.day(last))),
+        None => window.in_words(),
+    };
+    Report { remedies: simulations.remedies().collect(), ..tally.into_report() }.finish(&period)
 }
 
 /// The proxy's own rule, on what a log shows. `Cause::Provider` stands for every cause that it does not.
-fn miss(previous: &Request, current: &Request, lifetime: Option<std::time::Duration>) -> Option<Miss> {
+fn miss(previous: &Request, current: &Request, lifetime: Option<Duration>) -> Option<Miss> {
     let snapshot = |request: &Request, opening| Snapshot {
         at: request.at,
         model: request.model.to_string(),
@@ -81,7 +90,7 @@ fn miss(previous: &Request, current: &Request, lifetime: Option<std::time::Durat
             Miss { cause, detail: format!("the provider says that the {} changed", cause.name()), ..miss }
         }
         (Cause::Provider, None) => {
-            let pause = trommel_core::conversation::span(current.at.since(previous.at));
+            let pause = span(current.at.since(previous.at));
             Miss { detail: format!("{pause} passed, and the log shows no reason"), ..miss }
         }
         _ => miss,
@@ -96,6 +105,10 @@ struct Tally<'a> {
     groups: BTreeMap<String, Group>,
     misses: BTreeMap<&'static str, Misses>,
     prefix_tokens: u64,
+    /// The times of the first and the last request.
+    ends: Option<(Timestamp, Timestamp)>,
+    /// The dollars of the misses that have no known cause and followed a pause.
+    after_pauses: f64,
 }
 
 impl<'a> Tally<'a> {
@@ -117,11 +130,18 @@ impl<'a> Tally<'a> {
         self.guessed.extend(guessed);
         self.conversations.insert(&conversation.name);
         self.prefix_tokens += step.prefix_tokens.min(step.usage.input());
+        if step.at.0 > 0 {
+            let (first, last) = self.ends.unwrap_or((step.at, step.at));
+            self.ends = Some((first.min(step.at), last.max(step.at)));
+        }
         split
     }
 
     fn add_miss(&mut self, conversation: &Conversation, step: &Step, miss: Miss, dollars: f64) {
         let Miss { cause, detail, tokens } = miss;
+        if cause == Cause::Provider && step.pause > Some(SHORTEST_LIFETIME) {
+            self.after_pauses += dollars;
+        }
         let cause = if cause == Cause::Provider { "unknown" } else { cause.name() };
         let sums = self.misses.entry(cause).or_default();
         (sums.count, sums.tokens, sums.dollars) = (sums.count + 1, sums.tokens + tokens, sums.dollars + dollars);
@@ -141,12 +161,16 @@ impl<'a> Tally<'a> {
         });
         let note = "Logs do not show what fills the prefix, nor every miss's cause: run your agent with `trommel run` \
             for those. `trommel replay` estimates what shortening tool output would have saved.";
+        let pauses = (self.after_pauses > 0.0).then(|| {
+            let dollars = money(self.after_pauses);
+            format!("Of the unknown misses, {dollars} followed a pause of over five minutes, so the cache may have lapsed early.")
+        });
         Report {
             conversations: self.conversations.len() as u64,
             guessed_models: self.guessed.into_iter().map(str::to_owned).collect(),
             groups: self.groups.into_iter().map(|(name, group)| Group { name, ..group }).collect(),
             misses: self.misses.into_iter().map(|(cause, sums)| Misses { cause: cause.to_owned(), ..sums }).collect(),
-            notes: estimate.iter().map(|_| note.to_owned()).collect(),
+            notes: pauses.into_iter().chain(estimate.as_ref().map(|_| note.to_owned())).collect(),
             prefix: estimate.into_iter().collect(),
             ..self.report
         }

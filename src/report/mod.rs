@@ -21,6 +21,8 @@ pub use self::window::Window;
 use self::words::{count, money, percent};
 
 const DEAREST_MISSES: usize = 10;
+/// A remedy that saves a smaller share of the bill is no headline.
+const NOTABLE_SHARE: f64 = 0.02;
 
 /// Money is in dollars.
 #[derive(Default, Serialize)]
@@ -156,7 +158,7 @@ impl Report {
     }
 
     /// Ranks the lists and sums it all up.
-    fn finish(mut self, window: &Window) -> Self {
+    fn finish(mut self, period: &str) -> Self {
         match self.by {
             By::Day => self.groups.sort_by(|a, b| a.name.cmp(&b.name)),
             _ => self.groups.sort_by(|a, b| b.dollars.total_cmp(&a.dollars)),
@@ -166,7 +168,7 @@ impl Report {
         if !self.guessed_models.is_empty() {
             self.notes.push(words::guessed_prices(&self.guessed_models));
         }
-        self.sentence = self.sum_up(&window.in_words());
+        self.sentence = self.sum_up(period);
         self
     }
 
@@ -186,7 +188,7 @@ impl Report {
             let share = percent(self.saved.abs(), self.dollars + self.saved);
             sentence += &format!("; trommel {verb} {} ({share})", money(self.saved.abs()));
         }
-        if let Some(best) = self.remedies.first() {
+        if let Some(best) = self.remedies.first().filter(|best| best.share >= NOTABLE_SHARE) {
             sentence += &format!("; the best remedy would have saved {}", money(best.dollars));
         }
         sentence + "."

@@ -48,7 +48,7 @@ const SIMULATIONS: &[Simulation] = &[
     },
     Simulation {
         name: "misses.idle",
-        title: "Start a new conversation after a long break",
+        title: "After a long break, start a new conversation",
         note: "The old history is not written again, but the agent no longer knows it.",
         commands: NEW_CONVERSATION,
         saving: |steps| {
@@ -58,7 +58,7 @@ const SIMULATIONS: &[Simulation] = &[
     },
     Simulation {
         name: "misses.model",
-        title: "Start a new conversation before you switch models",
+        title: "Before you switch models, start a new conversation",
         note: "Each model has its own cache, so a switch writes the whole history again.",
         commands: NEW_CONVERSATION,
         saving: |steps| steps.iter().filter(|step| step.cause == Some(Cause::Model)).map(history_missed).sum(),
@@ -121,7 +121,7 @@ impl Simulations {
         self.0.into_iter().map(|((number, command), dollars)| {
             let Simulation { name, title, note, commands, .. } = SIMULATIONS[number];
             let (harness, command) = commands[command];
-            remedy(format!("{name}.{harness}"), format!("{title} ({harness})"), dollars, command.to_owned(), note)
+            remedy(format!("{name}.{harness}"), format!("{title} in {harness}"), dollars, command.to_owned(), note)
         })
     }
 }

@@ -1,13 +1,16 @@
 //! A report on one screen.
 
 use comfy_table::{CellAlignment, Table, presets};
-use trommel_core::text::{end_of, printable};
+use trommel_core::conversation::server_of;
+use trommel_core::text::{end_of, printable, start_of};
 
-use super::words::{count, money, number, or_unknown, paragraph, percent};
+use super::words::{money, number, or_unknown, paragraph, percent};
 use super::{By, Group, Report, Source, Window};
 
 const BAR_WIDTH: f64 = 25.0;
 const NAME_BYTES: usize = 56;
+/// Enough to find a log by, and all of an id in the ledger.
+const ID_BYTES: usize = 13;
 /// How many rows of a list the screen has room for, by default and when that list was asked for.
 const ROWS: usize = 5;
 const ASKED_ROWS: usize = 31;
@@ -110,10 +113,7 @@ fn prefix(report: &Report) -> String {
         return String::new();
     }
     // A server's row stands for its tools.
-    let parts = report
-        .prefix
-        .iter()
-        .filter(|part| part.kind != "tool" || trommel_core::conversation::server_of(&part.name).is_none());
+    let parts = report.prefix.iter().filter(|part| part.kind != "tool" || server_of(&part.name).is_none());
     let rows = parts.take(ROWS).map(|part| {
         let title = if part.name.is_empty() { part.kind.clone() } else { format!("{} {}", part.kind, part.name) };
         let (share, calls) = (percent(part.dollars, report.dollars), part.calls.map(number).unwrap_or_default());
@@ -144,12 +144,12 @@ fn misses(report: &Report, window: &Window) -> String {
     });
     let causes = table(heading(&["Cache misses", "cost", "share", "count"]).chain(rows), 1..4);
     let rows = report.dearest_misses.iter().take(MISSES).map(|miss| {
-        let conversation = miss.conversation.chars().take(13).collect();
+        let conversation = start_of(&miss.conversation, ID_BYTES).to_owned();
         vec![window.minute(miss.at), money(miss.dollars), conversation, miss.detail.clone()]
     });
     let all = report.misses.iter().map(|misses| misses.count).sum();
-    let title = format!("Dearest of {}", number(all));
-    format!("{causes}\n{}", table(heading(&[&title, "cost", "conversation"]).chain(rows), 1..2))
+    let title = format!("Dearest of the {}", number(all));
+    format!("{causes}\n\n{}", table(heading(&[&title, "cost", "conversation"]).chain(rows), 1..2))
 }
 
 fn remedies(report: &Report) -> String {
@@ -163,11 +163,14 @@ fn remedies(report: &Report) -> String {
     ];
     for (rank, remedy) in (1..).zip(report.remedies.iter().take(ROWS)) {
         let (dollars, share) = (money(remedy.dollars), percent(remedy.dollars, report.dollars));
-        lines.push(printable(&format!("  {rank}. {dollars}, {share}: {}:  {}", remedy.title, remedy.command)));
-        lines.push(paragraph("     ", &remedy.note));
+        lines.push(
+            paragraph("  ", &format!("{rank}. {dollars} ({share})  {}. {}", remedy.title, remedy.note))
+                .replace("\n", "\n   "),
+        );
+        lines.push(format!("     > {}", printable(&remedy.command)));
     }
     if report.remedies.len() > ROWS {
-        lines.push(format!("  --json lists all {}", count(report.remedies.len() as u64, "suggestion")));
+        lines.push(format!("  and {} more; --json lists all", report.remedies.len() - ROWS));
     }
     lines.join("\n")
 }

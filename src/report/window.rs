@@ -2,9 +2,10 @@
 
 use anyhow::{anyhow, ensure};
 use jiff::civil::{Date, DateTime};
-use jiff::tz::TimeZone;
 use jiff::{Span, ZonedDateTime};
 use trommel_core::time::Timestamp;
+
+use super::words::between;
 
 pub struct Window {
     pub since: Option<Timestamp>,
@@ -54,13 +55,7 @@ impl Window {
             true => self.day(Timestamp(at.0 - back)),
             false => self.minute(at),
         };
-        match (self.since.map(|at| show(at, 0)), self.until.map(|at| show(at, 1))) {
-            (Some(since), Some(until)) if since == until => format!(" on {since}"),
-            (Some(since), Some(until)) => format!(" from {since} to {until}"),
-            (Some(since), None) => format!(" since {since}"),
-            (None, Some(until)) => format!(" up to {until}"),
-            (None, None) => String::new(),
-        }
+        between(self.since.map(|at| show(at, 0)), self.until.map(|at| show(at, 1)))
     }
 
     fn local(&self, at: Timestamp) -> DateTime {
@@ -70,7 +65,7 @@ impl Window {
 
 /// A whole day stands for the start of the day that is `days_on` after it.
 fn moment(text: &str, now: &ZonedDateTime, days_on: i64) -> Option<Timestamp> {
-    let zone: &TimeZone = now.time_zone();
+    let zone = now.time_zone();
     let start = |day: Date| {
         Some(day.checked_add(Span::new().days(days_on)).ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp())
     };

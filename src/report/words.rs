@@ -26,6 +26,17 @@ pub fn count(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
+/// A period, as words that can follow others.
+pub fn between(first: Option<String>, last: Option<String>) -> String {
+    match (first, last) {
+        (Some(first), Some(last)) if first == last => format!(" on {first}"),
+        (Some(first), Some(last)) => format!(" from {first} to {last}"),
+        (Some(first), None) => format!(" since {first}"),
+        (None, Some(last)) => format!(" up to {last}"),
+        (None, None) => String::new(),
+    }
+}
+
 pub fn guessed_prices(models: &[String]) -> String {
     let names: Vec<_> = models.iter().take(MODELS_NAMED).map(|name| or_unknown(name)).collect();
     let more = if models.len() > MODELS_NAMED { " and others" } else { "" };

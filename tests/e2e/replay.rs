@@ -113,7 +113,8 @@ fn replayed(setup: &Setup, arguments: &[&str]) -> Value {
 #[test]
 fn replay_sets_a_net_saving_against_the_recorded_bill_and_counts_a_copy_once() {
     let setup = priced();
-    let rows = recorded_run(3, 1, |number| ("Bash", json!({"command": "./ship"}), outputs::bulk(number)));
+    let rows =
+        recorded_run(3, 1, |number| ("Bash", json!({"command": format!("./ship {number}")}), outputs::bulk(number)));
     write(&setup, ".claude/projects/shop/first.jsonl", &rows);
     let once = replayed(&setup, &[]);
     let tokens = json!({"input": 0, "cache_write": 15_000, "cache_read": 75_000, "output": 300});
@@ -141,7 +142,7 @@ fn replay_takes_the_lifetime_from_the_log_and_says_what_current_models_would_not
     let rows = recorded_run(16, 10, read);
     let warm = batches(&rows.iter().cloned().map(long_lived).collect::<Vec<_>>());
     assert!(batches(&rows) > warm);
-    assert!(printed(&setup, &["replay"]).contains("comes from forgetting"));
+    assert!(printed(&setup, &["replay"]).replace('\n', " ").contains("comes from forgetting"));
 }
 
 #[test]
