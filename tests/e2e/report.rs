@@ -5,6 +5,7 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use crate::support::logs::{assert_dollars, claude, long_lived, priced, printed, refusal, time, with, write};
+use crate::support::postgres::Postgres;
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, outputs};
 
 const LOG: &str = ".claude/projects/shop/first.jsonl";
@@ -196,7 +197,17 @@ fn send(proxy: &Proxy, conversation: &Conversation, [written, read]: [u32; 2]) {
 
 #[test]
 fn the_ledger_gives_the_same_report_to_the_command_and_the_api() {
-    let proxy = priced().env("TROMMEL_MODES__ADMISSION", "observe").env("TROMMEL_MODES__FORGETTING", "off").start();
+    check_ledger(priced(), |proxy, statement| proxy.database().execute_batch(statement).unwrap());
+}
+
+#[test]
+fn the_report_reads_a_postgres_ledger() {
+    let Some(server) = Postgres::start() else { return };
+    check_ledger(priced().env("TROMMEL_STORE__URL", server.url()), |_, statement| drop(server.sql(statement)));
+}
+
+fn check_ledger(setup: Setup, execute: impl Fn(&Proxy, &str)) {
+    let proxy = setup.env("TROMMEL_MODES__ADMISSION", "observe").env("TROMMEL_MODES__FORGETTING", "off").start();
     write(&proxy, LOG, &[claude("a", 0, [100, 0, 1])]);
     assert_eq!(report(&proxy, &[])["source"], "logs");
     for number in 0..3 {
@@ -218,12 +229,17 @@ fn the_ledger_gives_the_same_report_to_the_command_and_the_api() {
     assert_dollars(&whole["misses"][0]["dollars"], 0.0345);
     assert_eq!(column(&whole["dearest_misses"], "cause"), json!(["model", "model", "model"]));
     let commands = column(&whole["remedies"], "command");
-    for command in
-        ["trommel mode tool.admission active", "claude mcp remove tickets", "claude --disallowedTools Workflow"]
-    {
+    for command in [
+        "trommel mode tool.admission active",
+        "claude mcp remove tickets",
+        "/clear",
+        "claude --disallowedTools Workflow",
+    ] {
         assert!(commands.as_array().unwrap().contains(&json!(command)), "{whole:#}");
     }
-    assert!(printed(&proxy, &["report"]).contains("context.forget is off"));
+    let screen = printed(&proxy, &["report"]);
+    eprintln!("{screen}");
+    assert!(screen.contains("server tickets") && screen.contains("context.forget is off"), "{screen}");
     for (by, groups) in [("model", 2), ("project", 1), ("conversation", 3)] {
         let names = column(&proxy.admin(&format!("report?by={by}&since=7d"))["groups"], "requests");
         assert_eq!(names, json!(vec![6 / groups; groups]));
@@ -232,7 +248,7 @@ fn the_ledger_gives_the_same_report_to_the_command_and_the_api() {
     // The first request of each conversation falls out of the period.
     let earlier = "UPDATE requests SET at = at - 864000000 WHERE model = 'plain';
         UPDATE conversation_totals SET first_at = first_at - 864000000";
-    proxy.database().execute_batch(earlier).unwrap();
+    execute(&proxy, earlier);
     let week = proxy.admin("report?by=conversation&since=7d");
     assert_eq!([&week["conversations"], &column(&week["groups"], "requests")], [&json!(3), &json!([1, 1, 1])]);
     assert_eq!(proxy.admin("report?by=day&since=0&until=2020-01-01")["groups"], json!([]));
