@@ -23,7 +23,7 @@ fn outcomes(path: &str) -> anyhow::Result<BTreeMap<String, Vec<Outcome>>> {
         let columns = record["cols"].as_array().into_iter().flatten().filter_map(Value::as_str);
         for request in record["requests"].as_array().into_iter().flatten() {
             let row: BTreeMap<_, _> = columns.clone().zip(request.as_array().into_iter().flatten()).collect();
-            let number = |name| row[name].as_f64().unwrap_or_default();
+            let number = |name: &str| row[name].as_f64().unwrap_or_default();
             outcome.messages += f64::from(!is_subagent && (row["prev"] == "human" || row["prev"] == "start"));
             outcome.amounts[0] += PRICES.iter().map(|(name, price)| number(name) * price).sum::<f64>();
             outcome.amounts[1] += 1.0;

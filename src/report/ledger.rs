@@ -47,6 +47,7 @@ pub fn from_ledger(store: &Store, policy: &Policy, window: &Window, by: By) -> a
         prefix: items.iter().map(prefix_part).collect(),
         misses: store.sums_by(Dimension::MISS_CAUSE, period)?.into_iter().map(misses).collect(),
         dearest_misses: store.dearest_misses(period, DEAREST_MISSES)?.into_iter().map(dear_miss).collect(),
+        experiment: store.experiment(period)?,
         ..Report::new(Source::Ledger, window, by)
     };
 

@@ -11,6 +11,7 @@ pub mod words;
 
 use serde::{Deserialize, Serialize};
 use trommel_core::bill::Split;
+use trommel_core::experiment::Comparison;
 use trommel_core::time::Timestamp;
 
 pub use self::csv::csv;
@@ -47,7 +48,7 @@ pub struct Report {
     pub remedies: Vec<Remedy>,
     /// What the figures cannot say.
     pub notes: Vec<String>,
-    pub experiment: Option<serde_json::Value>,
+    pub experiment: Option<Comparison>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]

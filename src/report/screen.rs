@@ -2,6 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 use trommel_core::conversation::server_of;
+use trommel_core::experiment::Comparison;
 use trommel_core::text::{end_of, printable, start_of};
 
 use super::words::{money, number, or_unknown, paragraph, percent};
@@ -22,7 +23,7 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
     if report.requests > 0 {
         sections.extend([spend(report), groups(report, if is_grouped { ASKED_ROWS } else { ROWS })]);
         if !is_grouped {
-            sections.extend([prefix(report), misses(report, window), remedies(report)]);
+            sections.extend([prefix(report), misses(report, window), remedies(report), experiment(report)]);
         }
         let source = match report.source {
             Source::Logs => "From your agents' logs, at list prices; a subscription is not billed these.",
@@ -173,4 +174,20 @@ fn remedies(report: &Report) -> String {
         lines.push(format!("  and {} more; --json lists all", report.remedies.len() - ROWS));
     }
     lines.join("\n")
+}
+
+fn experiment(report: &Report) -> String {
+    let Some(Comparison { sentence, control, treated, measures, .. }) = &report.experiment else {
+        return String::new();
+    };
+    let change = |fraction: Option<f64>| fraction.map(|fraction| format!("{:+.0}%", 100.0 * fraction));
+    let rows = measures.iter().map(|measure| {
+        let show = |amount| if measure.name == "cost" { money(amount) } else { format!("{amount:.1}") };
+        let [control, treated] = [measure.control, measure.treated].map(|amount| amount.map(show).unwrap_or_default());
+        let range = change(measure.low).zip(change(measure.high)).map(|(low, high)| format!("{low} to {high}"));
+        vec![measure.name.replace('_', " "), control, treated, range.unwrap_or_default()]
+    });
+    let sizes = format!("{} conversations without trommel, {} with it.", control.conversations, treated.conversations);
+    let table = table(heading(&["For each message", "without", "with", "change"]).chain(rows), 1..4);
+    format!("{}\n{table}", paragraph("", &format!("The experiment has {sizes} {sentence}")))
 }

@@ -75,3 +75,28 @@ fn the_prefix_is_booked_by_part_with_each_tools_calls() {
     let expected = "rules  4/1/0, tool mcp__docs__find 4/1/1, tool bash 4/1/0, tool read 4/1/2, system  4/1/0";
     assert_eq!(ask::<String>(&proxy, 4, query), expected);
 }
+
+#[test]
+fn the_experiment_says_that_it_cannot_tell_until_it_can() {
+    let proxy = Setup::new().env("TROMMEL_EXPERIMENT__CONTROL_PERCENT", 50).start();
+    let converse = |numbers: std::ops::Range<usize>| {
+        for number in numbers.clone() {
+            let mut chat = Conversation { task: format!("Mend part {number}."), ..Conversation::new(Format::Chat) };
+            let send = |chat: &Conversation| proxy.forward(&chat.request().with("x-session-id", number));
+            send(&chat);
+            send(chat.shell("./ship", &bulk(number)));
+        }
+        ask::<i64>(&proxy, 2 * numbers.end as i64, "SELECT 1");
+        proxy.admin("report")["experiment"].take()
+    };
+    let early = converse(0..6);
+    assert!(
+        early["measures"][0]["verdict"] == "unknown" && early["more_conversations"].as_u64() >= Some(34),
+        "{early}"
+    );
+    let later = converse(6..60);
+    let verdicts = [0, 1].map(|measure| &later["measures"][measure]["verdict"]);
+    assert_eq!(verdicts, ["lower", "unknown"], "{later}");
+    let screen = String::from_utf8(proxy.command(&["report"]).output().unwrap().stdout).unwrap();
+    assert!(screen.contains("For each message") && screen.contains("% less"), "{screen}");
+}
