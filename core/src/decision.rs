@@ -16,13 +16,27 @@ pub enum Decision {
     Forgetting,
     #[serde(rename = "skills.disclosure")]
     Disclosure,
+    #[serde(rename = "tools.disclosure")]
+    Tools,
+    #[serde(rename = "cache.keep-warm")]
+    KeepWarm,
+    #[serde(rename = "cache.repair")]
+    CacheRepair,
     /// Text given back to the model. It is accounted for like a decision, and has no mode: it is always on.
     #[serde(rename = "recall")]
     Recall,
 }
 
 impl Decision {
-    pub const WITH_MODES: [Self; 4] = [Self::Admission, Self::TestLog, Self::Forgetting, Self::Disclosure];
+    pub const WITH_MODES: [Self; 7] = [
+        Self::Admission,
+        Self::TestLog,
+        Self::Forgetting,
+        Self::Disclosure,
+        Self::Tools,
+        Self::KeepWarm,
+        Self::CacheRepair,
+    ];
 
     pub const fn id(self) -> &'static str {
         match self {
@@ -30,6 +44,9 @@ impl Decision {
             Self::TestLog => "tool.admission.test-log",
             Self::Forgetting => "context.forget",
             Self::Disclosure => "skills.disclosure",
+            Self::Tools => "tools.disclosure",
+            Self::KeepWarm => "cache.keep-warm",
+            Self::CacheRepair => "cache.repair",
             Self::Recall => "recall",
         }
     }
@@ -41,6 +58,9 @@ impl Decision {
             Self::TestLog => "test_log",
             Self::Forgetting => "forgetting",
             Self::Disclosure => "disclosure",
+            Self::Tools => "tools",
+            Self::KeepWarm => "keep_warm",
+            Self::CacheRepair => "cache_repair",
             Self::Recall => "recall",
         }
     }
@@ -101,6 +121,9 @@ struct ModeSettings {
     test_log: OwnMode,
     forgetting: OwnMode,
     disclosure: OwnMode,
+    tools: OwnMode,
+    keep_warm: OwnMode,
+    cache_repair: OwnMode,
 }
 
 #[derive(Deserialize)]
@@ -114,12 +137,16 @@ enum OwnMode {
 
 impl From<ModeSettings> for Modes {
     fn from(settings: ModeSettings) -> Self {
-        let own = [settings.admission, settings.test_log, settings.forgetting, settings.disclosure];
-        let modes = own.map(|mode| match mode {
+        let by_default = [settings.admission, settings.test_log, settings.forgetting, settings.disclosure];
+        // These change more than tool output, or spend money, so only their own setting makes them active.
+        let by_choice = [settings.tools, settings.keep_warm, settings.cache_repair];
+        let own =
+            by_default.map(|own| (own, settings.default)).into_iter().chain(by_choice.map(|own| (own, Mode::Observe)));
+        let modes = own.map(|(own, default)| match own {
             OwnMode::Active => Mode::Active,
             OwnMode::Observe => Mode::Observe,
             OwnMode::Off => Mode::Off,
-            OwnMode::Default => settings.default,
+            OwnMode::Default => default,
         });
         Self(Decision::WITH_MODES.into_iter().zip(modes).collect())
     }

@@ -79,6 +79,11 @@ pub fn describe(decision: Decision, modes: &Modes) -> Value {
         Decision::Disclosure => {
             ("Shorten skill catalogs", "Describes a skill in full only once the task calls for it.")
         }
+        Decision::Tools => ("Shorten tool definitions", "Leaves rarely used tools their name and a short schema."),
+        Decision::KeepWarm => {
+            ("Keep the cache warm", "Spends a little on pings during a pause, to avoid a cache miss.")
+        }
+        Decision::CacheRepair => ("Repair cache use", "Adds a missing cache marker, and keeps tools in one order."),
         Decision::Recall => {
             ("Recall", "Gives hidden text back when the model asks for it. That step counts as a cost.")
         }
