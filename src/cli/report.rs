@@ -42,7 +42,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
     let (loaded, by) = (sources.load()?, arguments.by.unwrap_or_default());
     let wants_logs = arguments.logs || !arguments.paths.is_empty();
     let report = match if wants_logs { None } else { used_store(&loaded)? } {
-        Some(store) => report::from_ledger(&store, &loaded.policy, &window, by)?,
+        Some(store) => on_own_data(report::from_ledger(&store, &loaded.policy, &window, by)?, sources),
         None if wants_logs => from_logs(&arguments.paths, &loaded, &window, by)?,
         None => from_logs(&[], &loaded, &window, by).context("no request has gone through trommel yet")?,
     };
@@ -52,6 +52,15 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
         _ => report::screen(&report, &window, arguments.by.is_some()),
     });
     Ok(())
+}
+
+/// Points trommel's own commands at the data directory that the report was asked for.
+fn on_own_data(mut report: Report, sources: &Sources) -> Report {
+    let Some(folder) = &sources.data_dir else { return report };
+    for remedy in report.remedies.iter_mut().filter(|remedy| remedy.command.starts_with("trommel ")) {
+        remedy.command += &format!(" --data-dir '{}'", folder.to_string_lossy().replace('\'', r"'\''"));
+    }
+    report
 }
 
 /// The store, if it has booked a request. None is created for a report.

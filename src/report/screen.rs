@@ -31,6 +31,8 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
         };
         let notes = std::iter::once(source).chain(report.notes.iter().map(String::as_str));
         sections.push(notes.map(|note| paragraph("", note)).collect::<Vec<_>>().join("\n"));
+    } else if report.source == Source::Ledger {
+        sections.push("`--logs` reads your agents' own logs instead.".to_owned());
     }
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
@@ -148,9 +150,7 @@ fn misses(report: &Report, window: &Window) -> String {
         let conversation = start_of(&miss.conversation, ID_BYTES).to_owned();
         vec![window.minute(miss.at), money(miss.dollars), conversation, miss.detail.clone()]
     });
-    let all = report.misses.iter().map(|misses| misses.count).sum();
-    let title = format!("Dearest of the {}", number(all));
-    format!("{causes}\n\n{}", table(heading(&[&title, "cost", "conversation"]).chain(rows), 1..2))
+    format!("{causes}\n\n{}", table(heading(&["Dearest misses", "cost", "conversation"]).chain(rows), 1..2))
 }
 
 fn remedies(report: &Report) -> String {

@@ -238,7 +238,7 @@ fn check_ledger(setup: Setup, execute: impl Fn(&Proxy, &str)) {
         assert!(commands.as_array().unwrap().contains(&json!(command)), "{whole:#}");
     }
     let screen = printed(&proxy, &["report"]);
-    eprintln!("{screen}");
+    assert!(screen.contains(&format!("admission active --data-dir '{}'", proxy.data_dir.display())), "{screen}");
     assert!(screen.contains("server tickets") && screen.contains("context.forget is off"), "{screen}");
     for (by, groups) in [("model", 2), ("project", 1), ("conversation", 3)] {
         let names = column(&proxy.admin(&format!("report?by={by}&since=7d"))["groups"], "requests");
