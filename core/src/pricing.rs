@@ -11,7 +11,7 @@ use crate::models::{BYTES_PER_TOKEN, Cache};
 
 /// Recorded runs have about 45 requests to go at any point. A young run is given fewer, as a batch that it does not
 /// live to repay is what makes a run dearer.
-const FIRST_HORIZON: f64 = 8.0;
+const FIRST_HORIZON: f64 = 4.0;
 const HORIZON_GROWTH: f64 = 0.6;
 const LONGEST_HORIZON: f64 = 60.0;
 /// A recall also costs time and attention, so it weighs a little more than its price.

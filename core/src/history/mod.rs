@@ -81,6 +81,9 @@ pub fn own_words(text: &str) -> String {
     for tag in ["system-reminder", "environment_context", "available_skills", "INSTRUCTIONS"] {
         let (open, close) = (format!("<{tag}>"), format!("</{tag}>"));
         let starts: Vec<_> = memmem::find_iter(words.as_bytes(), &open).chain([words.len()]).collect();
+        if starts.len() == 1 {
+            continue;
+        }
         let after_block = |bounds: &[usize]| {
             let piece = &words[bounds[0] + open.len()..bounds[1]];
             memmem::find(piece.as_bytes(), close.as_bytes()).map_or(piece, |end| &piece[end + close.len()..])
