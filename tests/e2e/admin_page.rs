@@ -105,6 +105,23 @@ fn a_miss_is_shown_with_its_cause_and_its_price() {
 }
 
 #[test]
+fn the_experiment_is_shown_with_its_intervals() {
+    at_both_widths(|browser| {
+        let proxy = Setup::new().env("TROMMEL_EXPERIMENT__CONTROL_PERCENT", 50).start();
+        for number in 0..120 {
+            let mut chat = Conversation::new(Format::Messages);
+            chat.task = format!("Mend part {number}.");
+            bill(&proxy, &chat, 0, 1000 + 10 * number);
+        }
+        booked(&proxy, 120);
+        browser.visit(&proxy, "overview");
+        browser.sees(proxy.admin("report")["experiment"]["sentence"].as_str().unwrap());
+        browser.find(".interval .point");
+        assert_fits(browser);
+    });
+}
+
+#[test]
 fn commands_can_be_copied_and_the_refresh_never_stops_without_a_sign() {
     at_both_widths(|browser| {
         let proxy = Proxy::start();
