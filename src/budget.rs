@@ -46,6 +46,12 @@ impl Budget {
     pub fn reserve(&self) -> Reservation {
         Reservation { budget: self.clone(), held: None }
     }
+
+    /// A reservation that never passes the budget.
+    pub fn reserve_exactly(&self, bytes: usize) -> Option<Reservation> {
+        let held = self.free.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()?;
+        Some(Reservation { budget: self.clone(), held: Some(held) })
+    }
 }
 
 impl Reservation {

@@ -23,6 +23,8 @@ pub struct Service {
     pub shared: Shared,
     pub conversations: Arc<Conversations>,
     pub budget: Budget,
+    /// For the requests that are held to keep their caches warm.
+    pub ping_budget: Budget,
     pub network: Arc<Network>,
     /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
     pub judge: Judge,
@@ -55,10 +57,16 @@ impl Service {
         let network = loaded.network.clone();
         let judge = Judge::start(shared.judge_state.clone(), Client::new(&network));
         Arc::new(Self {
-            conversations: Conversations::start(shared.store.clone(), shared.metrics.clone()),
+            conversations: Conversations::start(
+                shared.store.clone(),
+                shared.metrics.clone(),
+                shared.ledger.clone(),
+                shared.memory.clone(),
+            ),
             research: Research::start(judge.clone(), &network, shared.metrics.clone()),
             judge,
             budget: Budget::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
+            ping_budget: Budget::new(loaded.settings.keep_warm.memory_mib as usize * (1 << 20)),
             network,
             settings: RwLock::new(Arc::new(loaded)),
             shared,
@@ -103,6 +111,7 @@ impl Service {
         let mut settings = self.settings.write();
         *settings = Arc::new(settings.sources.load()?);
         self.shared.judge_state.wake();
+        self.conversations.reconsider_pings();
         Ok(settings.clone())
     }
 

@@ -108,6 +108,11 @@ impl Rates {
         }
     }
 
+    /// What writing a token to the cache again costs beyond reading it.
+    pub fn rewrite(&self, is_long: bool) -> f64 {
+        (if is_long { self.long_write } else { self.write }) - self.cached
+    }
+
     /// These rates, scaled so that `usage` comes to what the provider says it charged.
     pub fn as_charged(self, usage: &Usage) -> Self {
         let listed = Split::at_list_prices(usage, &self, 0, 0).total();

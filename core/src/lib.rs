@@ -11,6 +11,7 @@ pub mod experiment;
 pub mod forgetting;
 pub mod history;
 pub mod json;
+pub mod keep_warm;
 pub mod models;
 pub mod output;
 pub mod planning;

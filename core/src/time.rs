@@ -17,6 +17,10 @@ impl Timestamp {
         Self(self.0.saturating_sub(millis(span)))
     }
 
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(millis(span)))
+    }
+
     /// The hour in UTC, on Monday to Friday.
     pub fn weekday_hour(self) -> Option<i64> {
         let hours = self.0 / 3_600_000;

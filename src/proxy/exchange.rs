@@ -27,7 +27,7 @@ pub struct Exchange {
     status: u16,
     pub report: Option<Report>,
     pub facts: Facts,
-    visit: Option<Visit>,
+    pub visit: Option<Visit>,
     tap: Option<Tap>,
 }
 
@@ -121,7 +121,9 @@ impl Drop for Exchange {
             facts.duration = Timestamp::now().since(self.at);
             // A request that failed left nothing in the provider's cache.
             let answered = self.visit.take().zip(self.report.as_ref()).filter(|_| (200..300).contains(&self.status));
-            facts.miss = answered.and_then(|(visit, report)| visit.finish(report, reply.usage));
+            if let Some((visit, report)) = answered {
+                visit.finish(&self.service.conversations, report, reply.usage, reply.ending, &mut facts);
+            }
             self.service.shared.ledger.record(Record {
                 at: self.at,
                 report: self.report.take(),

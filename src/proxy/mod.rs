@@ -2,6 +2,7 @@
 
 mod body;
 mod exchange;
+mod ping;
 mod refusal;
 mod relay;
 mod tap;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use trommel_actors::isolation::isolated;
 use trommel_actors::planner::{Purpose, Request};
 use trommel_core::conversation::{Clues, Group, Kind, Snapshot};
+use trommel_core::decision::Decision;
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 
@@ -100,7 +102,7 @@ async fn rewrite(
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
     let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
     let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
-    let Ok(Some(Parsed { history, mut shape, digest, long_cache })) = parsed else { return Ok(None) };
+    let Ok(Some(Parsed { history, mut shape, digest, long_cache, can_ping })) = parsed else { return Ok(None) };
 
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     if endpoint.compacts {
@@ -113,7 +115,8 @@ async fn rewrite(
     let identity = if endpoint.generates || endpoint.compacts {
         exchange.facts.prefix = thread.service.conversations.prefix(&history, &digest, &loaded.harnesses);
         let (turns, model, opening) = (history.turns, history.model.clone(), clues.opening);
-        let step = Snapshot { at: now, turns, host: host.clone(), model, long_cache, opening, digest, input_tokens: 0 };
+        let step =
+            Snapshot { at: now, turns, host: host.clone(), model, long_cache, opening, digest, ..Snapshot::default() };
         let first_words = || {
             let secrets = loaded.settings.store.first_words.then(|| [&keys[..], &loaded.policy.secrets].concat())?;
             loaded.harnesses.first_words(&history, &secrets)
@@ -145,5 +148,12 @@ async fn rewrite(
     });
     let plan = asked.await.map_err(Refusal::busy)?;
     exchange.report = Some(plan.report);
-    Ok((!plan.edits.is_empty()).then(|| wire::splice(&body, plan.edits)))
+    let edited = (!plan.edits.is_empty()).then(|| wire::splice(&body, plan.edits));
+    if let Some(visit) =
+        exchange.visit.as_mut().filter(|visit| can_ping && purpose == Purpose::Generate && visit.is_step())
+    {
+        let mode = loaded.policy.mode(Decision::KeepWarm, &visit.identity.id);
+        visit.offer = ping::offer(&thread.service, mode, target, headers, &body, edited.as_deref());
+    }
+    Ok(edited)
 }

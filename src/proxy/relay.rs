@@ -57,7 +57,7 @@ pub async fn send(
     let Outgoing { body, is_rewritten } = outgoing;
     let attempt = |client: &Client, body: Upload| {
         let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
-        for (name, value) in end_to_end(request.headers()).filter(|(name, _)| is_passed_on(name, is_rewritten)) {
+        for (name, value) in passed_on(request.headers(), is_rewritten) {
             upstream.headers_mut().append(name.clone(), value.clone());
         }
         let has_body = request.headers().contains_key(header::CONTENT_LENGTH) || !body.rest.iter().all(Bytes::is_empty);
@@ -77,6 +77,11 @@ pub async fn send(
         let message = format!("trommel could not reach {}: {error}", target.origin.origin().ascii_serialization());
         Refusal::new(StatusCode::BAD_GATEWAY, message)
     })
+}
+
+/// The client's headers that go upstream.
+pub fn passed_on(headers: &HeaderMap, is_rewritten: bool) -> impl Iterator<Item = (&HeaderName, &header::HeaderValue)> {
+    end_to_end(headers).filter(move |(name, _)| is_passed_on(name, is_rewritten))
 }
 
 fn is_passed_on(name: &HeaderName, is_rewritten: bool) -> bool {

@@ -15,7 +15,7 @@ const VENDORS: [(&str, &[&str], &[&str]); 4] = [
     ("deepseek", &["api.deepseek.com"], &[]),
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Target {
     pub origin: Url,
     /// With the query.

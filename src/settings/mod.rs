@@ -17,7 +17,7 @@ use trommel_core::conversation::{Experiment, Harnesses};
 use trommel_core::decision::Modes;
 use trommel_core::models::Models;
 use trommel_core::secret::Secret;
-use trommel_core::{forgetting, shortening};
+use trommel_core::{forgetting, keep_warm, shortening};
 use trommel_io::net::{self, BaseUrl, Network};
 use trommel_io::store::{self, Store};
 
@@ -38,6 +38,7 @@ pub struct Settings {
     pub modes: Modes,
     pub admission: shortening::Settings,
     pub forgetting: forgetting::Settings,
+    pub keep_warm: keep_warm::Settings,
     pub judge: judge::Settings,
     pub research: Arc<research::Settings>,
     pub store: store::Settings,
@@ -132,7 +133,7 @@ impl Sources {
         }
         let settings: Settings = layers.resolve()?;
         settings.judge.check().and(settings.research.check()).map_err(|problem| anyhow!(problem))?;
-        settings.experiment.check().map_err(|problem| anyhow!(problem))?;
+        settings.experiment.check().and(settings.keep_warm.check()).map_err(|problem| anyhow!(problem))?;
 
         let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
         let models = models.with_list(include_str!("../../config/prices.tsv"));

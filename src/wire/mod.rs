@@ -5,6 +5,7 @@ mod digest;
 #[cfg(test)]
 mod fuzz;
 mod messages;
+mod ping;
 mod reader;
 mod responses;
 mod usage;
@@ -16,6 +17,7 @@ use trommel_core::history::{Edit, History};
 use trommel_core::json::Outline;
 use trommel_core::output::Tools;
 
+pub use self::ping::without_output;
 use self::reader::Reader;
 pub use self::usage::{Reply, ReplyReader};
 
@@ -40,6 +42,8 @@ pub struct Parsed {
     pub shape: Shape,
     pub digest: Digest,
     pub long_cache: bool,
+    /// Whether it can be sent again without output, to keep its cache warm.
+    pub can_ping: bool,
 }
 
 impl Endpoint {
@@ -76,7 +80,8 @@ impl Format {
             Self::Messages => messages::read(outline.root(), &mut reader),
             Self::Responses => responses::read(outline.root(), &mut reader),
         }?;
-        Some(reader.finish(digest::of(outline.root())))
+        let can_ping = self == Self::Messages && ping::is_possible(outline.root());
+        Some(Parsed { can_ping, ..reader.finish(digest::of(outline.root())) })
     }
 
     /// One of trommel's own errors, in the shape that this format's clients understand.

@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
         if self.history.turns == 0 {
             self.history.new_bytes = self.history.text_bytes;
         }
-        Parsed { history: self.history, shape: self.shape, digest, long_cache: self.long_cache }
+        Parsed { history: self.history, shape: self.shape, digest, long_cache: self.long_cache, can_ping: false }
     }
 
     /// Notes the names in `holder`'s list of tools. A built-in tool has only a type.

@@ -3,6 +3,7 @@
 use std::io;
 
 use memchr::memmem;
+use trommel_actors::conversation::Ending;
 use trommel_core::bill::{Compaction, Tier, Usage};
 use trommel_core::json::{Outline, Value};
 
@@ -16,6 +17,8 @@ const MOST_DOLLARS: f64 = 10_000.0;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reply {
     pub usage: Option<Usage>,
+    /// Read in the Messages format only.
+    pub ending: Option<Ending>,
     /// Whether the provider found the history changed, and refused it or withheld reasoning.
     pub lost_reasoning: bool,
 }
@@ -52,6 +55,12 @@ impl ReplyReader {
             let tier = tier(body, usage).unwrap_or(counts.tier);
             self.reply.usage = Some(Usage { tier, cost: cost(usage).or(counts.cost), ..counts });
         }
+        self.reply.ending = match root.get("delta").unwrap_or(body).tag("stop_reason") {
+            b"" => self.reply.ending,
+            b"tool_use" | b"pause_turn" => Some(Ending::ToolCall),
+            b"max_tokens" => Some(Ending::Limit),
+            _ => Some(Ending::Other),
+        };
         let is_dropped = |change: Value<'_>| change.tag("reason").starts_with(b"prefix_");
         self.reply.lost_reasoning |= body.list("input_transformations").any(is_dropped)
             || (root.get("error").is_some() && has("The block is bound to a different conversation"));

@@ -3,18 +3,25 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, ActorFutureExt, ActorResponse, AsyncContext, Context, Handler, Message, Supervised, WrapFuture};
+use actix::{
+    Actor, ActorFutureExt, ActorResponse, AsyncContext, Context, Handler, Message, SpawnHandle, Supervised, WrapFuture,
+};
 use trommel_core::conversation::Snapshot;
+use trommel_core::time::Timestamp;
 use trommel_io::store::Progress;
 
 use super::Conversations;
+use super::keep_warm::{Pause, Prospect};
 
-const IDLE_LIMIT: Duration = Duration::from_mins(10);
+pub const IDLE_LIMIT: Duration = Duration::from_mins(10);
 
 pub struct Conversation {
     id: String,
-    all: Arc<Conversations>,
-    past: Past,
+    pub(super) all: Arc<Conversations>,
+    pub(super) past: Past,
+    pub(super) pause: Option<Pause>,
+    /// When the actor next looks whether a ping is due.
+    pub(super) alarm: Option<(Timestamp, SpawnHandle)>,
     /// The model's turns in the latest step that began here. Unless a step follows on from it, the store may know more.
     turns: Option<usize>,
     stays_until: Instant,
@@ -31,10 +38,18 @@ pub struct Past {
 
 impl Conversation {
     pub fn new(id: &str, all: Arc<Conversations>) -> Self {
-        Self { id: id.to_owned(), all, past: Past::default(), turns: None, stays_until: Instant::now() + IDLE_LIMIT }
+        Self {
+            id: id.to_owned(),
+            all,
+            past: Past::default(),
+            pause: None,
+            alarm: None,
+            turns: None,
+            stays_until: Instant::now() + IDLE_LIMIT,
+        }
     }
 
-    fn stay_for(&mut self, span: Duration) {
+    pub(super) fn stay_for(&mut self, span: Duration) {
         self.stays_until = self.stays_until.max(Instant::now() + span);
     }
 
@@ -66,7 +81,7 @@ impl Actor for Conversation {
 
 impl Supervised for Conversation {
     fn restarting(&mut self, _: &mut Context<Self>) {
-        self.turns = None;
+        (self.turns, self.pause, self.alarm) = (None, None, None);
     }
 }
 
@@ -82,6 +97,7 @@ impl Handler<Begin> for Conversation {
 
     fn handle(&mut self, Begin { turns, is_summary }: Begin, _: &mut Context<Self>) -> Self::Result {
         self.stay_for(IDLE_LIMIT);
+        self.pause = None;
         let follows_on = match self.turns.replace(turns) {
             Some(seen) => turns == seen || turns == seen + 1,
             None => turns == 0 && !is_summary,
@@ -112,6 +128,7 @@ impl Handler<Compacting> for Conversation {
 
     fn handle(&mut self, _: Compacting, _: &mut Context<Self>) {
         self.stay_for(IDLE_LIMIT);
+        self.pause = None;
         self.past.is_compacting = true;
     }
 }
@@ -119,15 +136,16 @@ impl Handler<Compacting> for Conversation {
 /// The provider has answered a step.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Finished(pub Progress);
+pub struct Finished(pub Progress, pub Option<Prospect>);
 
 impl Handler<Finished> for Conversation {
     type Result = ();
 
-    fn handle(&mut self, Finished(progress): Finished, _: &mut Context<Self>) {
+    fn handle(&mut self, Finished(progress, prospect): Finished, context: &mut Context<Self>) {
         self.stay_for(IDLE_LIMIT);
         if self.remember(&progress.step) {
             self.past.is_compacting = false;
+            self.begin_pause(&progress, prospect, context);
             self.all.save_soon(progress);
         }
     }
@@ -139,13 +157,15 @@ mod tests {
     use trommel_io::store::Store;
 
     use super::*;
+    use crate::ledger::Ledger;
 
     #[actix::test]
     async fn an_idle_actor_serves_the_requests_that_hold_it_and_then_ends() {
         let settings: toml::Table = include_str!("../../../config/trommel.toml").parse().unwrap();
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(folder.path(), &settings["store"].clone().try_into().unwrap()).unwrap();
-        let all = Conversations::start(store, Arc::default());
+        let all =
+            Conversations::start(store.clone(), Arc::default(), Ledger::spawn(store, Arc::default()), Arc::default());
         let holders = Arc::strong_count(&all);
         let idle = Conversation { stays_until: Instant::now(), ..Conversation::new("idle", all.clone()) };
         let held = Supervisor::start(|_| idle);

@@ -1,6 +1,7 @@
 //! Finds each request's conversation, and keeps one actor for each conversation that is live.
 
 mod actor;
+mod keep_warm;
 mod visit;
 
 use std::collections::BTreeMap;
@@ -19,8 +20,11 @@ use trommel_core::history::{History, Key};
 use trommel_io::store::{Progress, Store};
 
 use self::actor::Conversation;
+use self::keep_warm::Warming;
+pub use self::keep_warm::{Ending, Offer, PingSettings, Pinger};
 pub use self::visit::Visit;
-use crate::ledger::Metrics;
+use crate::ledger::{Ledger, Metrics};
+use crate::planner::Memory;
 
 /// Past this many live conversations, a request goes on without an actor, and its cache miss goes unexplained.
 const MAX_LIVE: usize = 20_000;
@@ -43,10 +47,11 @@ pub struct Conversations {
     /// By id.
     unsaved: Mutex<BTreeMap<String, Progress>>,
     saving: tokio::sync::Mutex<()>,
+    warming: Warming,
 }
 
 impl Conversations {
-    pub fn start(store: Store, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub fn start(store: Store, metrics: Arc<Metrics>, ledger: Ledger, memory: Arc<Memory>) -> Arc<Self> {
         let all = Arc::new(Self {
             store,
             metrics,
@@ -55,6 +60,7 @@ impl Conversations {
             live: DashMap::new(),
             unsaved: Mutex::default(),
             saving: tokio::sync::Mutex::default(),
+            warming: Warming::new(ledger, memory),
         });
         let saver = all.clone();
         actix::spawn(async move {

@@ -11,8 +11,10 @@ use trommel_core::history::Key;
 use trommel_core::planning::Report;
 use trommel_io::store::Progress;
 
+use super::Conversations;
 use super::actor::{Begin, Compacting, Conversation, Finished, Past};
-use crate::ledger::Usage;
+use super::keep_warm::{Ending, Offer, Outcome};
+use crate::ledger::{Facts, Usage};
 
 /// The longest that a response waits for an actor which is still reading the store.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -23,6 +25,8 @@ pub struct Visit {
     pub role: Role,
     /// `None` for a request that leaves the conversation's last step as it is.
     step: Option<Step>,
+    /// Set where pings may follow it.
+    pub offer: Option<Offer>,
 }
 
 struct Step {
@@ -54,7 +58,7 @@ impl Visit {
             }
             _ => None,
         };
-        Self { role: if clues.kind == Kind::Side { Role::Side } else { identity.role }, identity, step }
+        Self { role: if clues.kind == Kind::Side { Role::Side } else { identity.role }, identity, step, offer: None }
     }
 
     /// Collects the actor's reply. Called once the upstream has answered, this finds it waiting.
@@ -67,21 +71,33 @@ impl Visit {
         }
     }
 
-    /// Ends a request that the provider answered, and says whether it missed the cache.
-    pub fn finish(self, report: &Report, usage: Option<Usage>) -> Option<Miss> {
-        let Step { actor, mut snapshot, tail, is_summary, past, .. } = self.step?;
-        snapshot.input_tokens = usage.map_or(0, |usage| usage.input());
-        let miss = past.step.and_then(|previous| {
-            let circumstances = Circumstances {
-                cached_tokens: usage.and_then(|usage| usage.cached),
-                lifetime: report.model.lifetime(previous.long_cache),
-                follows_compaction: past.is_compacting,
-                is_summary,
-                has_batch: report.batch.is_some(),
-            };
-            Miss::between(&previous, &snapshot, circumstances)
-        });
-        actor.do_send(Finished(Progress { identity: self.identity, step: snapshot.into(), tail }));
-        miss
+    /// Whether it is a step of its conversation, and no side call or compaction.
+    pub fn is_step(&self) -> bool {
+        self.step.is_some()
+    }
+
+    /// Ends a request that the provider answered, and notes in `facts` how it fared with the cache.
+    pub fn finish(
+        self,
+        all: &Conversations,
+        report: &Report,
+        usage: Option<Usage>,
+        ending: Option<Ending>,
+        facts: &mut Facts,
+    ) {
+        let Some(Step { actor, mut snapshot, tail, is_summary, past, .. }) = self.step else { return };
+        let (previous, usage) = (past.step.as_deref(), report.with_lifetime(usage.unwrap_or_default()));
+        snapshot.input_tokens = usage.input();
+        let circumstances = Circumstances {
+            cached_tokens: usage.cached,
+            lifetime: previous.and_then(|previous| report.model.lifetime(previous.long_cache)),
+            follows_compaction: past.is_compacting,
+            is_summary,
+            has_batch: report.batch.is_some(),
+        };
+        facts.miss = previous.and_then(|previous| Miss::between(previous, &snapshot, circumstances));
+        let outcome = Outcome { previous, circumstances, report, usage, ending, role: self.role };
+        let prospect = all.warming.settle(&outcome, &mut snapshot, facts, self.offer);
+        actor.do_send(Finished(Progress { identity: self.identity, step: snapshot.into(), tail }, prospect));
     }
 }

@@ -1,5 +1,7 @@
 //! What waits for the ledger, and how much may.
 
+use trommel_io::store::SavingRow;
+
 use super::{Judgment, Record, Rewrites};
 
 /// The bounds on what has been entered and is not yet stored. Past them, an item is dropped and counted. They are
@@ -10,6 +12,7 @@ pub enum Item {
     Request(Box<Record>),
     Rewrites(Rewrites),
     Judgment(Judgment),
+    Saving(SavingRow),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,7 +24,7 @@ pub struct Backlog {
 impl Backlog {
     pub fn add(&mut self, item: &Item) {
         match item {
-            Item::Request(_) | Item::Judgment(_) => self.money_records += 1,
+            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) => self.money_records += 1,
             Item::Rewrites(rewrites) => {
                 let texts = rewrites.applied.iter().chain(&rewrites.observed);
                 self.rewrite_kib +=
@@ -41,7 +44,7 @@ impl Inbox {
     /// Whether there was room for it.
     pub fn push(&mut self, item: Item) -> bool {
         let has_room = match item {
-            Item::Request(_) | Item::Judgment(_) => self.backlog.money_records < MOST.money_records,
+            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) => self.backlog.money_records < MOST.money_records,
             Item::Rewrites(_) => self.backlog.rewrite_kib < MOST.rewrite_kib,
         };
         if has_room {

@@ -56,6 +56,7 @@ pub struct Metrics {
     miss_tokens: Counters,
     miss_dollars: Amounts,
     net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
+    pings: Counters,
     recalls: Counter,
     cuts: Counters,
     cuts_recalled: Counters,
@@ -106,6 +107,7 @@ impl Default for Metrics {
             miss_tokens: metric!("cache_miss_tokens", "Tokens that such requests had to write again"),
             miss_dollars: metric!("cache_miss_dollars", "What that cost more than reading them"),
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
+            pings: metric!("pings", "Pings that were due to keep a cache warm, by what came of them"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
             cuts: metric!("cuts", "Results sent with text hidden, by model and kind"),
             cuts_recalled: metric!("cuts_recalled", "Recalls of such text, by model and kind"),
@@ -168,6 +170,10 @@ impl Metrics {
             totals.successes += u64::from(status / 100 == 2);
         });
         self.requests.get_or_create(&labels([("format", format), ("status", &format!("{}xx", status / 100))])).inc();
+    }
+
+    pub fn ping(&self, outcome: &'static str) {
+        self.pings.get_or_create(&labels([("outcome", outcome)])).inc();
     }
 
     pub fn added_latency(&self, latency: Duration) {

@@ -20,11 +20,12 @@ pub use self::money::{Usage, dollars};
 pub use self::tokens::count_tokens;
 use self::writer::{Close, Flush, Retain, Writer};
 use trommel_core::conversation::{Miss, PrefixPart};
+use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
 pub use trommel_core::planning::{Batch, Removed, Report, Rewrites};
 use trommel_core::pricing::{RecallCount, RecallCounts};
 use trommel_core::time::Timestamp;
-use trommel_io::store::{self, Store};
+use trommel_io::store::{self, SavingRow, Store};
 
 /// One proxied request, from arrival to the end of its response.
 pub struct Record {
@@ -49,6 +50,7 @@ pub struct Facts {
     pub experiment_group: String,
     /// Whether trommel sent it, to keep a cache warm.
     pub is_ping: bool,
+    pub kept: Kept,
     /// From its arrival to the end of its response.
     pub duration: Duration,
     /// How many of its new tool results are errors.
@@ -63,6 +65,13 @@ pub struct Facts {
     pub is_first: bool,
     /// The tools whose results it brings.
     pub called: Vec<String>,
+}
+
+/// The tokens of a request that pings spared a rewrite, and those that they would have spared if they had been sent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kept {
+    pub tokens: u64,
+    pub observed_tokens: u64,
 }
 
 /// One inquiry to a judge, however many requests it took.
@@ -119,6 +128,14 @@ impl Ledger {
 
     pub fn judgment(&self, judgment: Judgment) {
         self.enter(Item::Judgment(judgment));
+    }
+
+    /// Books the price of a ping that `observe` mode did not send.
+    pub(crate) fn observed_ping(&self, at: Timestamp, conversation: String, priced_as: String, price: f64) {
+        let decision = Decision::KeepWarm.id().to_owned();
+        let row =
+            SavingRow { at, conversation, model: priced_as, decision, would_save: -price, ..SavingRow::default() };
+        self.enter(Item::Saving(row));
     }
 
     fn enter(&self, item: Item) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Removed, Report};
+use super::{Facts, Removed, Report};
 use trommel_core::bill::Split;
 pub use trommel_core::bill::Usage;
 use trommel_core::decision::Decision;
@@ -30,8 +30,8 @@ impl Account {
         self.shares.values().map(|(_, dollars)| dollars).sum()
     }
 
-    /// `missed_tokens` are those that a warm cache would have held, and did not.
-    pub fn of(report: &Report, reported: Option<Usage>, missed_tokens: u64) -> Self {
+    pub fn of(report: &Report, reported: Option<Usage>, facts: &Facts) -> Self {
+        let missed_tokens = facts.miss.as_ref().map_or(0, |miss| miss.tokens);
         let usage = reported.filter(|usage| usage.billed().input() > 0).map(|usage| report.with_lifetime(usage));
         let sent_bytes = (report.size as i64 - report.removed_now()).max(1) as f64;
         let tokens_after = usage.map_or(sent_bytes / BYTES_PER_TOKEN, |usage| usage.input() as f64);
@@ -53,8 +53,9 @@ impl Account {
         let split = Split::of(&billed, &rates, tokens(report.prefix_bytes as i64) as u64, missed_tokens);
         let cached = billed.cached.unwrap_or(0) as f64;
         // Whether the same request without trommel would have found the previous one cached.
-        let is_warm =
-            billed.cached.is_some() && report.batch.map_or(cached > known / 2.0, |batch| batch.cache == Cache::Warm);
+        let is_warm = billed.cached.is_some()
+            && facts.kept.tokens == 0
+            && report.batch.map_or(cached > known / 2.0, |batch| batch.cache == Cache::Warm);
         let miss_price = rates.uncached(&billed);
         let old_price = if is_warm { rates.cached } else { miss_price };
         let input_cost = cached * rates.cached + (tokens_after - cached) * miss_price;
@@ -77,6 +78,14 @@ impl Account {
             // Without trommel there would have been no such request, so it saved nothing and all of it is a cost.
             shares.values_mut().for_each(|(_, saved)| *saved = 0.0);
             shares.entry(Decision::Recall).or_default().1 = -(input_cost + RECALL_CALL_TOKENS * rates.output) / 1e6;
+        }
+        let rewrite = |tokens: u64| tokens as f64 * rates.rewrite(report.long_cache) / 1e6;
+        if facts.is_ping {
+            shares.insert(Decision::KeepWarm, (0.0, -split.total()));
+        } else if facts.kept.tokens > 0 {
+            shares.insert(Decision::KeepWarm, (0.0, rewrite(facts.kept.tokens)));
+        } else if facts.kept.observed_tokens > 0 {
+            would_save.insert(Decision::KeepWarm, rewrite(facts.kept.observed_tokens));
         }
         let tokens_before = tokens_after + tokens(report.removed_now());
         Self { tokens_before, tokens_after, cost: split.total(), split: usage.map(|_| split), shares, would_save }

@@ -29,11 +29,11 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
     let report = record.report.as_ref();
     // A refused request is not billed, so it saves nothing either.
     let is_billed = (200..300).contains(&status);
-    let missed = facts.miss.as_ref().map_or(0, |miss| miss.tokens);
-    let account = report.filter(|_| is_billed).map(|report| Account::of(report, usage, missed)).unwrap_or_default();
+    let account = report.filter(|_| is_billed).map(|report| Account::of(report, usage, facts)).unwrap_or_default();
     let usage = usage.map(|usage| report.map_or(usage, |report| report.with_lifetime(usage)).billed());
     let outcome = match report {
         None => "not_understood",
+        Some(_) if facts.is_ping => "ping",
         Some(report) if !report.removed.is_empty() => "shortened",
         Some(report) if report.has_results => "nothing_to_cut",
         Some(_) => "no_tool_output",
@@ -42,6 +42,7 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         _ if account.saved() > 0.0 => "",
         Some(reason) => reason,
         None if !is_billed => "failed",
+        None if facts.is_ping => "",
         None if account.saved() < 0.0 => "net_loss",
         None if outcome == "shortened" => "",
         None => report.and_then(|report| report.hindrance).unwrap_or(outcome),

@@ -51,7 +51,7 @@ impl Default for Memory {
 }
 
 fn cache_owner(request: &Request) -> Key {
-    Key::of([request.conversation.as_bytes(), request.host.as_bytes(), request.history.model.as_bytes()])
+    Key::of([&request.conversation, &request.host, &request.history.model])
 }
 
 impl Memory {
@@ -68,6 +68,10 @@ impl Memory {
         if !request.conversation.is_empty() {
             self.last_requests.insert(cache_owner(request), request.now);
         }
+    }
+
+    pub(crate) fn note_ping(&self, conversation: &str, host: &str, model: &str, at: Timestamp) {
+        self.last_requests.insert(Key::of([conversation, host, model]), at);
     }
 
     pub(super) fn last_request(&self, request: &Request) -> Option<Timestamp> {

@@ -30,6 +30,13 @@ pub struct Policy {
     pub models: Arc<Models>,
 }
 
+impl Policy {
+    pub fn mode(&self, decision: Decision, conversation: &str) -> Mode {
+        let own = self.overrides.get(&(conversation.to_owned(), decision));
+        own.copied().unwrap_or(self.modes.of(decision))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Generate,
@@ -78,9 +85,8 @@ impl Request {
     }
 
     fn mode(&self, decision: Decision) -> Mode {
-        let own = || self.policy.overrides.get(&(self.conversation.clone(), decision)).copied();
         match self.purpose {
-            Purpose::Generate => own().unwrap_or(self.policy.modes.of(decision)),
+            Purpose::Generate => self.policy.mode(decision, &self.conversation),
             Purpose::Skip | Purpose::Inspect => Mode::Off,
         }
     }

@@ -26,6 +26,12 @@ pub struct Part {
 }
 
 impl Digest {
+    /// Equal for requests that have the same tools and system text.
+    pub fn head_hash(&self) -> u64 {
+        let hashes = self.tools.iter().map(|tool| &tool.hash).chain(&self.system);
+        XxHash3_64::oneshot(&hashes.flat_map(|hash| hash.to_le_bytes()).collect::<Vec<_>>())
+    }
+
     /// Equal for requests that have the same tools, system text and first messages.
     pub fn prefix_hash(&self) -> u64 {
         let tools = self.tools.iter().map(|tool| &tool.hash);

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Digest;
 use crate::history::Key;
+use crate::keep_warm::Standing;
 use crate::time::Timestamp;
 
 /// Providers cache in blocks, so about this many tokens at a prompt's end may go unread with nothing amiss.
@@ -14,7 +15,7 @@ const SLACK_TOKENS: u64 = 2048;
 const CACHEABLE_TOKENS: u64 = 1024;
 
 /// What a conversation remembers of a step. The store keeps this as JSON: fields may be added with a default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub at: Timestamp,
     /// How many turns the model had had.
@@ -27,6 +28,8 @@ pub struct Snapshot {
     pub digest: Digest,
     /// The whole prompt by the provider's count, or 0 if it gave none.
     pub input_tokens: u64,
+    #[serde(default)]
+    pub standing: Standing,
 }
 
 /// What else is known about a step.
@@ -93,7 +96,7 @@ impl Miss {
 fn explain(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances) -> (Cause, String) {
     let (before, now) = (&previous.digest, &current.digest);
     let switched = |what, old: &str, new: &str| (old != new).then(|| format!("the {what} changed from {old} to {new}"));
-    let pause = current.at.since(previous.at);
+    let pause = current.at.since(previous.standing.pinged_at.unwrap_or(previous.at));
     let lapsed = circumstances.lifetime.filter(|lifetime| pause > *lifetime);
     let edited = now.messages_since(before);
     let has_shrunk = now.messages.len() < before.messages.len();

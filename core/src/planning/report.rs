@@ -78,6 +78,21 @@ impl Report {
         Usage { long_written: usage.long_written.or(Some(if self.long_cache { usage.written } else { 0 })), ..usage }
     }
 
+    /// The report of a ping, which sends the same prompt again and decides nothing.
+    pub fn repeated(&self) -> Self {
+        Self {
+            size: (self.size as i64 - self.removed_now()).max(0) as usize,
+            new_size: 0,
+            removed: BTreeMap::new(),
+            batch: None,
+            would_remove: BTreeMap::new(),
+            observed_batch: None,
+            recalls: 0,
+            is_recall_trip: false,
+            ..self.clone()
+        }
+    }
+
     pub fn removed_now(&self) -> i64 {
         self.removed.values().map(|removed| removed.now).sum()
     }

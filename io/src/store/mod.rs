@@ -7,6 +7,7 @@ mod experiment;
 mod journal;
 mod listing;
 mod overview;
+mod pings;
 mod pool;
 mod postgres;
 mod prefix;

@@ -27,7 +27,7 @@ columns! {
         pub experiment_group: String,
         pub service_tier: String,
         pub status: i64,
-        /// `shortened`, `nothing_to_cut`, `no_tool_output` or `not_understood`.
+        /// `shortened`, `nothing_to_cut`, `no_tool_output`, `not_understood` or `ping`.
         pub outcome: String,
         /// Why it saved nothing, if that is so.
         pub reason: String,

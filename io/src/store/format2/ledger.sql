@@ -100,6 +100,9 @@ CREATE TABLE prefix_totals (
     PRIMARY KEY (at, kind, name, user_name, project)
 );
 
+-- What the pings of the day that starts `at` have cost, with those that are under way.
+CREATE TABLE ping_days (at BIGINT PRIMARY KEY, dollars DOUBLE PRECISION NOT NULL);
+
 CREATE TABLE users (name TEXT PRIMARY KEY, token_hash BYTEA NOT NULL UNIQUE, created_at BIGINT NOT NULL);
 
 -- A row of the next three tables sums the `span` milliseconds from `at`, for one `name` in a `dimension`.

@@ -1,0 +1,83 @@
+//! `cache.keep-warm`: pings a paused conversation's cache, or in `observe` mode books what that would have done.
+
+mod credit;
+mod timer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::LocalBoxFuture;
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use trommel_core::decision::Mode;
+use trommel_core::keep_warm::{Cached, Gaps, Standing};
+use trommel_core::time::Timestamp;
+
+pub use self::credit::Ending;
+pub(super) use self::credit::Outcome;
+use self::timer::Reconsider;
+pub(super) use self::timer::{Pause, Prospect};
+use super::{Conversations, PREFIXES};
+use crate::ledger::{Ledger, Usage};
+use crate::planner::Memory;
+
+const GAPS_FRESH_FOR: Duration = Duration::from_hours(1);
+
+/// The settings as they are when a ping is due.
+pub trait PingSettings: Send + Sync {
+    fn mode(&self, conversation: &str) -> Mode;
+    fn daily_dollars(&self) -> f64;
+}
+
+/// A request as it went upstream, with its key.
+pub trait Pinger: Send + Sync {
+    /// Sends it once more, asking for no output. The answer is the status and the usage.
+    fn ping(&self) -> LocalBoxFuture<'static, (u16, Option<Usage>)>;
+}
+
+/// Comes with a request whose cache may be kept warm.
+pub struct Offer {
+    pub settings: Arc<dyn PingSettings>,
+    /// `None` in `observe` mode.
+    pub pinger: Option<Arc<dyn Pinger>>,
+}
+
+/// What the pings of all conversations share.
+pub(super) struct Warming {
+    ledger: Ledger,
+    memory: Arc<Memory>,
+    /// By user, and when the ledger was last asked for them.
+    gaps: Mutex<(HashMap<String, Gaps>, Option<Instant>)>,
+    /// When each head of a prompt, its tools and system text, was last sent. Conversations keep it cached for each other.
+    heads: Cache<(u64, String), Timestamp>,
+}
+
+impl Warming {
+    pub fn new(ledger: Ledger, memory: Arc<Memory>) -> Self {
+        Self { ledger, memory, gaps: Mutex::default(), heads: Cache::new(PREFIXES) }
+    }
+}
+
+impl Conversations {
+    /// Has each conversation drop the request that it holds, if the settings no longer allow its pings.
+    pub fn reconsider_pings(&self) {
+        self.live.iter().for_each(|actor| actor.do_send(Reconsider));
+    }
+
+    /// It goes by the gaps that are known, and has them read again in the background when they are old.
+    fn pings_worth_sending(self: &Arc<Self>, cached: &Cached, standing: &Standing, user: &str) -> u32 {
+        let (by_user, asked_at) = &mut *self.warming.gaps.lock();
+        if asked_at.is_none_or(|at| at.elapsed() > GAPS_FRESH_FOR) {
+            *asked_at = Some(Instant::now());
+            let all = self.clone();
+            actix::spawn(async move {
+                match all.store.ask(|store| store.gaps(Timestamp::now())).await {
+                    Ok(by_user) => all.warming.gaps.lock().0 = by_user,
+                    Err(error) => all.metrics.fault("conversation_store", &error),
+                }
+            });
+        }
+        cached.pings(standing, by_user.get(user).unwrap_or(&Gaps::default()))
+    }
+}

@@ -1,0 +1,235 @@
+//! The pings of one pause, timed by the conversation's actor.
+
+use std::sync::Arc;
+
+use actix::{ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
+use trommel_core::bill::Split;
+use trommel_core::conversation::Snapshot;
+use trommel_core::decision::Mode;
+use trommel_core::keep_warm::{Cached, Standing};
+use trommel_core::planning::Report;
+use trommel_core::time::Timestamp;
+use trommel_io::store::{self, Progress, Store};
+
+use super::super::actor::{Conversation, IDLE_LIMIT};
+use super::{Offer, PingSettings, Pinger};
+use crate::ledger::{Facts, Record, Usage};
+
+/// What it takes to ping after a step.
+pub struct Prospect {
+    cached: Cached,
+    settings: Arc<dyn PingSettings>,
+    priced_as: String,
+    /// `None` in `observe` mode.
+    held: Option<Arc<Held>>,
+}
+
+/// A request to send again, and what the ledger is told each time.
+struct Held {
+    pinger: Arc<dyn Pinger>,
+    report: Report,
+    facts: Facts,
+}
+
+/// The time after a step, for as long as a ping is still to come. Dropping it drops the key and the body.
+pub struct Pause {
+    prospect: Prospect,
+    progress: Progress,
+    pings_left: u32,
+    /// The start of the latest use of the cache.
+    used_at: Timestamp,
+    is_pinging: bool,
+}
+
+impl Prospect {
+    pub(super) fn new(cached: Cached, offer: Offer, report: &Report, facts: &Facts) -> Self {
+        let hold = |pinger| {
+            let Facts { host, role, harness, project, user, experiment_group, .. } = facts.clone();
+            let facts =
+                Facts { host, role, harness, project, user, experiment_group, is_ping: true, ..Facts::default() };
+            Arc::new(Held { pinger, report: report.repeated(), facts })
+        };
+        Self { cached, settings: offer.settings, priced_as: report.model.name.clone(), held: offer.pinger.map(hold) }
+    }
+}
+
+impl Pause {
+    fn due(&self) -> Timestamp {
+        self.used_at.plus(self.prospect.cached.interval())
+    }
+
+    fn is_allowed(&self) -> bool {
+        let mode = if self.prospect.held.is_some() { Mode::Active } else { Mode::Observe };
+        self.prospect.settings.mode(&self.progress.identity.id) == mode
+    }
+}
+
+/// Takes a ping's price out of the day's allowance, or says why there is to be no ping. `cap` is `None` for one that is
+/// only observed.
+fn clear(
+    store: &Store,
+    progress: &Progress,
+    now: Timestamp,
+    price: f64,
+    cap: Option<f64>,
+) -> store::Result<Option<&'static str>> {
+    if store.last_step(&progress.identity.id)?.is_some_and(|latest| latest.at > progress.step.at) {
+        return Ok(Some("served_elsewhere"));
+    }
+    let is_affordable = cap.map_or(Ok(true), |cap| store.spend_on_pings(now, price, cap))?;
+    Ok((!is_affordable).then_some("over_cap"))
+}
+
+impl Conversation {
+    pub(in super::super) fn begin_pause(
+        &mut self,
+        progress: &Progress,
+        prospect: Option<Prospect>,
+        context: &mut Context<Self>,
+    ) {
+        self.pause = prospect.and_then(|prospect| {
+            let (step, user) = (&progress.step, progress.identity.user.as_deref().unwrap_or_default());
+            let pings_left = self.all.pings_worth_sending(&prospect.cached, &step.standing, user);
+            (pings_left > 0).then(|| Pause {
+                prospect,
+                progress: progress.clone(),
+                pings_left,
+                used_at: step.at,
+                is_pinging: false,
+            })
+        });
+        self.set_alarm(context);
+    }
+
+    /// An earlier alarm is left to ring and set the next one, so that a busy conversation does not set one at each step.
+    fn set_alarm(&mut self, context: &mut Context<Self>) {
+        let Some(due) = self.pause.as_ref().filter(|pause| !pause.is_pinging).map(Pause::due) else { return };
+        let rest = due.since(Timestamp::now());
+        self.stay_for(rest + IDLE_LIMIT);
+        if self.alarm.is_none_or(|(at, _)| due < at) {
+            let alarm = (due, context.run_later(rest, Self::ring));
+            self.alarm.replace(alarm).into_iter().for_each(|(_, later)| _ = context.cancel_future(later));
+        }
+    }
+
+    fn ring(&mut self, context: &mut Context<Self>) {
+        self.alarm = None;
+        self.pause.take_if(|pause| !pause.is_allowed());
+        let now = Timestamp::now();
+        let Some(pause) = self.pause.as_mut().filter(|pause| !pause.is_pinging && pause.due() <= now) else {
+            return self.set_alarm(context);
+        };
+        pause.is_pinging = true;
+        let (store, progress, price) =
+            (self.all.store.clone(), pause.progress.clone(), pause.prospect.cached.ping_price);
+        let cap = pause.prospect.held.as_ref().map(|_| pause.prospect.settings.daily_dollars());
+        let step_at = progress.step.at;
+        let cleared = async move { store.ask(move |store| clear(store, &progress, now, price, cap)).await };
+        context.spawn(cleared.into_actor(self).map(move |cleared, this, context| {
+            let obstacle = cleared.unwrap_or_else(|error| {
+                this.all.metrics.fault("conversation_store", &error);
+                Some("store_failed")
+            });
+            let is_paid = obstacle.is_none() && cap.is_some();
+            let is_late = |pause: &Pause| Timestamp::now().since(pause.used_at) >= pause.prospect.cached.lifetime;
+            let obstacle = obstacle.or(match this.pause_after(step_at) {
+                None => Some("overtaken"),
+                Some(pause) => is_late(pause).then_some("too_late"),
+            });
+            let Some(obstacle) = obstacle else { return this.ping(now, context) };
+            this.all.metrics.ping(obstacle);
+            this.pause.take_if(|pause| pause.progress.step.at == step_at);
+            if is_paid {
+                this.correct_spending(now, -price);
+            }
+        }));
+    }
+
+    /// The pause, unless the conversation has gone on since the step at that time.
+    fn pause_after(&mut self, step_at: Timestamp) -> Option<&mut Pause> {
+        self.pause.as_mut().filter(|pause| pause.progress.step.at == step_at)
+    }
+
+    fn ping(&mut self, paid_at: Timestamp, context: &mut Context<Self>) {
+        let Some(pause) = &mut self.pause else { return };
+        let (at, price, progress) = (Timestamp::now(), pause.prospect.cached.ping_price, pause.progress.clone());
+        (pause.used_at, pause.pings_left) = (at, pause.pings_left - 1);
+        let Some(held) = pause.prospect.held.clone() else {
+            self.all.warming.ledger.observed_ping(
+                at,
+                progress.identity.id.clone(),
+                pause.prospect.priced_as.clone(),
+                price,
+            );
+            self.all.metrics.ping("observed");
+            self.amend(&progress, |standing| {
+                (standing.net, standing.would_have_pinged_at) = (standing.net - price, Some(at))
+            });
+            return self.await_next_ping(progress.step.at, context);
+        };
+        // A request that comes before the ping's answer already gains by it.
+        let earlier = self.past.step.as_ref().and_then(|step| step.standing.pinged_at);
+        self.amend(&progress, |standing| (standing.net, standing.pinged_at) = (standing.net - price, Some(at)));
+        context.spawn(held.pinger.ping().into_actor(self).map(move |(status, usage), this, context| {
+            let is_billed = (200..300).contains(&status);
+            let outcome = match usage.filter(|_| is_billed) {
+                Some(Usage { cached: Some(read @ 1..), written, .. }) if written <= read => "kept",
+                Some(_) => "rewrote",
+                None => "failed",
+            };
+            let report = Report { at, ..held.report.clone() };
+            let billed = |usage| Split::of(&report.with_lifetime(usage), &report.model.rates(at, &usage), 0, 0).total();
+            // A ping that got no usable answer may have been billed all the same.
+            this.correct_spending(paid_at, usage.map_or(price, billed) - price);
+            if outcome != "failed" {
+                this.all.warming.memory.note_ping(&progress.identity.id, &progress.step.host, &progress.step.model, at);
+            }
+            if outcome != "kept" {
+                let pinged_at = if outcome == "failed" { earlier } else { Some(at) };
+                this.amend(&progress, |standing| (standing.is_stopped, standing.pinged_at) = (true, pinged_at));
+                this.pause = None;
+            }
+            this.all.metrics.ping(outcome);
+            let facts = Facts { duration: Timestamp::now().since(at), ..held.facts.clone() };
+            this.all.warming.ledger.record(Record { at, report: Some(report), status, usage, facts });
+            this.await_next_ping(progress.step.at, context);
+        }));
+    }
+
+    fn await_next_ping(&mut self, step_at: Timestamp, context: &mut Context<Self>) {
+        let Some(pause) = self.pause_after(step_at) else { return };
+        pause.is_pinging = false;
+        self.pause.take_if(|pause| pause.pings_left == 0);
+        self.set_alarm(context);
+    }
+
+    /// Changes the standing, here and in the store, if the step of `progress` is still the latest.
+    fn amend(&mut self, progress: &Progress, change: impl FnOnce(&mut Standing)) {
+        if let Some(step) = self.past.step.as_mut().filter(|step| step.at == progress.step.at) {
+            change(&mut Arc::<Snapshot>::make_mut(step).standing);
+            self.all.save_soon(Progress { step: step.clone(), ..progress.clone() });
+        }
+    }
+
+    fn correct_spending(&self, paid_at: Timestamp, dollars: f64) {
+        let all = self.all.clone();
+        actix::spawn(async move {
+            if let Err(error) = all.store.ask(move |store| store.spend_on_pings(paid_at, dollars, f64::MAX)).await {
+                all.metrics.fault("conversation_store", &error);
+            }
+        });
+    }
+}
+
+/// The settings have changed.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Reconsider;
+
+impl Handler<Reconsider> for Conversation {
+    type Result = ();
+
+    fn handle(&mut self, _: Reconsider, _: &mut Context<Self>) {
+        self.pause.take_if(|pause| !pause.is_allowed());
+    }
+}

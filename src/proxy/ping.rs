@@ -1,0 +1,99 @@
+//! Holds a request, with its key, so that its conversation can send it again to keep the cache warm.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::http::header::HeaderMap;
+use actix_web::http::{Method, StatusCode};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use trommel_actors::conversation::{Offer, PingSettings, Pinger};
+use trommel_actors::isolation::isolated;
+use trommel_core::bill::Usage;
+use trommel_core::decision::{Decision, Mode};
+use trommel_io::net::{Client, Network};
+
+use super::relay;
+use super::tap::Tap;
+use super::upstreams::{Target, client_keys};
+use crate::budget::Reservation;
+use crate::service::Service;
+use crate::wire::{self, Format};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What a conversation needs to keep this request's cache warm, if it may. `edited` is what is sent in place of `body`.
+pub fn offer(
+    service: &Arc<Service>,
+    mode: Mode,
+    target: &Target,
+    headers: &HeaderMap,
+    body: &Bytes,
+    edited: Option<&[Bytes]>,
+) -> Option<Offer> {
+    let pinger: Option<Arc<dyn Pinger>> = match mode {
+        Mode::Off => return None,
+        _ if !has_api_key(headers) => return None,
+        Mode::Observe => None,
+        Mode::Active => {
+            let pieces = edited.unwrap_or(std::slice::from_ref(body));
+            // The pieces keep the whole of the client's body alive.
+            let added = pieces.iter().filter(|piece| !body.as_ptr_range().contains(&piece.as_ptr()));
+            let Some(room) = service.ping_budget.reserve_exactly(body.len() + added.map(Bytes::len).sum::<usize>())
+            else {
+                service.shared.metrics.ping("no_memory");
+                return None;
+            };
+            let headers = relay::passed_on(headers, true).map(|(name, value)| (name.clone(), value.clone())).collect();
+            let (network, target) = (service.network.clone(), target.clone());
+            Some(Arc::new(HeldRequest { network, target, headers, body: pieces.to_vec(), _room: room }))
+        }
+    };
+    Some(Offer { settings: service.clone(), pinger })
+}
+
+/// A subscription is not billed by the token, and its login is for the harness's own requests.
+fn has_api_key(headers: &HeaderMap) -> bool {
+    let is_login = |key: &str| key.starts_with("sk-ant-oat") || key.starts_with("sk-ant-sid") || key.starts_with("eyJ");
+    let asks_for_oauth =
+        headers.get_all("anthropic-beta").any(|betas| betas.to_str().is_ok_and(|it| it.contains("oauth")));
+    client_keys(headers).next().is_some() && !client_keys(headers).any(is_login) && !asks_for_oauth
+}
+
+impl PingSettings for Service {
+    fn mode(&self, conversation: &str) -> Mode {
+        self.settings().policy.mode(Decision::KeepWarm, conversation)
+    }
+
+    fn daily_dollars(&self) -> f64 {
+        self.settings().settings.keep_warm.daily_dollars
+    }
+}
+
+struct HeldRequest {
+    network: Arc<Network>,
+    target: Target,
+    headers: HeaderMap,
+    body: Vec<Bytes>,
+    _room: Reservation,
+}
+
+impl Pinger for HeldRequest {
+    fn ping(&self) -> LocalBoxFuture<'static, (u16, Option<Usage>)> {
+        // There is no second try, so it takes no connection that may have gone stale in a pool.
+        let mut request = Client::new(&self.network).request_path(Method::POST, &self.target.origin, &self.target.path);
+        self.headers.iter().for_each(|(name, value)| request.headers_mut().append(name.clone(), value.clone()));
+        let answer = tokio::time::timeout(PATIENCE, send(request, self.body.clone()));
+        answer.map(|answer| answer.ok().flatten().unwrap_or((StatusCode::BAD_GATEWAY.as_u16(), None))).boxed_local()
+    }
+}
+
+async fn send(request: awc::ClientRequest, pieces: Vec<Bytes>) -> Option<(u16, Option<Usage>)> {
+    let size = pieces.iter().map(Bytes::len).sum::<usize>();
+    let rewrite = move || wire::without_output(&pieces.concat().into()).map(|pieces| pieces.concat());
+    let mut answer = request.send_body(isolated(size / super::SCAN_SPEEDUP, rewrite).await.ok()??).await.ok()?;
+    let mut tap = Tap::new(Format::Messages, answer.headers())?;
+    tap.read(&answer.body().await.ok()?).ok()?;
+    Some((answer.status().as_u16(), tap.finish().usage))
+}
