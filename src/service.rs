@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use trommel_actors::conversation::Conversations;
 use trommel_actors::judge::{Choice, Embeddings, Judge, JudgeState};
 use trommel_actors::ledger::{Ledger, Metrics};
-use trommel_actors::planner::{Planner, Shared};
+use trommel_actors::planner::{Planner, Shared, UnusedTools};
 use trommel_actors::research::Research;
 use trommel_actors::worker::Worker;
 use trommel_core::decision::{Decision, Mode};
@@ -53,7 +53,8 @@ impl Service {
         let metrics = Arc::<Metrics>::default();
         let ledger = Ledger::spawn(store.clone(), metrics.clone());
         let judge_state = JudgeState::new(&loaded.settings.judge, ledger.clone());
-        let shared = Shared { store, memory: Arc::default(), metrics, ledger, judge_state };
+        let unused_tools = UnusedTools::load(&store);
+        let shared = Shared { store, memory: Arc::default(), unused_tools, metrics, ledger, judge_state };
         let network = loaded.network.clone();
         let judge = Judge::start(shared.judge_state.clone(), Client::new(&network));
         Arc::new(Self {

@@ -6,6 +6,7 @@
 pub mod bill;
 pub mod conversation;
 pub mod decision;
+pub mod definitions;
 pub mod disclosure;
 pub mod experiment;
 pub mod forgetting;
@@ -20,6 +21,7 @@ pub mod profile;
 pub mod questions;
 pub mod recall;
 pub mod redact;
+pub mod repair;
 pub mod secret;
 pub mod shortening;
 pub mod test_log;

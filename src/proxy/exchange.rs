@@ -120,7 +120,7 @@ impl Drop for Exchange {
             let mut facts = std::mem::take(&mut self.facts);
             facts.duration = Timestamp::now().since(self.at);
             // A request that failed left nothing in the provider's cache.
-            let answered = self.visit.take().zip(self.report.as_ref()).filter(|_| (200..300).contains(&self.status));
+            let answered = self.visit.take().zip(self.report.as_mut()).filter(|_| (200..300).contains(&self.status));
             if let Some((visit, report)) = answered {
                 visit.finish(&self.service.conversations, report, reply.usage, reply.ending, &mut facts);
             }

@@ -140,6 +140,9 @@ async fn rewrite(
         policy: loaded.policy.clone(),
         host,
         conversation: identity.map(|identity| identity.id.clone()).unwrap_or_default(),
+        takes_marker: clues.kind != Kind::Side
+            && (endpoint.format == Format::Messages || target.is_openrouter(&loaded.settings)),
+        first_turn: clues.first_turn,
         user: clues.user,
         session: clues.session,
         keys,

@@ -22,6 +22,15 @@ pub struct Target {
     pub path: String,
 }
 
+impl Target {
+    pub fn is_openrouter(&self, settings: &Settings) -> bool {
+        settings
+            .upstreams
+            .get("openrouter")
+            .is_some_and(|url| url.0.host() == self.origin.host() && url.0.port() == self.origin.port())
+    }
+}
+
 pub fn route(settings: &Settings, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
     let (mut upstream, mut path) = (&settings.upstream, uri.path());
     if let Some(rest) = path.strip_prefix("/via/") {

@@ -109,6 +109,8 @@ async fn play(
                 user: None,
                 session: number.to_string(),
                 keys: Vec::new(),
+                takes_marker: false,
+                first_turn: None,
                 long_cache: own.is_some_and(|(_, is_long)| *is_long),
                 now,
             });

@@ -17,7 +17,7 @@ use trommel_core::conversation::{Experiment, Harnesses};
 use trommel_core::decision::Modes;
 use trommel_core::models::Models;
 use trommel_core::secret::Secret;
-use trommel_core::{forgetting, keep_warm, shortening};
+use trommel_core::{definitions, forgetting, keep_warm, shortening};
 use trommel_io::net::{self, BaseUrl, Network};
 use trommel_io::store::{self, Store};
 
@@ -38,6 +38,7 @@ pub struct Settings {
     pub modes: Modes,
     pub admission: shortening::Settings,
     pub forgetting: forgetting::Settings,
+    pub tools: Arc<definitions::Settings>,
     pub keep_warm: keep_warm::Settings,
     pub judge: judge::Settings,
     pub research: Arc<research::Settings>,
@@ -146,6 +147,7 @@ impl Sources {
                 ..settings.admission.clone()
             }),
             forgetting: settings.forgetting.clone(),
+            definitions: settings.tools.clone(),
             judge: Arc::new(settings.judge.clone()),
             secrets: environment.secrets().chain(layers.secrets()).collect::<Vec<Secret>>(),
             tools: Arc::new(knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?),

@@ -4,6 +4,7 @@ mod chat;
 mod digest;
 #[cfg(test)]
 mod fuzz;
+mod marker;
 mod messages;
 mod ping;
 mod reader;
@@ -80,6 +81,7 @@ impl Format {
             Self::Messages => messages::read(outline.root(), &mut reader),
             Self::Responses => responses::read(outline.root(), &mut reader),
         }?;
+        reader.find_marker_place(outline.root());
         let can_ping = self == Self::Messages && ping::is_possible(outline.root());
         Some(Parsed { can_ping, ..reader.finish(digest::of(outline.root())) })
     }
@@ -102,7 +104,7 @@ impl Format {
 
 /// The pieces of `body` with the edits made, and every other byte as it was.
 pub fn splice(body: &Bytes, mut edits: Vec<Edit>) -> Vec<Bytes> {
-    edits.sort_by_key(|edit| edit.span.start);
+    edits.sort_by_key(|edit| (edit.span.start, edit.span.end));
     let (mut pieces, mut copied) = (Vec::with_capacity(2 * edits.len() + 1), 0);
     for edit in edits {
         pieces.extend([body.slice(copied..edit.span.start), edit.replacement]);

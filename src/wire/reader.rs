@@ -7,7 +7,7 @@ use trommel_core::history::{Call, History, Passage, Speaker, Text, Texts, ToolRe
 use trommel_core::json::Value;
 use trommel_core::output::Tools;
 
-use super::Parsed;
+use super::{Parsed, marker};
 
 /// About what a call and its result take in a request.
 const BYTES_PER_CALL: usize = 2000;
@@ -32,6 +32,8 @@ pub struct Reader<'a> {
     /// What the model wrote last, if nothing has answered it yet.
     said: Option<Text>,
     last_block: Block,
+    /// Whether a content part has a cache marker, which spares a search for one.
+    is_marked: bool,
     pub shape: Shape,
     pub long_cache: bool,
 }
@@ -44,6 +46,9 @@ impl<'a> Reader<'a> {
         let history = History {
             results: Vec::with_capacity(expected_calls),
             model: request.get("model").and_then(Value::decode).unwrap_or_default(),
+            forced_tool: request
+                .get("tool_choice")
+                .and_then(|it| it.get("function").unwrap_or(it).get("name")?.decode()),
             text_bytes: prefix_bytes,
             prefix_bytes,
             ..History::default()
@@ -58,6 +63,7 @@ impl<'a> Reader<'a> {
             offset: 0,
             said: None,
             last_block: Block::Other,
+            is_marked: false,
             shape: Shape::default(),
             long_cache: false,
         };
@@ -72,14 +78,27 @@ impl<'a> Reader<'a> {
         Parsed { history: self.history, shape: self.shape, digest, long_cache: self.long_cache, can_ping: false }
     }
 
-    /// Notes the names in `holder`'s list of tools. A built-in tool has only a type.
+    pub fn find_marker_place(&mut self, request: Value<'a>) {
+        if !self.is_marked && self.history.model.contains("claude") {
+            self.history.marker_place = marker::place(request);
+        }
+    }
+
+    /// Notes `holder`'s list of tools.
     pub fn offer(&mut self, holder: Value<'a>) {
+        let list = holder.get("tools").filter(|list| list.items().next().is_some()).map(|list| self.text(list));
+        self.history.tool_lists.extend(list);
+        self.note_names(holder);
+    }
+
+    /// A built-in tool has only a type.
+    fn note_names(&mut self, holder: Value<'a>) {
         for tool in holder.list("tools") {
             let definition = tool.get("function").or(tool.get("custom")).unwrap_or(tool);
             let name =
                 definition.get("name").or(tool.get("type")).and_then(Value::decode::<String>).unwrap_or_default();
             let first_member = self.history.tools.len();
-            self.offer(tool);
+            self.note_names(tool);
             self.history.tools[first_member..].iter_mut().for_each(|member| *member = format!("{name}.{member}"));
             self.history.tools.push(name);
         }
@@ -136,8 +155,10 @@ impl<'a> Reader<'a> {
         }
         let mut texts = Texts::new();
         for part in content.items() {
-            let asks_long = |marker: Value<'_>| marker.tag("ttl") == b"1h";
-            self.long_cache |= part.get("cache_control").is_some_and(asks_long);
+            if let Some(marker) = part.get("cache_control") {
+                self.is_marked = true;
+                self.long_cache |= marker.tag("ttl") == b"1h";
+            }
             match part.tag("type") {
                 b"text" | b"input_text" | b"output_text" => texts.extend(self.string(part, "text")),
                 b"image" | b"image_url" | b"input_image" | b"document" | b"file" | b"input_file" | b"input_audio" => {

@@ -9,6 +9,7 @@ use actix::dev::Request;
 use trommel_core::conversation::{Circumstances, Clues, Identity, Kind, Miss, Role, Snapshot};
 use trommel_core::history::Key;
 use trommel_core::planning::Report;
+use trommel_core::repair::{Change, Marker};
 use trommel_io::store::Progress;
 
 use super::Conversations;
@@ -80,7 +81,7 @@ impl Visit {
     pub fn finish(
         self,
         all: &Conversations,
-        report: &Report,
+        report: &mut Report,
         usage: Option<Usage>,
         ending: Option<Ending>,
         facts: &mut Facts,
@@ -94,8 +95,14 @@ impl Visit {
             follows_compaction: past.is_compacting,
             is_summary,
             has_batch: report.batch.is_some(),
+            keeps_order: report.repair.keeps_order,
+            // A gateway may add a marker of its own.
+            lacks_marker: report.repair.marker == Marker::Missing && usage.written == 0 && usage.cached == Some(0),
         };
         facts.miss = previous.and_then(|previous| Miss::between(previous, &snapshot, circumstances));
+        if let Some(previous) = previous.filter(|_| facts.miss.is_some() || circumstances.keeps_order) {
+            report.repair.change = Change::between(previous, &snapshot, circumstances);
+        }
         let outcome = Outcome { previous, circumstances, report, usage, ending, role: self.role };
         let prospect = all.warming.settle(&outcome, &mut snapshot, facts, self.offer);
         actor.do_send(Finished(Progress { identity: self.identity, step: snapshot.into(), tail }, prospect));

@@ -7,9 +7,12 @@ use trommel_core::bill::Split;
 pub use trommel_core::bill::Usage;
 use trommel_core::decision::Decision;
 use trommel_core::models::{BYTES_PER_TOKEN, Cache};
+use trommel_core::repair::{Change, Marker};
 
 /// The shell call with which a model recalls, and a sentence before it.
 const RECALL_CALL_TOKENS: f64 = 40.0;
+/// A shorter prompt is not cached, with a marker or without.
+const CACHEABLE_TOKENS: f64 = 1024.0;
 
 #[derive(Debug, Default)]
 pub struct Account {
@@ -60,11 +63,15 @@ impl Account {
         let old_price = if is_warm { rates.cached } else { miss_price };
         let input_cost = cached * rates.cached + (tokens_after - cached) * miss_price;
 
-        let saving = |Removed { before, now }| (tokens(before) * old_price + tokens(now - before) * miss_price) / 1e6;
+        let saving = |decision, Removed { before, now }| {
+            // Tools come first in a prompt, so they are read if anything is.
+            let old_price = if decision == Decision::Tools && cached > 0.0 { rates.cached } else { old_price };
+            (tokens(before) * old_price + tokens(now - before) * miss_price) / 1e6
+        };
         let mut shares: BTreeMap<_, _> =
-            report.removed.iter().map(|(decision, it)| (*decision, (tokens(it.now), saving(*it)))).collect();
+            report.removed.iter().map(|(decision, it)| (*decision, (tokens(it.now), saving(*decision, *it)))).collect();
         let mut would_save: BTreeMap<_, _> =
-            report.would_remove.iter().map(|(decision, removed)| (*decision, saving(*removed))).collect();
+            report.would_remove.iter().map(|(decision, removed)| (*decision, saving(*decision, *removed))).collect();
         if let Some((batch, removed)) = report.observed_batch.zip(report.would_remove.get(&Decision::Forgetting)) {
             // What the batch removes was cached, and the rest of what it reaches would have been written again.
             let (gone, spoiled) = (tokens(removed.now - removed.before), tokens(batch.spoiled as i64));
@@ -88,6 +95,25 @@ impl Account {
             would_save.insert(Decision::KeepWarm, rewrite(facts.kept.observed_tokens));
         }
         let tokens_before = tokens_after + tokens(report.removed_now());
+        let (repair, uses_cache) = (report.repair, cached > 0.0 || billed.written > 0);
+        let readable =
+            facts.miss.as_ref().filter(|_| repair.change != Change::Other).map_or(0, |miss| miss.tokens) as f64;
+        match repair.marker {
+            _ if usage.is_none() || report.is_recall_trip => {}
+            Marker::Added if uses_cache => {
+                // Without the marker, all of the prompt would have been plain input.
+                let others: f64 = shares.values().map(|(_, saved)| saved).sum();
+                shares.insert(Decision::CacheRepair, (0.0, (tokens_before * rates.input - input_cost) / 1e6 - others));
+            }
+            Marker::Missing if repair.is_observing && !uses_cache && tokens_after >= CACHEABLE_TOKENS => {
+                let marked = readable * rates.cached + (tokens_after - readable) * rates.write;
+                would_save.insert(Decision::CacheRepair, (input_cost - marked) / 1e6);
+            }
+            _ if repair.change != Change::ToolOrder => {}
+            _ if repair.keeps_order => _ = shares.insert(Decision::CacheRepair, (0.0, rewrite(cached as u64))),
+            _ if repair.is_observing => _ = would_save.insert(Decision::CacheRepair, rewrite(readable as u64)),
+            _ => {}
+        }
         Self { tokens_before, tokens_after, cost: split.total(), split: usage.map(|_| split), shares, would_save }
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use trommel_core::decision::Decision;
-use trommel_core::planning::{Plan, Position, Recovery, Step, Timeline};
+use trommel_core::planning::{Beginning, Entry, Plan, Position, Recovery, Step, Timeline};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Commit, Outcome, Store};
 
-use super::Memory;
+use super::{Memory, Request};
 
 /// Retention counts in days, so telling the store of a use more often than this would only cost writes.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(3600);
@@ -25,8 +25,14 @@ pub struct Journal<'a> {
 impl Journal<'_> {
     /// Finds each position's step and, where the chain has broken, what else is known about the results. New results
     /// are looked for in the store only with `check_new`.
-    pub async fn look_up(&self, timeline: &mut Timeline<'_>, check_new: bool) -> store::Result<Recovery> {
+    pub async fn look_up(
+        &self,
+        request: &Request,
+        timeline: &mut Timeline<'_>,
+        check_new: bool,
+    ) -> store::Result<Recovery> {
         timeline.positions.iter_mut().for_each(|position| position.step = self.memory.step(position.key));
+        self.look_up_beginning(request, &mut timeline.beginning, check_new).await?;
         // A step that this process failed to store may have been decided otherwise by another one since.
         let unsure = || timeline.positions.iter().filter(|at| !at.step.as_ref().is_some_and(|step| is_stored(step)));
         let is_fresh = |position: &Position| position.is_new && position.is_on_chain() && position.step.is_none();
@@ -50,6 +56,44 @@ impl Journal<'_> {
         self.recover(timeline).await
     }
 
+    /// Nearly always the conversation's own step is in memory, and says that its tools went as they came.
+    async fn look_up_beginning(
+        &self,
+        request: &Request,
+        beginning: &mut Beginning,
+        check_new: bool,
+    ) -> store::Result<()> {
+        let history = &request.history;
+        if history.tool_lists.is_empty() {
+            return Ok(());
+        }
+        let recall = |entry: Entry| Entry { step: self.memory.step(entry.key), ..entry };
+        beginning.own =
+            (!request.conversation.is_empty()).then(|| recall(Entry::of_conversation(&request.conversation)));
+        let own = beginning.own.as_ref().and_then(|own| own.step.clone());
+        if own.as_ref().is_some_and(|step| is_stored(step) && !step.changes_anything()) {
+            return Ok(());
+        }
+        let by_history = Entry::of_history(history, request.first_turn, self.owner).into_iter().map(recall);
+        beginning.by_history = by_history.take(if own.is_some() { 1 } else { usize::MAX }).collect();
+        let unsure = beginning.entries().filter(|entry| !entry.step.as_ref().is_some_and(|step| is_stored(step)));
+        let (keys, is_first): (Vec<_>, _) = (unsure.map(|entry| entry.key).collect(), history.turns == 0);
+        if keys.is_empty() || (is_first && own.is_none() && !check_new) {
+            return Ok(());
+        }
+        let found = match self.store.ask(move |store| store.steps_at(&keys)).await {
+            // Nothing is bound to a first request yet.
+            Err(_) if is_first || own.is_some() => Vec::new(),
+            found => found?,
+        };
+        for step in found.into_iter().map(Arc::new) {
+            self.memory.keep_step(&step);
+            let entries = beginning.own.iter_mut().chain(&mut beginning.by_history);
+            entries.filter(|entry| entry.key == step.position).for_each(|entry| entry.step = Some(step.clone()));
+        }
+        Ok(())
+    }
+
     async fn recover(&self, timeline: &Timeline<'_>) -> store::Result<Recovery> {
         let subjects = Recovery::subjects(timeline);
         if subjects.is_empty() {
@@ -63,13 +107,17 @@ impl Journal<'_> {
 
     /// Stores a plan's steps and originals, along with earlier steps that the store failed to take.
     pub async fn commit(&self, timeline: &Timeline<'_>, plan: &Plan) -> store::Result<Outcome> {
-        let known = || timeline.positions.iter().filter_map(|position| position.step.as_ref());
+        let known = || {
+            let beginning = timeline.beginning.entries().map(|entry| &entry.step);
+            beginning.chain(timeline.positions.iter().map(|position| &position.step)).flatten()
+        };
         let steps: Vec<_> = known().filter(|step| !is_stored(step)).chain(&plan.steps).cloned().collect();
         if !steps.is_empty() {
             // An observed original is kept too, so that people can see what would have been cut.
             let hiding =
                 plan.applied.iter().chain(&plan.observed).filter(|rewrite| rewrite.form.decision != Decision::Recall);
             let originals = hiding.filter_map(|rewrite| Some((rewrite.form.recall.clone()?, rewrite.original.clone())));
+            let originals = originals.chain(plan.originals.iter().cloned());
             let commit =
                 Commit { steps: steps.clone(), originals: originals.collect(), owner: self.owner.map(str::to_owned) };
             let now = self.now;

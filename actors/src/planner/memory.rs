@@ -5,7 +5,8 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use trommel_core::history::{Key, ToolResult};
+use trommel_core::definitions::Offer;
+use trommel_core::history::{Key, Text, ToolResult};
 use trommel_core::output::Tools;
 use trommel_core::planning::{Report, Step};
 use trommel_core::profile::Profile;
@@ -31,6 +32,7 @@ pub struct Memory {
     seed: u64,
     profiles: Cache<u128, Arc<Profile>>,
     steps: Cache<Key, Arc<Step>>,
+    offers: Cache<u128, Arc<Offer>>,
     /// By upstream host and model: how many requests in a row found nothing cached.
     misses: DashMap<(String, String), u32>,
     /// By conversation, host and model.
@@ -45,6 +47,7 @@ impl Default for Memory {
             misses: DashMap::new(),
             last_requests: cache::bounded(REMEMBERED_CONVERSATIONS * ENTRY_BYTES, |_| ENTRY_BYTES),
             profiles: cache::bounded(CACHE_BYTES, profile_bytes),
+            offers: cache::bounded(CACHE_BYTES / 8, |offer| ENTRY_BYTES + offer.size()),
             steps: cache::bounded(CACHE_BYTES, step_bytes),
         }
     }
@@ -101,10 +104,26 @@ impl Memory {
         Ok(known.into_iter().filter_map(|known| known.map_or_else(&mut keep_next, Some)).collect())
     }
 
+    /// What these lists of tools offer, read now if it is not remembered.
+    pub(super) async fn offer(&self, lists: &[Text]) -> Result<Arc<Offer>, Panicked> {
+        let hash = self.hash_texts(lists.iter());
+        if let Some(offer) = self.offers.get(&hash) {
+            return Ok(offer);
+        }
+        let (size, lists) = (lists.iter().map(Text::size).sum(), lists.to_vec());
+        let offer = Arc::new(isolated(size, move || Offer::read(&lists)).await?);
+        self.offers.insert(hash, offer.clone());
+        Ok(offer)
+    }
+
     /// A quick hash of a result as the client encoded it. It spares the old part of a history from being decoded.
     fn hash(&self, result: &ToolResult) -> u128 {
         let call = result.call.iter().flat_map(|call| call.tool.iter().chain([&call.input]));
-        [&result.call_id].into_iter().chain(call).chain(&result.parts).fold(u128::from(self.seed), |hash, text| {
+        self.hash_texts([&result.call_id].into_iter().chain(call).chain(&result.parts))
+    }
+
+    fn hash_texts<'a>(&self, texts: impl Iterator<Item = &'a Text>) -> u128 {
+        texts.fold(u128::from(self.seed), |hash, text| {
             hash.rotate_left(64) ^ XxHash3_128::oneshot_with_seed(hash as u64 ^ self.seed.rotate_left(17), text.raw())
         })
     }

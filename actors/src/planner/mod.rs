@@ -3,19 +3,23 @@
 mod journal;
 mod memory;
 mod request;
+mod unused;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use trommel_core::decision::Decision;
+use trommel_core::decision::{Decision, Mode};
+use trommel_core::definitions::Selection;
 use trommel_core::history::{Edit, Hidden, Rewrite};
-use trommel_core::planning::{self, Inputs, Plan, Recovery, Report, Rewrites, Timeline};
+use trommel_core::planning::{self, Beginning, Inputs, Plan, Recovery, Report, Rewrites, Timeline};
 use trommel_core::profile::Profile;
+use trommel_core::repair::{Marker, Repair};
 use trommel_io::store::{Outcome, Store};
 
 use self::journal::Journal;
 pub use self::memory::Memory;
 pub use self::request::{Policy, Purpose, Request};
+pub use self::unused::UnusedTools;
 use crate::decisions::{DecisionActors, RequestDeciders};
 use crate::isolation::{Panicked, caught};
 use crate::judge::{Choice, Judge, JudgeContext, JudgeState};
@@ -41,6 +45,7 @@ pub struct JournalUnreadable(String);
 pub struct Shared {
     pub store: Store,
     pub memory: Arc<Memory>,
+    pub unused_tools: Arc<UnusedTools>,
     pub metrics: Arc<Metrics>,
     pub ledger: Ledger,
     pub judge_state: Arc<JudgeState>,
@@ -72,7 +77,7 @@ impl Planner {
 
         let plan = loop {
             let mut timeline = Timeline::new(history, &profiles, &skills, deciders.user);
-            let recovery = match journal.look_up(&mut timeline, check_new).await {
+            let recovery = match journal.look_up(&request, &mut timeline, check_new).await {
                 Ok(recovery) => recovery,
                 Err(error) => {
                     metrics.fault("store_read", &error);
@@ -83,6 +88,7 @@ impl Planner {
                     Recovery::default()
                 }
             };
+            self.read_tools(&request, &inputs, &mut timeline.beginning).await;
             let plan = planning::plan(&inputs, &mut timeline, &recovery, (attempts > 0).then_some(&deciders)).await;
             if attempts == 0 {
                 // What went out without the store is stored by a later request.
@@ -127,16 +133,30 @@ impl Planner {
         profiles.unwrap_or_else(|| results.iter().map(|result| Arc::new(Profile::opaque(result, tools))).collect())
     }
 
+    /// Adds what planning needs to know about the tools, which is nothing for most requests.
+    async fn read_tools(&self, request: &Request, inputs: &Inputs<'_>, beginning: &mut Beginning) {
+        let Shared { store, memory, unused_tools, .. } = &self.shared;
+        if request.history.turns == 0 {
+            let (settings, unused) = (request.policy.definitions.clone(), unused_tools.at(request.now, store));
+            beginning.selection = Some(Selection { settings, unused });
+        }
+        if beginning.needs_offer(inputs) {
+            beginning.offer = self.counted(memory.offer(&request.history.tool_lists).await);
+        }
+    }
+
     fn counted<T>(&self, answer: Result<T, Panicked>) -> Option<T> {
         answer.inspect_err(|panicked| self.shared.metrics.fault("rule_panic", panicked)).ok()
     }
 
     /// Hands the plan's rewrites to the ledger at once, so that a long stream does not hold them.
-    fn book(&self, request: &Request, inputs: &Inputs<'_>, context: &JudgeContext, plan: Plan) -> Planned {
+    fn book(&self, request: &Request, inputs: &Inputs<'_>, context: &JudgeContext, mut plan: Plan) -> Planned {
         self.shared.memory.note_request(request);
+        let repair = repair(request, inputs, &mut plan);
         let report = Report {
             at: request.now,
-            prefix_bytes: request.history.prefix_bytes,
+            prefix_bytes: request.history.prefix_bytes.saturating_sub(plan.prefix_removed as usize),
+            repair,
             model_name: trommel_core::text::start_of(&request.history.model, 100).to_owned(),
             conversation: request.conversation.clone(),
             session: request.session.clone(),
@@ -169,4 +189,20 @@ impl Planner {
         });
         Planned { cuts, edits: plan.edits, report }
     }
+}
+
+/// Adds a cache marker where one is missing. The model does not read it, so the journal does not hold it.
+fn repair(request: &Request, inputs: &Inputs<'_>, plan: &mut Plan) -> Repair {
+    let mode = inputs.modes.of(Decision::CacheRepair);
+    // Other vendors' models answer to Claude's names too.
+    let is_wanted = request.takes_marker && inputs.model.name.contains("claude");
+    let marker = match request.history.marker_place.as_ref().filter(|_| is_wanted) {
+        Some(place) if mode == Mode::Active => {
+            plan.edits.extend(place.edits());
+            Marker::Added
+        }
+        Some(_) => Marker::Missing,
+        None => Marker::InOrder,
+    };
+    Repair { is_observing: mode == Mode::Observe, marker, keeps_order: plan.keeps_order, ..Repair::default() }
 }

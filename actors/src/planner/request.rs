@@ -10,7 +10,7 @@ use trommel_core::output::{RecallMarkers, RecallRoute, Tools};
 use trommel_core::planning::Inputs;
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
-use trommel_core::{forgetting, shortening};
+use trommel_core::{definitions, forgetting, shortening};
 
 use super::Shared;
 use crate::judge;
@@ -23,6 +23,7 @@ pub struct Policy {
     pub overrides: HashMap<(String, Decision), Mode>,
     pub admission: Arc<shortening::Settings>,
     pub forgetting: forgetting::Settings,
+    pub definitions: Arc<definitions::Settings>,
     pub judge: Arc<judge::Settings>,
     /// The process's own secret values.
     pub secrets: Vec<Secret>,
@@ -61,6 +62,10 @@ pub struct Request {
     pub keys: Vec<Secret>,
     /// Whether the request asks for the provider's long cache lifetime.
     pub long_cache: bool,
+    /// Whether the upstream accepts a cache marker, and a later request may read what this one writes.
+    pub takes_marker: bool,
+    /// What came of the model's first turn, as a hash.
+    pub first_turn: Option<u128>,
     pub now: Timestamp,
 }
 

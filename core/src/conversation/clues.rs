@@ -50,7 +50,7 @@ pub struct Clues {
     /// The session and the person's first words, hashed as store format 1 did for its ids.
     pub opening: Key,
     /// What came of the model's first turn. `None` before it has had one.
-    pub(super) first_turn: Option<u128>,
+    pub first_turn: Option<u128>,
     /// Whether the history opens with a summary of an earlier one.
     pub is_summary: bool,
     /// Whether the request brings a new message from the person.

@@ -42,8 +42,9 @@ impl Digest {
 
 /// Each of these says, in words, where `self` first departs from an earlier digest.
 impl Digest {
-    pub(super) fn tools_since(&self, earlier: &Self) -> Option<String> {
-        let reordered = || (self.tools != earlier.tools).then(|| "the tools came in another order".to_owned());
+    pub(super) fn tools_since(&self, earlier: &Self, keeps_order: bool) -> Option<String> {
+        let is_reordered = !keeps_order && self.tools != earlier.tools;
+        let reordered = || is_reordered.then(|| "the tools came in another order".to_owned());
         changed_part(&earlier.tools, &self.tools).map(|change| format!("the tool {change}")).or_else(reordered)
     }
 

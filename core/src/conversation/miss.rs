@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Digest;
 use crate::history::Key;
 use crate::keep_warm::Standing;
+use crate::repair::Change;
 use crate::time::Timestamp;
 
 /// Providers cache in blocks, so about this many tokens at a prompt's end may go unread with nothing amiss.
@@ -45,6 +46,10 @@ pub struct Circumstances {
     pub is_summary: bool,
     /// Whether a forgetting batch changed text that had been sent.
     pub has_batch: bool,
+    /// Whether the tools were sent in the conversation's first order, whichever they came in.
+    pub keeps_order: bool,
+    /// Whether the request went without a cache marker, to a model that caches nothing without one.
+    pub lacks_marker: bool,
 }
 
 /// In the order in which they are blamed.
@@ -93,6 +98,16 @@ impl Miss {
     }
 }
 
+impl Change {
+    pub fn between(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances) -> Self {
+        match explain(previous, current, Circumstances { keeps_order: true, lacks_marker: false, ..circumstances }).0 {
+            Cause::Provider if previous.digest.tools == current.digest.tools => Self::Nothing,
+            Cause::Provider => Self::ToolOrder,
+            _ => Self::Other,
+        }
+    }
+}
+
 fn explain(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances) -> (Cause, String) {
     let (before, now) = (&previous.digest, &current.digest);
     let switched = |what, old: &str, new: &str| (old != new).then(|| format!("the {what} changed from {old} to {new}"));
@@ -107,11 +122,12 @@ fn explain(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances
         (Cause::Model, switched("host", &previous.host, &current.host)),
         (Cause::Idle, lapsed.map(|lifetime| format!("{} passed, and the cache lasts {}", span(pause), span(lifetime)))),
         (Cause::Compaction, is_compacted.then(|| "a summary took the place of the history".to_owned())),
-        (Cause::Tools, now.tools_since(before)),
+        (Cause::Tools, now.tools_since(before, circumstances.keeps_order)),
         (Cause::System, now.system_since(before)),
         (Cause::Settings, now.settings_since(before)),
         (Cause::History, edited),
         (Cause::Trommel, circumstances.has_batch.then(|| "old results were forgotten".to_owned())),
+        (Cause::Settings, circumstances.lacks_marker.then(|| "the request has no cache marker".to_owned())),
     ];
     let found = causes.into_iter().find_map(|(cause, detail)| Some((cause, detail?)));
     found.unwrap_or_else(|| (Cause::Provider, format!("nothing changed, and {} passed", span(pause))))

@@ -14,6 +14,7 @@ pub use self::fingerprints::Fingerprints;
 pub use self::form::{Form, Hidden, Rewrite};
 pub use self::key::{Key, RecallId};
 
+use crate::repair::MarkerPlace;
 use crate::text::start_of;
 
 /// A task says what it is about early on. The rest is pasted logs and standing instructions.
@@ -25,6 +26,12 @@ pub struct History {
     pub model: String,
     /// The names of the tools on offer.
     pub tools: Vec<String>,
+    /// The JSON arrays that define them.
+    pub tool_lists: Vec<Text>,
+    /// The tool that the model is made to call.
+    pub forced_tool: Option<String>,
+    /// Only a request for Claude that has no cache marker has this.
+    pub marker_place: Option<MarkerPlace>,
     pub results: Vec<ToolResult>,
     /// What the system and the person said.
     pub passages: Vec<Passage>,

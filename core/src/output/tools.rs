@@ -30,6 +30,7 @@ pub(super) struct ToolNames {
     pub search: Names,
     pub list: Names,
     pub lasting: Names,
+    pub essential: Names,
     pub reading_words: Vec<String>,
 }
 
@@ -94,6 +95,13 @@ impl Tools {
         } else {
             RecallRoute::None
         }
+    }
+
+    /// Whether a tool's definition always goes whole: the shell, file and skill tools, and the one that recalls.
+    pub fn is_essential(&self, tool: &str) -> bool {
+        let ToolNames { shell, run, edit, editor, search, list, essential, .. } = &self.tools;
+        is_recall_tool(tool)
+            || [shell, run, edit, editor, search, list, essential].iter().any(|names| names.has(bare_name(tool)))
     }
 
     pub fn says_unchanged(&self, text: &str) -> bool {

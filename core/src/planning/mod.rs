@@ -4,6 +4,7 @@
 //! clock and no store, and it is `async` only because a decider may have to wait for a judge.
 
 mod batch;
+mod beginning;
 mod new_results;
 mod recovery;
 mod report;
@@ -17,6 +18,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::beginning::{Beginning, Entry};
 pub use self::recovery::Recovery;
 pub use self::report::{Batch, Removed, Report, Rewrites};
 pub use self::skills::{SkillPassage, skill_passages};
@@ -97,6 +99,12 @@ pub struct Plan {
     pub applied: Vec<Rewrite>,
     /// Those that decisions in `observe` mode would have made.
     pub observed: Vec<Rewrite>,
+    /// What is to be archived besides the originals of those.
+    pub originals: Vec<(RecallId, String)>,
+    /// The bytes that shortened tool definitions take off the prefix.
+    pub prefix_removed: i64,
+    /// Whether the tools go in the conversation's first order.
+    pub keeps_order: bool,
     pub batch: Option<Batch>,
     pub removed: BTreeMap<Decision, Removed>,
     /// The same two, as they would be if the decisions that observe were active.
@@ -144,13 +152,15 @@ pub async fn plan(
     deciders: Option<&impl Deciders>,
 ) -> Plan {
     let mut plan = Plan::default();
+    let tools = beginning::settle(inputs, &timeline.beginning, deciders.is_some(), &mut plan);
     let first_new = timeline.positions.partition_point(|position| !position.is_new);
     let mut open = settle_old(timeline, first_new, recovery, inputs.now, &mut plan);
     tally::before(timeline, &mut plan);
     open.extend((first_new..timeline.positions.len()).filter(|position| !timeline.replay(*position)));
 
     if let Some(deciders) = deciders {
-        let results: Vec<_> = open.iter().filter_map(|position| timeline.positions[*position].result()).collect();
+        let mut results: Vec<_> = open.iter().filter_map(|position| timeline.positions[*position].result()).collect();
+        results.retain(|result| !tools.disclose(inputs.history, timeline, *result, &mut plan));
         new_results::decide(inputs, timeline, &results, deciders, &mut plan).await;
     }
     for position in open {
@@ -172,6 +182,7 @@ pub async fn plan(
     }
     tally::after(inputs.history, timeline, &mut plan);
     plan.edits = timeline.edits().chain(skills::edits(inputs.history, timeline)).collect();
+    tools.finish(inputs.history, &mut plan);
     plan
 }
 

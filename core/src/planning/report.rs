@@ -7,6 +7,7 @@ use crate::decision::Decision;
 use crate::history::{Hidden, Rewrite};
 use crate::models::{Cache, Model};
 use crate::pricing::RecallCount;
+use crate::repair::Repair;
 use crate::secret::Secret;
 use crate::time::Timestamp;
 
@@ -24,7 +25,7 @@ pub struct Report {
     pub has_results: bool,
     /// The prompt as it would be without trommel.
     pub size: usize,
-    /// Its tools and opening system text.
+    /// Its tools and opening system text, as they were sent.
     pub prefix_bytes: usize,
     /// The end of the prompt that the previous request did not have.
     pub new_size: usize,
@@ -33,6 +34,7 @@ pub struct Report {
     /// The same two, as they would be if the decisions that observe were active.
     pub would_remove: BTreeMap<Decision, Removed>,
     pub observed_batch: Option<Batch>,
+    pub repair: Repair,
     /// What kept the decisions from shortening anything, if something did.
     pub hindrance: Option<&'static str>,
     /// How many of its new results were given hidden text back.
@@ -87,6 +89,7 @@ impl Report {
             batch: None,
             would_remove: BTreeMap::new(),
             observed_batch: None,
+            repair: Repair::default(),
             recalls: 0,
             is_recall_trip: false,
             ..self.clone()

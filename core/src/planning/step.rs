@@ -32,6 +32,10 @@ impl Step {
         let (is_stored, touched_at) = (false.into(), decided_at.0.into());
         Self { position, forms, batches, observed: Vec::new(), decided_at, is_stored, touched_at }
     }
+
+    pub fn changes_anything(&self) -> bool {
+        self.forms.iter().any(|(_, form)| form.is_some())
+    }
 }
 
 /// What a decision in `observe` mode would have taken off a text, in this request and in all that follow it. The

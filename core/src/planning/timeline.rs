@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{Observed, SkillPassage, Step};
+use super::{Beginning, Observed, SkillPassage, Step};
 use crate::decision::Decision;
 use crate::history::{Edit, Fingerprints, Form, Hidden, History, Key, RecallId, ToolResult, encode};
 use crate::output::{Kind, Output, Tools};
@@ -14,6 +14,7 @@ use crate::shortening::Visible;
 pub struct Timeline<'a> {
     /// The old ones first, and each part in order. The last one is where the request stands.
     pub positions: Vec<Position>,
+    pub beginning: Beginning,
     pub(super) results: Vec<TrackedResult<'a>>,
     pub(super) skills: &'a [SkillPassage],
     pub(super) skill_forms: HashMap<Key, Arc<Form>>,
@@ -137,8 +138,8 @@ impl<'a> Timeline<'a> {
             }
         }
         positions.sort_by_key(|position| position.is_new);
-        let (skill_forms, observed, batches) = Default::default();
-        Self { positions, results, skills, skill_forms, observed, batches, after_last_batch: 0, by_subject }
+        let (beginning, skill_forms, observed, batches) = Default::default();
+        Self { positions, beginning, results, skills, skill_forms, observed, batches, after_last_batch: 0, by_subject }
     }
 
     pub(super) fn index_of(&self, subject: Key) -> Option<usize> {
@@ -198,7 +199,8 @@ impl<'a> Timeline<'a> {
         let (turn, signature) = (self.results[index].original.turn, self.results[index].profile.intent.signature);
         let earlier = &self.results[..self.results[..index].partition_point(|earlier| earlier.original.turn < turn)];
         let mut latest = earlier.iter().rev().take_while(|earlier| earlier.original.turn + 1 == turn);
-        latest.find(|earlier| earlier.form.is_some() && earlier.profile.intent.signature == signature)
+        let is_shortened = |earlier: &TrackedResult<'_>| earlier.form.is_some() && !earlier.is(Decision::Tools);
+        latest.find(|earlier| is_shortened(earlier) && earlier.profile.intent.signature == signature)
     }
 
     /// Whether a result is there only because text was hidden, though no form put it there: the MCP tool's answer, or

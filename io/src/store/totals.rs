@@ -194,6 +194,12 @@ pub struct Period {
 }
 
 impl Period {
+    /// The days (in UTC) from the one of `start` on.
+    pub fn days(start: Timestamp, count: i64) -> Self {
+        let start = floor(start.0, DAY);
+        Self { start, end: start + count * DAY }
+    }
+
     /// Each end moves on to the next whole minute, or to the next whole hour if it is over eight days back.
     pub fn new(since: Timestamp, until: Option<Timestamp>, now: Timestamp) -> Self {
         let last = floor(i64::MAX / 2, DAY);

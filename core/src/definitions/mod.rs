@@ -1,0 +1,10 @@
+//! Tool definitions: which of them are shortened, how, and in which order they are sent.
+
+mod offer;
+mod schema;
+mod selection;
+mod short;
+
+pub use self::offer::{Definition, Offer};
+pub use self::selection::{Selection, Settings, ToolUse, WEEKS, Week, unused};
+pub use self::short::{shorten, whole_text, with_definition};

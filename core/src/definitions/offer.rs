@@ -1,0 +1,193 @@
+//! A request's lists of tools, and the edits that shorten and sort them. The three formats use no field's name in
+//! different ways, so one reading serves all.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use crate::history::{Edit, Form, Key, Text};
+use crate::json::{Outline, Value};
+
+const MARKER: &[u8] = b"cache_control";
+
+/// What holds for every request with the same lists. Spans count from the start of their list.
+#[derive(Default)]
+pub struct Offer {
+    /// The tools that can be shortened.
+    pub definitions: Vec<Definition>,
+    /// The entries of the first list. Any later list is part of the history.
+    entries: Vec<Entry>,
+}
+
+/// A tool of the client's own that is loaded from the start, and has a description and a schema.
+pub struct Definition {
+    /// `namespace.tool` for a member of a namespace.
+    pub name: String,
+    /// Of its name, description and schema, however the client escapes them. It is part of the stored format.
+    pub subject: Key,
+    list: usize,
+    /// The description's and the schema's.
+    spans: [Range<usize>; 2],
+}
+
+struct Entry {
+    name: String,
+    span: Range<usize>,
+    is_deferred: bool,
+    /// Its cache marker's value, and the whole member with one comma.
+    marker: Option<[Range<usize>; 2]>,
+}
+
+impl Definition {
+    /// Its description and its schema, as JSON.
+    pub(super) fn parts<'a>(&self, lists: &'a [Text]) -> [&'a [u8]; 2] {
+        self.spans.clone().map(|span| &lists[self.list].raw()[span])
+    }
+
+    /// A call may leave out the namespace.
+    pub fn answers_to(&self, called: &str) -> bool {
+        self.name == called || self.name.split_once('.').is_some_and(|(_, own)| own == called)
+    }
+
+    /// The bytes that `form` takes off it.
+    pub fn removed(&self, form: &Form) -> i64 {
+        self.replacements(form).map(|(span, new)| span.len() as i64 - new.len() as i64).sum()
+    }
+
+    /// A definition's form holds JSON texts.
+    fn replacements<'a>(&self, form: &'a Form) -> impl Iterator<Item = (Range<usize>, &'a [u8])> {
+        self.spans.clone().into_iter().zip(&form.parts).filter_map(|(span, new)| Some((span, new.as_ref()?.as_bytes())))
+    }
+}
+
+impl Offer {
+    pub fn read(lists: &[Text]) -> Self {
+        let mut offer = Self::default();
+        for (list, text) in lists.iter().enumerate() {
+            let Some(outline) = Outline::scan(text.raw()) else { continue };
+            for tool in outline.root().items() {
+                offer.entries.extend((list == 0).then(|| Entry::read(tool)));
+                if tool.tag("type") != b"namespace" {
+                    offer.definitions.extend(definition(tool, name_of(tool), list));
+                } else if !is_deferred(tool) {
+                    let member = |member| definition(member, format!("{}.{}", name_of(tool), name_of(member)), list);
+                    offer.definitions.extend(tool.list("tools").filter_map(member));
+                }
+            }
+        }
+        offer
+    }
+
+    /// About what it takes in memory.
+    pub fn size(&self) -> usize {
+        let names = self.definitions.iter().map(|it| &it.name).chain(self.entries.iter().map(|it| &it.name));
+        names.map(|name| name.len() + size_of::<Entry>()).sum()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|entry| entry.name.as_str())
+    }
+
+    /// The index of each of `names`, if those are exactly the tools on offer.
+    pub fn order_of<'a>(&self, names: impl Iterator<Item = &'a str>) -> Option<Vec<usize>> {
+        let mut indices: HashMap<_, _> = self.names().zip(0..).collect();
+        let order = names.map(|name| indices.remove(name)).collect::<Option<Vec<_>>>()?;
+        (order.len() == self.entries.len()).then_some(order)
+    }
+
+    /// Gives the `shortened` their forms, and puts the tools in `order`.
+    pub fn edits(&self, lists: &[Text], shortened: &[(&Definition, &Form)], order: Option<&[usize]>) -> Vec<Edit> {
+        let mut changes: Vec<Vec<Change<'_>>> = vec![Vec::new(); lists.len()];
+        for (definition, form) in shortened {
+            changes[definition.list].extend(definition.replacements(form));
+        }
+        let sorted =
+            order.filter(|order| !order.is_sorted()).map(|order| self.sorted(lists[0].raw(), order, &changes[0]));
+        if let Some(sorted) = &sorted {
+            changes[0] = self.entries.iter().zip(sorted).map(|(entry, new)| (entry.span.clone(), &new[..])).collect();
+        }
+        let changed = lists.iter().zip(changes).filter(|(_, changes)| !changes.is_empty());
+        let edit = |(list, changes): (&Text, _)| Edit {
+            span: list.span(),
+            replacement: Bytes::from(apply(list.raw(), 0..list.size(), changes)),
+        };
+        changed.map(edit).collect()
+    }
+
+    /// The text for each place in the list. A cache marker stays in its place, since it marks all that comes before.
+    fn sorted(&self, list: &[u8], order: &[usize], changes: &[Change<'_>]) -> Vec<Vec<u8>> {
+        let mut markers = vec![None; order.len()];
+        for (place, entry) in self.entries.iter().enumerate() {
+            let Some([value, _]) = &entry.marker else { continue };
+            // A deferred tool cannot carry one.
+            if let Some(place) = order[..=place].iter().rposition(|index| !self.entries[*index].is_deferred) {
+                markers[place] = Some([b",\"", MARKER, b"\":", &list[value.clone()]].concat());
+            }
+        }
+        let text = |(index, marker): (&usize, &Option<Vec<u8>>)| {
+            let Entry { span, marker: own, .. } = &self.entries[*index];
+            let mut changes: Vec<_> = changes.iter().filter(|(at, _)| span.contains(&at.start)).cloned().collect();
+            changes.extend(own.as_ref().map(|[_, member]| (member.clone(), &b""[..])));
+            changes.extend(marker.as_deref().map(|marker| (span.end - 1..span.end - 1, marker)));
+            apply(list, span.clone(), changes)
+        };
+        order.iter().zip(&markers).map(text).collect()
+    }
+}
+
+type Change<'a> = (Range<usize>, &'a [u8]);
+
+fn apply(source: &[u8], within: Range<usize>, mut changes: Vec<Change<'_>>) -> Vec<u8> {
+    changes.sort_by_key(|(span, _)| span.start);
+    let (mut text, mut copied) = (Vec::with_capacity(within.len()), within.start);
+    for (span, new) in changes {
+        text.extend_from_slice(&source[copied..span.start]);
+        text.extend_from_slice(new);
+        copied = span.end;
+    }
+    text.extend_from_slice(&source[copied..within.end]);
+    text
+}
+
+impl Entry {
+    fn read(tool: Value<'_>) -> Self {
+        let (span, mut marker, mut previous_end) = (tool.span(), None, None);
+        for (key, value) in tool.members() {
+            let end = value.span().end;
+            if key == MARKER && value.raw() != b"null" {
+                let comma = || memchr::memchr(b',', &tool.raw()[end - span.start..]);
+                let member = previous_end.map(|start| start..end).or_else(|| Some(span.start + 1..end + comma()? + 1));
+                marker = member.map(|member| [value.span(), member]);
+            }
+            previous_end = Some(end);
+        }
+        Self { name: name_of(tool), span, is_deferred: is_deferred(tool), marker }
+    }
+}
+
+/// Chat Completions keep a tool's fields one level down.
+fn fields(tool: Value<'_>) -> Value<'_> {
+    tool.get("function").or(tool.get("custom")).unwrap_or(tool)
+}
+
+/// A provider's own tool may have only a type.
+fn name_of(tool: Value<'_>) -> String {
+    let name = fields(tool).get("name").or(tool.get("server_label")).or(tool.get("type"));
+    name.and_then(Value::decode).unwrap_or_default()
+}
+
+fn is_deferred(tool: Value<'_>) -> bool {
+    [tool, fields(tool)].iter().any(|it| it.get("defer_loading").is_some_and(|flag| flag.raw() == b"true"))
+}
+
+fn definition(tool: Value<'_>, name: String, list: usize) -> Option<Definition> {
+    if !matches!(tool.tag("type"), b"" | b"function" | b"custom") || is_deferred(tool) {
+        return None;
+    }
+    let fields = fields(tool);
+    let (description, schema) = (fields.get("description")?, fields.get("input_schema").or(fields.get("parameters"))?);
+    let plain = |value: Value<'_>| value.decode::<serde_json::Value>().map(|value| value.to_string());
+    let subject = Key::of([&name, &description.decode::<String>()?, &plain(schema)?]);
+    Some(Definition { name, subject, list, spans: [description.span(), schema.span()] })
+}

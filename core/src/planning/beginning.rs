@@ -1,0 +1,201 @@
+//! The tool definitions that a conversation began with, and their order. They are decided at its first request.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Forms, Inputs, Observed, Plan, Step, Timeline};
+use crate::decision::{Decision, Mode};
+use crate::definitions::{self, Definition, Offer, Selection};
+use crate::history::{Form, History, Key, Rewrite};
+
+/// The journal's positions for a beginning. Their keys are part of the stored format.
+#[derive(Default)]
+pub struct Beginning {
+    /// The conversation's own, which wins.
+    pub own: Option<Entry>,
+    /// Those by which a fork under another id finds it. The first gets a copy, unless everything went as it came.
+    pub by_history: Vec<Entry>,
+    /// Only a first request needs it.
+    pub selection: Option<Selection>,
+    /// It is read only if [`Beginning::needs_offer`] says so.
+    pub offer: Option<Arc<Offer>>,
+}
+
+pub struct Entry {
+    pub key: Key,
+    pub step: Option<Arc<Step>>,
+}
+
+impl Entry {
+    pub fn of_conversation(id: &str) -> Self {
+        Self { key: Key::of(["tools of a conversation", id]), step: None }
+    }
+
+    /// `first_turn` stands for what came of the model's first turn.
+    pub fn of_history(history: &History, first_turn: Option<u128>, user: Option<&str>) -> Vec<Self> {
+        let words = history.asked().next().unwrap_or_default().1;
+        let opening = Key::of(["tools of a history", user.unwrap_or_default(), &words]);
+        // After one answer in words, a fork may be the first request that shows that answer.
+        let by_words = (history.turns <= 1 && history.results.is_empty()).then_some(opening);
+        let keys = first_turn.map(|turn| opening.then(Key(turn.to_le_bytes()))).into_iter().chain(by_words);
+        keys.map(|key| Self { key, step: None }).collect()
+    }
+}
+
+impl Beginning {
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.own.iter().chain(&self.by_history)
+    }
+
+    fn known(&self, history: &History) -> Option<&Arc<Step>> {
+        // The same first words are no reason to begin the same way.
+        let by_history = self.by_history.iter().filter(|_| history.turns > 0);
+        self.own.iter().chain(by_history).find_map(|entry| entry.step.as_ref())
+    }
+
+    pub fn needs_offer(&self, inputs: &Inputs<'_>) -> bool {
+        match self.known(inputs.history) {
+            Some(step) => step.changes_anything(),
+            None => self.is_open(inputs.history) && (self.shortens(inputs) || sorts(inputs)),
+        }
+    }
+
+    /// A history that is under way and unknown began whole.
+    fn is_open(&self, history: &History) -> bool {
+        self.own.is_some() && history.turns == 0
+    }
+
+    fn shortens(&self, inputs: &Inputs<'_>) -> bool {
+        !inputs.is_off(Decision::Tools)
+            && self.selection.as_ref().is_some_and(|it| !it.is_empty())
+            && inputs.markers.can_recall()
+    }
+}
+
+fn sorts(inputs: &Inputs<'_>) -> bool {
+    inputs.modes.of(Decision::CacheRepair) == Mode::Active
+}
+
+/// A beginning, as it holds for this request.
+pub(super) struct Settled {
+    offer: Option<Arc<Offer>>,
+    /// By the index of a definition.
+    shortened: Vec<(usize, Arc<Form>)>,
+    order: Option<Vec<usize>>,
+    observed: Vec<Observed>,
+    steps: Vec<Arc<Step>>,
+}
+
+pub(super) fn settle(inputs: &Inputs<'_>, beginning: &Beginning, may_decide: bool, plan: &mut Plan) -> Settled {
+    let unread = Offer::default();
+    let offer = beginning.offer.as_deref().unwrap_or(&unread);
+    let (forms, observed) = match beginning.known(inputs.history) {
+        Some(step) => (step.forms.iter().filter(|(_, form)| form.is_some()).cloned().collect(), step.observed.clone()),
+        None if may_decide && beginning.is_open(inputs.history) => decide(inputs, beginning, offer, plan),
+        None => Default::default(),
+    };
+    let copy = beginning.by_history.first().filter(|_| !forms.is_empty());
+    let step = |entry: &Entry| {
+        // Two requests that race for the position collide on its own subject.
+        let forms = [(entry.key, None)].into_iter().chain(forms.iter().cloned()).collect();
+        Arc::new(Step { observed: observed.clone(), ..Step::new(entry.key, forms, None, inputs.now) })
+    };
+    let steps = beginning.own.iter().chain(copy).filter(|entry| entry.step.is_none()).map(step).collect();
+
+    let forms: HashMap<_, _> = forms.into_iter().filter_map(|(subject, form)| Some((subject, form?))).collect();
+    let form = |(index, definition): (usize, &Definition)| Some((index, forms.get(&definition.subject)?.clone()));
+    let first_order = forms.values().find(|form| form.decision == Decision::CacheRepair);
+    Settled {
+        shortened: offer.definitions.iter().enumerate().filter_map(form).collect(),
+        order: first_order.and_then(|form| offer.order_of(form.parts.iter().flatten().map(String::as_str))),
+        offer: beginning.offer.clone(),
+        observed,
+        steps,
+    }
+}
+
+fn decide(inputs: &Inputs<'_>, beginning: &Beginning, offer: &Offer, plan: &mut Plan) -> (Forms, Vec<Observed>) {
+    let (history, mut forms, mut seen) = (inputs.history, Forms::new(), HashSet::default());
+    if sorts(inputs) && offer.names().nth(1).is_some() {
+        let names = offer.names().map(|name| Some(name.to_owned())).collect();
+        forms.push((Key::of(["order"]), Some(Form::new(Decision::CacheRepair, names, None).into())));
+    }
+    let is_chosen = |definition: &&Definition| {
+        beginning.shortens(inputs)
+            && beginning.selection.as_ref().is_some_and(|selection| selection.has(&definition.name))
+            && !inputs.tools.is_essential(&definition.name)
+            && !history.forced_tool.as_ref().is_some_and(|forced| definition.answers_to(forced))
+            && seen.insert(definition.subject)
+    };
+    let shorten =
+        |definition| Some((definition, definitions::shorten(definition, &history.tool_lists, &inputs.markers)?));
+    let chosen: Vec<(&Definition, Rewrite)> = offer.definitions.iter().filter(is_chosen).filter_map(shorten).collect();
+    if chosen.is_empty() {
+        return (forms, Vec::new());
+    }
+    if inputs.modes.of(Decision::Tools) == Mode::Observe {
+        let bytes = chosen.iter().map(|(definition, rewrite)| definition.removed(&rewrite.form)).sum();
+        return (forms, vec![Observed { subject: Key::default(), decision: Decision::Tools, bytes }]);
+    }
+    plan.applied.push(summary(inputs, &chosen));
+    for (definition, Rewrite { form, original, .. }) in chosen {
+        plan.originals.extend(form.recall.clone().map(|id| (id, original)));
+        forms.push((definition.subject, Some(form.into())));
+    }
+    (forms, Vec::new())
+}
+
+/// The ledger gets one rewrite for all of the tools.
+fn summary(inputs: &Inputs<'_>, chosen: &[(&Definition, Rewrite)]) -> Rewrite {
+    let all = |text: fn(&Rewrite) -> &str| chosen.iter().map(|(_, it)| text(it)).collect::<Vec<_>>().join("\n\n");
+    let original = all(|rewrite| &rewrite.original);
+    Rewrite {
+        form: Form::new(Decision::Tools, Vec::new(), Some(inputs.markers.id(&original))),
+        original,
+        sent: all(|rewrite| &rewrite.sent),
+        label: "tool definitions".to_owned(),
+        reason: format!("{} named in tools.shorten, or never called", chosen.len()),
+    }
+}
+
+impl Settled {
+    fn shortened(&self) -> impl Iterator<Item = (&Definition, &Form)> {
+        self.shortened.iter().filter_map(|(index, form)| Some((&self.offer.as_ref()?.definitions[*index], &**form)))
+    }
+
+    /// Appends a shortened tool's definition to its first result, and says whether `index` is such a one. Like a
+    /// recall, this does not depend on the mode.
+    pub fn disclose(&self, history: &History, timeline: &mut Timeline<'_>, index: usize, plan: &mut Plan) -> bool {
+        let (result, earlier) = (&timeline.results[index], &timeline.results[..index]);
+        let intent = &result.profile.intent;
+        let is_first = || !earlier.iter().any(|it| it.is(Decision::Tools) && it.profile.intent.tool == intent.tool);
+        let called =
+            self.shortened().find(|(definition, _)| definition.answers_to(&intent.tool)).filter(|_| is_first());
+        let whole = called.and_then(|(definition, _)| definitions::whole_text(definition, &history.tool_lists));
+        let rewrite = whole.and_then(|whole| definitions::with_definition(result.original, &intent.label, &whole));
+        let Some(rewrite) = rewrite else { return false };
+        timeline.results[index].form = Some(rewrite.form.clone().into());
+        plan.applied.push(rewrite);
+        true
+    }
+
+    /// Adds its steps, its edits and what they take off the prompt.
+    pub fn finish(self, history: &History, plan: &mut Plan) {
+        let shortened: Vec<_> = self.shortened().collect();
+        plan.prefix_removed = shortened.iter().map(|(definition, form)| definition.removed(form)).sum();
+        plan.keeps_order = self.order.is_some();
+        if let Some(offer) = &self.offer {
+            plan.edits.extend(offer.edits(&history.tool_lists, &shortened, self.order.as_deref()));
+        }
+        let would_remove = self.observed.iter().map(|observed| observed.bytes).sum();
+        for (counts, bytes) in [(&mut plan.removed, plan.prefix_removed), (&mut plan.would_remove, would_remove)] {
+            if bytes != 0 {
+                // Even a first request's tools may be cached, from another conversation.
+                let removed = counts.entry(Decision::Tools).or_default();
+                (removed.before, removed.now) = (removed.before + bytes, removed.now + bytes);
+            }
+        }
+        plan.steps.extend(self.steps);
+    }
+}

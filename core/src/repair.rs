@@ -1,0 +1,62 @@
+//! What `cache.repair` did about a request, or would have done.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::history::Edit;
+
+/// Where a request that has no cache marker can take one.
+#[derive(Clone, Debug)]
+pub enum MarkerPlace {
+    /// A block, by the position of its closing brace.
+    Block(usize),
+    /// A `null` that stands for a block's marker.
+    Null(Range<usize>),
+    /// A content that is a string, which is short for a list of one block.
+    Text(Range<usize>),
+}
+
+impl MarkerPlace {
+    /// They touch no text, so they go together with any other edit.
+    pub fn edits(&self) -> Vec<Edit> {
+        let edit = |span, text: &'static str| Edit { span, replacement: Bytes::from(text) };
+        match self {
+            Self::Block(end) => vec![edit(*end..*end, r#","cache_control":{"type":"ephemeral"}"#)],
+            Self::Null(span) => vec![edit(span.clone(), r#"{"type":"ephemeral"}"#)],
+            Self::Text(Range { start, end }) => vec![
+                edit(*start..*start, r#"[{"type":"text","text":"#),
+                edit(*end..*end, r#","cache_control":{"type":"ephemeral"}}]"#),
+            ],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Repair {
+    pub is_observing: bool,
+    pub marker: Marker,
+    /// Whether the tools went in the conversation's first order.
+    pub keeps_order: bool,
+    /// It is known once the provider has answered.
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Marker {
+    /// The request has one, or needs none.
+    #[default]
+    InOrder,
+    Missing,
+    Added,
+}
+
+/// What stands between a request, as the client sent it, and the cache of the one before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Change {
+    Nothing,
+    ToolOrder,
+    /// Something that no repair helps with, or nobody has looked.
+    #[default]
+    Other,
+}
