@@ -70,10 +70,11 @@ fn any_fits(wildcards: &str, text: &str) -> bool {
     wildcards.split(' ').any(|wildcard| fits(wildcard.as_bytes(), text.as_bytes()))
 }
 
-/// `*` stands for any text, and `#` for a digit.
+/// `*` stands for any text, and `#` for a digit. Version 5.66 is not 5.6, so `*` does not lengthen such a number.
 fn fits(wildcard: &[u8], text: &[u8]) -> bool {
     match (wildcard, text) {
         ([], _) => text.is_empty(),
+        ([b'-' | b'.', b'1'..=b'9', b'*', ..], [_, _, b'0'..=b'9', ..]) => false,
         ([b'*', rest @ ..], _) => (0..=text.len()).any(|skipped| fits(rest, &text[skipped..])),
         ([b'#', rest @ ..], [first, others @ ..]) => first.is_ascii_digit() && fits(rest, others),
         ([wanted, rest @ ..], [first, others @ ..]) => wanted == first && fits(rest, others),

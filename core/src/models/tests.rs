@@ -74,6 +74,7 @@ fn an_unlisted_model_is_a_guess_and_has_near_names() {
         let model = models.find(GATEWAY, name);
         assert_eq!((&*model.name, model.is_guessed()), (priced_as, true));
     }
+    assert!(["claude-opus-5-66", "claude-sonnet-5.61"].iter().all(|name| models.find("", name).is_guessed()));
     assert_eq!(models.nearest("claude-sonet-5-6")[0], "claude-sonnet-5-6");
     for Alias { priced_as, .. } in models.table.alias.iter().chain(&models.table.guess) {
         assert!(models.list.find("", priced_as).is_some(), "{priced_as} is not listed");
