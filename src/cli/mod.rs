@@ -52,7 +52,7 @@ enum Command {
     },
     /// Run a coding agent through a proxy of its own, with its usual upstream and login
     #[command(
-        after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue"
+        after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue\n  trommel run --compact-at 200k -- claude"
     )]
     Run(crate::hosts::run::Arguments),
     /// Serve the MCP tools research, evaluate and recall on stdin and stdout

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use trommel_actors::planner::Policy;
 use trommel_core::bill::{Split, Tier, Usage};
-use trommel_core::conversation::Cause;
+use trommel_core::conversation::{Cause, Role};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::models::{Model, Models};
 use trommel_core::time::Timestamp;
@@ -54,10 +54,12 @@ pub fn from_ledger(store: &Store, policy: &Policy, window: &Window, by: By) -> a
     let rows = store.latest_requests(period, SIMULATED_REQUESTS)?;
     if rows.len() == SIMULATED_REQUESTS {
         let latest = words::number(SIMULATED_REQUESTS as u64);
-        report.notes.push(format!("Remedies for the cache count only the latest {latest} requests of the period."));
+        report.notes.push(format!(
+            "Remedies for the cache and for compaction count only the latest {latest} requests of the period."
+        ));
     }
     report.remedies.extend(remedies::remove_unused(&items, dearest_harness(&rows)));
-    report.remedies.extend(simulate(rows, &policy.models).remedies());
+    simulate(rows, &policy.models).enter(&mut report);
     let decisions = store.decision_sums(period)?;
     for decision in Decision::WITH_MODES.into_iter().filter(|decision| policy.modes.of(*decision) != Mode::Active) {
         match decisions.get(decision.id()).map(|sums| sums.would_save).filter(|dollars| *dollars > 0.0) {
@@ -127,6 +129,8 @@ fn dearest_harness(rows: &[RequestRow]) -> &str {
 
 fn simulate(mut rows: Vec<RequestRow>, models: &Models) -> Simulations {
     rows.retain(|row| row.cost > 0.0 && row.new_tokens.is_some() && !row.conversation.is_empty());
+    // A side call is booked to the conversation, and is no step of it.
+    rows.retain(|row| row.role != Role::Side.name());
     rows.sort_by(|a, b| (&a.conversation, a.at).cmp(&(&b.conversation, b.at)));
     let (mut known, mut simulations) = (HashMap::<_, Model>::new(), Simulations::default());
     for conversation in rows.chunk_by(|a, b| a.conversation == b.conversation) {

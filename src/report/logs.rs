@@ -70,7 +70,9 @@ pub fn from_logs(
         Some((first, last)) => between(Some(window.day(first)), Some(window.day(last))),
         None => window.in_words(),
     };
-    Report { remedies: simulations.remedies().collect(), ..tally.into_report() }.finish(&period)
+    let mut report = tally.into_report();
+    simulations.enter(&mut report);
+    report.finish(&period)
 }
 
 /// The proxy's own rule, on what a log shows. `Cause::Provider` stands for every cause that it does not.

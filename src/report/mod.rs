@@ -1,5 +1,6 @@
 //! The whole bill: where it went, why the cache missed, and what would lower it. `docs/report.md` describes it.
 
+mod compaction;
 mod csv;
 mod ledger;
 mod logs;
@@ -46,6 +47,8 @@ pub struct Report {
     pub misses: Vec<Misses>,
     pub dearest_misses: Vec<DearMiss>,
     pub remedies: Vec<Remedy>,
+    /// Every size that was tried, whether it pays or not.
+    pub compaction: Vec<compaction::Compaction>,
     /// What the figures cannot say.
     pub notes: Vec<String>,
     pub experiment: Option<Comparison>,

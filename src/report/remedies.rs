@@ -6,8 +6,9 @@ use trommel_core::conversation::Cause;
 use trommel_core::decision::Decision;
 use trommel_io::store::PrefixItem;
 
-use super::Remedy;
+use super::compaction::{self, Compaction};
 use super::steps::Step;
+use super::{Remedy, Report, words};
 
 /// A smaller share of the bill is not worth a change of habits.
 const LEAST_SHARE: f64 = 0.002;
@@ -104,26 +105,51 @@ fn history_missed(step: &Step) -> f64 {
     step.split().misses * step.lost_tokens.saturating_sub(lost_prefix) as f64 / step.lost_tokens.max(1) as f64
 }
 
-/// The savings so far, by simulation and by its command.
+/// The harnesses for which `trommel run` has `--compact-at`, and their programs.
+const COMPACTING: [(&str, &str); 2] = [("claude-code", "claude"), ("codex", "codex")];
+
 #[derive(Default)]
-pub struct Simulations(BTreeMap<(usize, usize), f64>);
+pub struct Simulations {
+    /// The savings so far, by simulation and by its command.
+    savings: BTreeMap<(usize, usize), f64>,
+    /// By program.
+    compactions: BTreeMap<&'static str, [Compaction; compaction::SIZES.len()]>,
+}
 
 impl Simulations {
     pub fn add(&mut self, harness: &str, steps: &[Step]) {
         for (number, simulation) in SIMULATIONS.iter().enumerate() {
             if let Some(command) = simulation.commands.iter().position(|(own, _)| *own == harness) {
-                *self.0.entry((number, command)).or_default() += (simulation.saving)(steps);
+                *self.savings.entry((number, command)).or_default() += (simulation.saving)(steps);
             }
+        }
+        if let Some((harness, program)) = COMPACTING.into_iter().find(|(own, _)| *own == harness) {
+            let sizes = compaction::SIZES.map(|tokens| Compaction { harness, tokens, dollars: 0.0, summaries: 0 });
+            self.compactions.entry(program).or_insert(sizes).iter_mut().for_each(|size| size.add(steps));
         }
     }
 
-    pub fn remedies(self) -> impl Iterator<Item = Remedy> {
-        self.0.into_iter().map(|((number, command), dollars)| {
+    pub fn enter(self, report: &mut Report) {
+        report.remedies.extend(self.savings.into_iter().map(|((number, command), dollars)| {
             let Simulation { name, title, note, commands, .. } = SIMULATIONS[number];
             let (harness, command) = commands[command];
             remedy(format!("{name}.{harness}"), format!("{title} in {harness}"), dollars, command.to_owned(), note)
-        })
+        }));
+        for (program, sizes) in self.compactions {
+            report.remedies.extend(Compaction::recommended(&sizes).map(|size| compact(program, size)));
+            report.compaction.extend(sizes);
+        }
     }
+}
+
+fn compact(program: &str, &Compaction { harness, tokens, dollars, summaries }: &Compaction) -> Remedy {
+    let note = format!(
+        "This is net of {}. A summary loses detail, and what the agent then reads again is not counted.",
+        words::count(summaries, "more compaction")
+    );
+    let title = format!("Compact at {} tokens in {harness}", words::number(tokens));
+    let command = format!("trommel run --compact-at {}k -- {program}", tokens / 1000);
+    remedy(format!("compaction.{harness}"), title, dollars, command, &note)
 }
 
 pub fn activate(decision: Decision, dollars: f64) -> Remedy {

@@ -126,6 +126,33 @@ fn remedies_are_priced_net_and_ranked() {
     assert_eq!(steady(10)["remedies"], json!([]));
 }
 
+/// A first request of 20,000 tokens, and `steps` of 210,000.
+fn long_conversation(steps: u32) -> Vec<Value> {
+    let tokens = |step| [[20_000, 0, 0], [190_000, 20_000, 0], [0, 210_000, 0]][step as usize];
+    (0..=steps).map(|step| claude(&format!("r{step}"), step, tokens(step.min(2)))).collect()
+}
+
+#[test]
+fn compaction_is_recommended_only_where_it_repays_the_summary() {
+    // The summary's output, then the prefix read and 11,000 tokens written; each later step reads 179,000 fewer.
+    let (cost, gain) = (0.025 + 0.002 + 0.01375, 0.0179);
+    let short = report_on(&long_conversation(3));
+    assert_dollars(&short["compaction"][2]["dollars"], 2.0 * gain - cost);
+    assert_eq!(column(&short["compaction"], "summaries"), json!([1, 1, 1, 0, 0]));
+    assert_eq!(short["remedies"], json!([]));
+
+    let remedy = &report_on(&long_conversation(21))["remedies"][0];
+    assert_eq!(remedy["command"], "trommel run --compact-at 200k -- claude");
+    assert_dollars(&remedy["dollars"], 20.0 * gain - cost);
+    assert!(remedy["note"].as_str().unwrap().contains("loses detail"));
+
+    // A miss writes less again, and nothing is saved once the agent has compacted by itself.
+    let rest =
+        [claude("miss", 20, [210_000, 0, 0]), claude("own", 21, [10_000, 20_000, 0]), claude("on", 22, [0, 30_000, 0])];
+    let mixed = report_on(&[long_conversation(1), rest.into()].concat());
+    assert_dollars(&mixed["compaction"][2]["dollars"], 0.179 * 1.25 - cost);
+}
+
 #[test]
 fn dates_are_local_and_both_are_included() {
     let setup = priced().env("TZ", "JST-9");

@@ -23,11 +23,15 @@ fn write(setup: &Setup, path: &str, text: impl ToString) -> PathBuf {
 }
 
 fn command(setup: &Setup, harness: &str, arguments: &[&str]) -> Command {
+    command_with(setup, &[], harness, arguments)
+}
+
+fn command_with(setup: &Setup, options: &[&str], harness: &str, arguments: &[&str]) -> Command {
     // A link, because a script that another thread's child still holds open for writing cannot be run.
     let program = home(setup).join(harness);
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/support/harness.sh");
     std::os::unix::fs::symlink(script, &program).ok();
-    let mut command = setup.command(&["run"]);
+    let mut command = setup.command(&[&["run"], options].concat());
     command.env("PATH", "/usr/bin:/bin").env("TMPDIR", home(setup)).arg("--").arg(program).args(arguments);
     command
 }
@@ -194,4 +198,29 @@ fn an_unknown_harness_or_upstream_is_refused() {
     assert!(refusal(command(&setup, "dsh", &[]).env("DEEPSEEK_BASE_URL", "nonsense")).contains("DEEPSEEK_BASE_URL"));
     write(&setup, ".pi/agent/models.json", "{");
     assert!(refusal(&mut command(&setup, "pi", &[])).contains("models.json"));
+}
+
+#[test]
+fn compact_at_becomes_the_harnesss_own_setting_or_is_refused() {
+    let setup = Setup::new();
+    let url = setup.upstream_url.clone();
+    write(&setup, ".codex/config.toml", format!("openai_base_url = '{url}'"));
+    let setup = setup.env("ANTHROPIC_BASE_URL", &url).env("DEEPSEEK_BASE_URL", &url);
+    let at = |size, harness| command_with(&setup, &["--compact-at", size], harness, &[]);
+    for size in ["200k", "200000", "0.2M"] {
+        let session = Session::start(&mut at(size, "claude"));
+        assert_eq!(session.settings()["env"]["CLAUDE_CODE_AUTO_COMPACT_WINDOW"], "233000");
+        session.end(0);
+    }
+    let session = Session::start(&mut at("150K", "codex"));
+    assert!(session.values("argument").contains(&"model_auto_compact_token_limit=150000"));
+    session.end(0);
+
+    assert!(refusal(&mut at("200k", "dsh")).contains("dsh has no setting"));
+    assert!(refusal(&mut at("50k", "claude")).contains("from 67k to 967k"));
+    assert!(refusal(at("200k", "claude").env("DISABLE_AUTO_COMPACT", "1")).contains("would do nothing"));
+    for (size, problem) in [("200", "from 20k"), ("nan", "from 20k"), ("200kb", "a number of"), ("", "a number of")] {
+        let output = at(size, "codex").output().unwrap();
+        assert!(output.status.code() == Some(2) && String::from_utf8(output.stderr).unwrap().contains(problem));
+    }
 }

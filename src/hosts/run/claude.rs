@@ -19,6 +19,10 @@ const MANAGED: &str = if cfg!(target_os = "macos") {
 } else {
     "/etc/claude-code/managed-settings.json"
 };
+const WINDOW: &str = "CLAUDE_CODE_AUTO_COMPACT_WINDOW";
+/// The windows that Claude Code accepts, and how many tokens before a window's end it compacts.
+const WINDOWS: std::ops::RangeInclusive<u64> = 100_000..=1_000_000;
+const HEADROOM: u64 = 33_000;
 
 pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     let managed = files::json(Path::new(MANAGED))?;
@@ -38,12 +42,21 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
         Value::String(_) => string(&settings["env"][name]),
         other => Some(other.to_string()),
     };
-    if let Some(cloud) = CLOUDS.iter().find(|name| get(name).is_some_and(|value| value != "0" && value != "false")) {
+    let is_on = |name: &&&str| get(name).is_some_and(|value| value != "0" && value != "false");
+    if let Some(cloud) = CLOUDS.iter().find(is_on) {
         bail!("{cloud} is set, and trommel does not carry that provider's API");
     }
 
     let upstream = get(BASE).unwrap_or(DEFAULT.to_owned());
     let mut environment = vec![(BASE, launch.via(&upstream, BASE)?)];
+    if let Some(tokens) = launch.compact_at.take() {
+        let [least, most] = [WINDOWS.start(), WINDOWS.end()].map(|window| (window - HEADROOM) / 1000);
+        ensure!(WINDOWS.contains(&(tokens + HEADROOM)), "for Claude Code, --compact-at is from {least}k to {most}k");
+        if let Some(switch) = ["DISABLE_AUTO_COMPACT", "DISABLE_COMPACT"].iter().find(is_on) {
+            bail!("{switch} is set, so --compact-at would do nothing");
+        }
+        environment.push((WINDOW, (tokens + HEADROOM).to_string()));
+    }
     // These headers tell a compaction from a turn.
     let mut defaults = vec![("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")];
     // Behind the user's own gateway these were off already, and the gateway may not carry them.

@@ -30,6 +30,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
         overrides.push(format!("{key}={}", json!(launch.via(&own, &key)?)));
         overrides.push(format!("model_providers.{id}.supports_websockets=false"));
     }
+    overrides.extend(launch.compact_at.take().map(|tokens| format!("model_auto_compact_token_limit={tokens}")));
     // After the user's own, since the last wins, and a subcommand's may replace those before it.
     let at = launch.uses(&["-c", "--config"]).pop().map_or(0, |(range, _)| range.end);
     overrides.into_iter().for_each(|setting| launch.insert(at, "-c", setting));

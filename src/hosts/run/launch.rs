@@ -15,6 +15,8 @@ pub struct Launch {
     pub arguments: Vec<OsString>,
     /// What the user is told before the harness starts.
     pub notes: Vec<String>,
+    /// In tokens. A harness that has a setting for this takes it from here.
+    pub compact_at: Option<u64>,
     pub home: PathBuf,
     pub directory: PathBuf,
     proxy: SocketAddr,
@@ -28,6 +30,7 @@ impl Launch {
         Ok(Self {
             arguments,
             notes: Vec::new(),
+            compact_at: None,
             home: etcetera::home_dir().context("there is no home folder")?,
             directory: std::env::current_dir().context("there is no working directory")?,
             proxy,

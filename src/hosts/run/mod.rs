@@ -5,6 +5,7 @@
 mod child;
 mod claude;
 mod codex;
+mod compaction;
 mod dsh;
 mod files;
 mod launch;
@@ -40,6 +41,9 @@ const HARNESSES: [(&str, Redirect); 7] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Have Claude Code or Codex summarise its history at this many tokens, such as 200k. A summary loses detail
+    #[arg(long, value_name = "TOKENS", value_parser = compaction::parse_size)]
+    compact_at: Option<u64>,
     /// claude, codex, opencode, pi, dsh, qwen or mini, or a path to one of them
     harness: OsString,
     /// The harness's own arguments
@@ -47,11 +51,17 @@ pub struct Arguments {
     arguments: Vec<OsString>,
 }
 
-pub fn run(mut sources: Sources, Arguments { harness, arguments }: Arguments) -> anyhow::Result<ExitCode> {
+pub fn run(mut sources: Sources, Arguments { compact_at, harness, arguments }: Arguments) -> anyhow::Result<ExitCode> {
     let (name, redirect) = recognise(&harness)?;
     let listener = std::net::TcpListener::bind("127.0.0.1:0").context("cannot listen on loopback")?;
     let mut launch = Launch::new(listener.local_addr()?, arguments)?;
+    launch.compact_at = compact_at;
     redirect(&mut launch).with_context(|| format!("cannot run {name} through trommel"))?;
+    anyhow::ensure!(
+        launch.compact_at.is_none(),
+        "{name} has no setting for the size at which it compacts, so --compact-at works only for claude and codex; \
+         docs/run.md names the nearest setting of its own"
+    );
     // The keys are made once, and are needed until the process ends.
     sources.flags.extend(launch.settings().map(|(key, url)| (&*key.leak(), url)));
     // The harness has no token to send, and this proxy listens on loopback only.
