@@ -55,7 +55,8 @@ impl Exchange {
         facts.user = identity.user.clone().unwrap_or_default();
         facts.experiment_group = identity.group.map(Group::name).unwrap_or_default().into();
         facts.is_first = history.turns == 0;
-        facts.called = new_results.clone().filter_map(|result| result.call.as_ref()?.tool.as_ref()?.decode()).collect();
+        let called = new_results.clone().filter_map(|result| result.call.as_ref()?.tool.as_ref()?.decode());
+        facts.called = called.map(|name| history.offered_as(&name).to_owned()).collect();
         facts.tool_errors = new_results.filter(|result| result.is_error).count();
         facts.from_person = clues.is_prompted && visit.role == Role::Main;
         self.visit = Some(visit);

@@ -56,6 +56,7 @@ pub struct Metrics {
     miss_tokens: Counters,
     miss_dollars: Amounts,
     net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
+    would_save: Family<Labels, Gauge<f64, AtomicU64>>,
     pings: Counters,
     recalls: Counter,
     cuts: Counters,
@@ -107,6 +108,7 @@ impl Default for Metrics {
             miss_tokens: metric!("cache_miss_tokens", "Tokens that such requests had to write again"),
             miss_dollars: metric!("cache_miss_dollars", "What that cost more than reading them"),
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
+            would_save: metric!("would_save_dollars", "The same for the decisions that only observe"),
             pings: metric!("pings", "Pings that were due to keep a cache warm, by what came of them"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
             cuts: metric!("cuts", "Results sent with text hidden, by model and kind"),
@@ -246,6 +248,9 @@ impl Metrics {
         self.billed.get_or_create(&labels([model])).inc_by(account.cost);
         for (decision, (_, saved)) in &account.shares {
             self.net_saved.get_or_create(&labels([("decision", decision.id())])).inc_by(*saved);
+        }
+        for (decision, dollars) in &account.would_save {
+            self.would_save.get_or_create(&labels([("decision", decision.id())])).inc_by(*dollars);
         }
         self.recalls.inc_by(recalls as u64);
     }

@@ -7,4 +7,4 @@ mod short;
 
 pub use self::offer::{Definition, Offer};
 pub use self::selection::{Selection, Settings, ToolUse, WEEKS, Week, unused};
-pub use self::short::{shorten, whole_text, with_definition};
+pub use self::short::{appended_bytes, has_definition, shorten, with_definition};

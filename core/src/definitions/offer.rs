@@ -24,7 +24,7 @@ pub struct Offer {
 pub struct Definition {
     /// `namespace.tool` for a member of a namespace.
     pub name: String,
-    /// Of its name, description and schema, however the client escapes them. It is part of the stored format.
+    /// Of its name, description and schema, however they are escaped and ordered. It is part of the stored format.
     pub subject: Key,
     list: usize,
     /// The description's and the schema's.
@@ -48,6 +48,11 @@ impl Definition {
     /// A call may leave out the namespace.
     pub fn answers_to(&self, called: &str) -> bool {
         self.name == called || self.name.split_once('.').is_some_and(|(_, own)| own == called)
+    }
+
+    /// The bytes of its description and its schema.
+    pub fn size(&self) -> usize {
+        self.spans.iter().map(Range::len).sum()
     }
 
     /// The bytes that `form` takes off it.
@@ -89,11 +94,16 @@ impl Offer {
         self.entries.iter().map(|entry| entry.name.as_str())
     }
 
-    /// The index of each of `names`, if those are exactly the tools on offer.
+    /// The index of the tool for each place, if `names` are the tools on offer. A deferred tool that has come since is
+    /// not part of the prompt, and keeps its place.
     pub fn order_of<'a>(&self, names: impl Iterator<Item = &'a str>) -> Option<Vec<usize>> {
-        let mut indices: HashMap<_, _> = self.names().zip(0..).collect();
-        let order = names.map(|name| indices.remove(name)).collect::<Option<Vec<_>>>()?;
-        (order.len() == self.entries.len()).then_some(order)
+        let mut others: HashMap<_, _> = self.names().zip(0..).collect();
+        let mut known = names.map(|name| others.remove(name)).collect::<Option<Vec<_>>>()?.into_iter();
+        let index = |(place, entry): (usize, &Entry)| match others.get(entry.name.as_str()) {
+            Some(_) => entry.is_deferred.then_some(place),
+            None => known.next(),
+        };
+        self.entries.iter().enumerate().map(index).collect()
     }
 
     /// Gives the `shortened` their forms, and puts the tools in `order`.
@@ -187,7 +197,8 @@ fn definition(tool: Value<'_>, name: String, list: usize) -> Option<Definition> 
     }
     let fields = fields(tool);
     let (description, schema) = (fields.get("description")?, fields.get("input_schema").or(fields.get("parameters"))?);
-    let plain = |value: Value<'_>| value.decode::<serde_json::Value>().map(|value| value.to_string());
-    let subject = Key::of([&name, &description.decode::<String>()?, &plain(schema)?]);
+    let mut plain = schema.decode::<serde_json::Value>()?;
+    plain.sort_all_objects();
+    let subject = Key::of([&name, &description.decode::<String>()?, &plain.to_string()]);
     Some(Definition { name, subject, list, spans: [description.span(), schema.span()] })
 }

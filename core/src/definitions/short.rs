@@ -10,6 +10,8 @@ use crate::text::start_of;
 const SENTENCE_BYTES: usize = 400;
 /// A smaller gain is not worth a model's doubt.
 const LEAST_GAIN: i64 = 200;
+/// Later requests find the appended definition by these words, so they are part of the stored format.
+const NOTICE: &str = "\n\n[trommel had shortened this tool's definition. This is all of it.]\n";
 
 /// `None` for a definition that is short already.
 pub fn shorten(definition: &Definition, lists: &[Text], markers: &RecallMarkers) -> Option<Rewrite> {
@@ -31,7 +33,7 @@ pub fn shorten(definition: &Definition, lists: &[Text], markers: &RecallMarkers)
 }
 
 /// What a recall returns.
-pub fn whole_text(definition: &Definition, lists: &[Text]) -> Option<String> {
+fn whole_text(definition: &Definition, lists: &[Text]) -> Option<String> {
     let [description, schema] = definition.parts(lists);
     Some(text(&definition.name, &serde_json::from_slice::<String>(description).ok()?, str::from_utf8(schema).ok()?))
 }
@@ -40,19 +42,34 @@ fn text(name: &str, description: &str, schema: &str) -> String {
     format!("Tool: {name}\n{description}\nParameters: {schema}")
 }
 
-/// A result as it came, and after it the definition of its tool. `None` if it has no text to append to.
-pub fn with_definition(result: &ToolResult, label: &str, whole: &str) -> Option<Rewrite> {
+/// Appends a tool's definition to `result`, which has `form` so far. `None` if it has no text to append to.
+pub fn with_definition(
+    result: &ToolResult,
+    form: Option<&Form>,
+    definition: &Definition,
+    lists: &[Text],
+) -> Option<Rewrite> {
     let texts = result.decode()?;
-    let appendix = format!("\n\n[trommel had shortened this tool's definition. This is all of it.]\n{whole}");
-    let mut parts = vec![None; texts.len()];
-    *parts.last_mut()? = Some(texts.last()?.clone() + &appendix);
+    let mut parts = form.map_or_else(|| vec![None; texts.len()], |form| form.parts.clone());
+    let shown: Vec<_> = parts.iter().zip(texts).map(|(part, text)| part.clone().unwrap_or(text)).collect();
+    let appendix = NOTICE.to_owned() + &whole_text(definition, lists)?;
+    *parts.last_mut()? = Some(shown.last()?.clone() + &appendix);
     Some(Rewrite {
         form: Form::new(Decision::Tools, parts, None),
-        sent: texts.join("\n") + &appendix,
-        original: texts.join("\n"),
-        label: label.to_owned(),
+        sent: shown.join("\n") + &appendix,
+        original: shown.join("\n"),
+        label: definition.name.clone(),
         reason: "the first call of a shortened tool".to_owned(),
     })
+}
+
+/// About the bytes that [`with_definition`] adds.
+pub fn appended_bytes(definition: &Definition) -> i64 {
+    (NOTICE.len() + text(&definition.name, "", "").len() + definition.size()) as i64
+}
+
+pub fn has_definition(form: &Form) -> bool {
+    form.parts.last().and_then(Option::as_ref).is_some_and(|text| text.contains(NOTICE))
 }
 
 fn first_sentence(description: &str) -> String {

@@ -35,6 +35,14 @@ impl Form {
         Self { decision, parts, recall, targets: Vec::new(), hides: None, encoded, lines }
     }
 
+    pub fn with_parts(&self, parts: Vec<Option<String>>) -> Self {
+        Self {
+            targets: self.targets.clone(),
+            hides: self.hides,
+            ..Self::new(self.decision, parts, self.recall.clone())
+        }
+    }
+
     /// Each part as a JSON string.
     pub fn encoded(&self) -> &[Option<Bytes>] {
         self.encoded.get_or_init(|| self.parts.iter().map(|part| part.as_deref().map(encode)).collect())

@@ -50,6 +50,13 @@ pub struct History {
 }
 
 impl History {
+    /// A called tool's name among those on offer, since a call may leave out the namespace.
+    pub fn offered_as<'a>(&'a self, called: &'a str) -> &'a str {
+        let is_it = |tool: &&String| tool.split_once('.').is_some_and(|(_, own)| own == called);
+        let member = self.tools.iter().find(is_it).filter(|_| !self.tools.iter().any(|tool| tool == called));
+        member.map_or(called, String::as_str)
+    }
+
     /// Whether something that came after `turn` model turns is still unanswered.
     pub fn is_new(&self, turn: usize) -> bool {
         turn == self.turns

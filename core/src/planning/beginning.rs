@@ -1,10 +1,12 @@
 //! The tool definitions that a conversation began with, and their order. They are decided at its first request.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Forms, Inputs, Observed, Plan, Step, Timeline};
+use super::timeline::TrackedResult;
+use super::{Forms, Inputs, Observed, Plan, Removed, Step, Timeline};
 use crate::decision::{Decision, Mode};
 use crate::definitions::{self, Definition, Offer, Selection};
 use crate::history::{Form, History, Key, Rewrite};
@@ -56,7 +58,7 @@ impl Beginning {
 
     pub fn needs_offer(&self, inputs: &Inputs<'_>) -> bool {
         match self.known(inputs.history) {
-            Some(step) => step.changes_anything(),
+            Some(step) => step.changes_anything() || !step.observed.is_empty(),
             None => self.is_open(inputs.history) && (self.shortens(inputs) || sorts(inputs)),
         }
     }
@@ -135,8 +137,13 @@ fn decide(inputs: &Inputs<'_>, beginning: &Beginning, offer: &Offer, plan: &mut 
         return (forms, Vec::new());
     }
     if inputs.modes.of(Decision::Tools) == Mode::Observe {
-        let bytes = chosen.iter().map(|(definition, rewrite)| definition.removed(&rewrite.form)).sum();
-        return (forms, vec![Observed { subject: Key::default(), decision: Decision::Tools, bytes }]);
+        plan.observed.push(summary(inputs, &chosen));
+        let observed = |(definition, rewrite): &(&Definition, Rewrite)| Observed {
+            subject: definition.subject,
+            decision: Decision::Tools,
+            bytes: definition.removed(&rewrite.form),
+        };
+        return (forms, chosen.iter().map(observed).collect());
     }
     plan.applied.push(summary(inputs, &chosen));
     for (definition, Rewrite { form, original, .. }) in chosen {
@@ -164,38 +171,59 @@ impl Settled {
         self.shortened.iter().filter_map(|(index, form)| Some((&self.offer.as_ref()?.definitions[*index], &**form)))
     }
 
-    /// Appends a shortened tool's definition to its first result, and says whether `index` is such a one. Like a
-    /// recall, this does not depend on the mode.
-    pub fn disclose(&self, history: &History, timeline: &mut Timeline<'_>, index: usize, plan: &mut Plan) -> bool {
-        let (result, earlier) = (&timeline.results[index], &timeline.results[..index]);
-        let intent = &result.profile.intent;
-        let is_first = || !earlier.iter().any(|it| it.is(Decision::Tools) && it.profile.intent.tool == intent.tool);
-        let called =
-            self.shortened().find(|(definition, _)| definition.answers_to(&intent.tool)).filter(|_| is_first());
-        let whole = called.and_then(|(definition, _)| definitions::whole_text(definition, &history.tool_lists));
-        let rewrite = whole.and_then(|whole| definitions::with_definition(result.original, &intent.label, &whole));
-        let Some(rewrite) = rewrite else { return false };
-        timeline.results[index].form = Some(rewrite.form.clone().into());
+    /// Appends a shortened tool's definition to the result at `index`, unless an earlier one shows it. Like a recall,
+    /// this does not depend on the mode.
+    pub fn disclose(&self, history: &History, timeline: &mut Timeline<'_>, index: usize, plan: &mut Plan) {
+        let result = &timeline.results[index];
+        let Some((definition, _)) = self.shortened().find(|(definition, _)| result.is_of(definition)) else { return };
+        let earlier = timeline.results[..index].iter().filter(|earlier| earlier.is_of(definition));
+        if earlier.filter_map(|earlier| earlier.form.as_deref()).any(definitions::has_definition) {
+            return;
+        }
+        let cut = result.form.as_deref();
+        let Some(rewrite) = definitions::with_definition(result.original, cut, definition, &history.tool_lists) else {
+            return;
+        };
+        // A result that was cut stays that decision's, with its original and its references.
+        let form = cut.map_or_else(|| rewrite.form.clone(), |cut| cut.with_parts(rewrite.form.parts.clone()));
+        timeline.results[index].form = Some(form.into());
         plan.applied.push(rewrite);
-        true
     }
 
     /// Adds its steps, its edits and what they take off the prompt.
-    pub fn finish(self, history: &History, plan: &mut Plan) {
+    pub fn finish(self, history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
         let shortened: Vec<_> = self.shortened().collect();
         plan.prefix_removed = shortened.iter().map(|(definition, form)| definition.removed(form)).sum();
         plan.keeps_order = self.order.is_some();
+        // Even a first request's tools may be cached, from another conversation, so they never count as new.
+        count(&mut plan.removed, plan.prefix_removed, false);
         if let Some(offer) = &self.offer {
             plan.edits.extend(offer.edits(&history.tool_lists, &shortened, self.order.as_deref()));
-        }
-        let would_remove = self.observed.iter().map(|observed| observed.bytes).sum();
-        for (counts, bytes) in [(&mut plan.removed, plan.prefix_removed), (&mut plan.would_remove, would_remove)] {
-            if bytes != 0 {
-                // Even a first request's tools may be cached, from another conversation.
-                let removed = counts.entry(Decision::Tools).or_default();
-                (removed.before, removed.now) = (removed.before + bytes, removed.now + bytes);
+            for observed in &self.observed {
+                let Some(definition) = offer.definitions.iter().find(|it| it.subject == observed.subject) else {
+                    continue;
+                };
+                count(&mut plan.would_remove, observed.bytes, false);
+                if let Some(first) = timeline.results.iter().find(|result| result.is_of(definition)) {
+                    let is_new = history.is_new(first.original.turn);
+                    count(&mut plan.would_remove, -definitions::appended_bytes(definition), is_new);
+                }
             }
         }
         plan.steps.extend(self.steps);
+    }
+}
+
+impl TrackedResult<'_> {
+    fn is_of(&self, definition: &Definition) -> bool {
+        definition.answers_to(&self.profile.intent.tool)
+    }
+}
+
+fn count(counts: &mut BTreeMap<Decision, Removed>, bytes: i64, is_new: bool) {
+    if bytes != 0 {
+        let removed = counts.entry(Decision::Tools).or_default();
+        removed.now += bytes;
+        removed.before += if is_new { 0 } else { bytes };
     }
 }

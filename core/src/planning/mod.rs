@@ -159,9 +159,9 @@ pub async fn plan(
     open.extend((first_new..timeline.positions.len()).filter(|position| !timeline.replay(*position)));
 
     if let Some(deciders) = deciders {
-        let mut results: Vec<_> = open.iter().filter_map(|position| timeline.positions[*position].result()).collect();
-        results.retain(|result| !tools.disclose(inputs.history, timeline, *result, &mut plan));
+        let results: Vec<_> = open.iter().filter_map(|position| timeline.positions[*position].result()).collect();
         new_results::decide(inputs, timeline, &results, deciders, &mut plan).await;
+        results.into_iter().for_each(|result| tools.disclose(inputs.history, timeline, result, &mut plan));
     }
     for position in open {
         let place = timeline.positions[position].place;
@@ -182,7 +182,7 @@ pub async fn plan(
     }
     tally::after(inputs.history, timeline, &mut plan);
     plan.edits = timeline.edits().chain(skills::edits(inputs.history, timeline)).collect();
-    tools.finish(inputs.history, &mut plan);
+    tools.finish(inputs.history, timeline, &mut plan);
     plan
 }
 
