@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use crate::decision::Mode;
 use crate::history::Edit;
 
 /// Where a request that has no cache marker can take one.
@@ -40,6 +41,16 @@ pub struct Repair {
     pub keeps_order: bool,
     /// It is known once the provider has answered.
     pub change: Change,
+}
+
+impl Repair {
+    /// The kinds of repair that the request got, or would have got.
+    pub fn made(self) -> impl Iterator<Item = (&'static str, Mode)> {
+        let mode = |is_made: bool| is_made.then_some(Mode::Active).or(self.is_observing.then_some(Mode::Observe));
+        let marker = mode(self.marker == Marker::Added).filter(|_| self.marker != Marker::InOrder);
+        let order = mode(self.keeps_order).filter(|_| self.change == Change::ToolOrder);
+        [("marker", marker), ("tool_order", order)].into_iter().filter_map(|(kind, mode)| Some((kind, mode?)))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -88,7 +88,8 @@ enum Command {
         after_help = "Examples:\n  trommel mode context.forget observe\n  trommel mode tool.admission off --conversation 3f9c01d2a7be"
     )]
     Mode {
-        /// tool.admission, tool.admission.test-log, context.forget or skills.disclosure
+        /// tool.admission, tool.admission.test-log, context.forget, skills.disclosure, tools.disclosure,
+        /// cache.keep-warm or cache.repair
         decision: Decision,
         /// `reset` goes back to the settings file's mode
         #[arg(ignore_case = true)]

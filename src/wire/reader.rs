@@ -156,7 +156,7 @@ impl<'a> Reader<'a> {
         let mut texts = Texts::new();
         for part in content.items() {
             if let Some(marker) = part.get("cache_control") {
-                self.is_marked = true;
+                self.is_marked |= marker.raw() != b"null";
                 self.long_cache |= marker.tag("ttl") == b"1h";
             }
             match part.tag("type") {

@@ -1,38 +1,8 @@
 //! Whether the reported saving is the true one.
 
-use std::collections::HashSet;
-
 use serde_json::{Value, json};
 
-use crate::support::{Conversation, Format, Message, Proxy, eventually, markers, outputs};
-
-/// Bills by a prefix cache that matches whole messages, at four bytes a token.
-struct Provider {
-    /// Dollars for a million new, cached and output tokens.
-    prices: [f64; 3],
-    prefixes: HashSet<String>,
-    bill: f64,
-}
-
-impl Provider {
-    fn answer(&mut self, request: &Value) -> Message {
-        let (mut prefix, mut cached) = (String::new(), 0);
-        for part in [&request["tools"]].into_iter().chain(request["messages"].as_array().unwrap()) {
-            prefix += &part.to_string();
-            if !self.prefixes.insert(prefix.clone()) {
-                cached = prefix.len() / 4;
-            }
-        }
-        let (input, output) = (prefix.len() / 4, 40);
-        self.bill += [input - cached, cached, output]
-            .iter()
-            .zip(self.prices)
-            .map(|(tokens, price)| *tokens as f64 * price / 1e6)
-            .sum::<f64>();
-        let usage = json!({"prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": {"cached_tokens": cached}});
-        Message::response(200).with("content-type", "application/json").with_body(json!({"usage": usage}).to_string())
-    }
-}
+use crate::support::{Conversation, Format, PrefixCache, Proxy, eventually, markers, outputs};
 
 /// How an agent gets a text back, given its id and its original.
 type Recall = for<'a> fn(&'a mut Conversation, &str, &str) -> &'a mut Conversation;
@@ -40,16 +10,12 @@ type Recall = for<'a> fn(&'a mut Conversation, &str, &str) -> &'a mut Conversati
 /// Runs one agent with and without trommel, checks the reported saving against the two bills, and returns the totals.
 fn check(model: &'static str, prices: [f64; 3], steps: usize, recall: Option<Recall>) -> Value {
     let proxy = Proxy::start();
-    let [mut direct, mut proxied] = [(); 2].map(|()| Provider { prices, prefixes: HashSet::new(), bill: 0.0 });
+    let [mut direct, mut proxied] = [(); 2].map(|()| PrefixCache::new(prices));
     let mut plain = Conversation::new(Format::Chat);
     plain.model = model;
     let (mut through, mut requests) = (plain.clone(), 0);
     let mut send = |conversation: &Conversation| {
-        let handed = proxy.upstream.hand_over();
-        let mut client = proxy.open(&conversation.request());
-        let (mut upstream, received) = (handed(), proxy.upstream.take_one());
-        upstream.send(&proxied.answer(&received.json()).with("connection", "close"));
-        assert_eq!(client.read().unwrap().status(), 200);
+        let received = proxied.serve(&proxy, &conversation.request());
         requests += 1;
         conversation.results_in(&received).pop().unwrap()
     };

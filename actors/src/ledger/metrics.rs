@@ -17,6 +17,7 @@ use super::money::{Account, Usage};
 use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
+use trommel_core::repair::Repair;
 use trommel_io::store;
 
 /// A fault that lasts hits every request, and is logged this often.
@@ -57,6 +58,7 @@ pub struct Metrics {
     miss_dollars: Amounts,
     net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
     would_save: Family<Labels, Gauge<f64, AtomicU64>>,
+    repairs: Counters,
     pings: Counters,
     recalls: Counter,
     cuts: Counters,
@@ -109,6 +111,7 @@ impl Default for Metrics {
             miss_dollars: metric!("cache_miss_dollars", "What that cost more than reading them"),
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
             would_save: metric!("would_save_dollars", "The same for the decisions that only observe"),
+            repairs: metric!("cache_repairs", "Requests that needed a cache marker, or their tools' first order"),
             pings: metric!("pings", "Pings that were due to keep a cache warm, by what came of them"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
             cuts: metric!("cuts", "Results sent with text hidden, by model and kind"),
@@ -253,6 +256,12 @@ impl Metrics {
             self.would_save.get_or_create(&labels([("decision", decision.id())])).inc_by(*dollars);
         }
         self.recalls.inc_by(recalls as u64);
+    }
+
+    pub(super) fn repair(&self, repair: Repair) {
+        for (kind, mode) in repair.made() {
+            self.repairs.get_or_create(&labels([("kind", kind), ("mode", &mode.to_string())])).inc();
+        }
     }
 
     pub(super) fn spend(&self, row: &store::RequestRow) {

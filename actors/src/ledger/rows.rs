@@ -88,6 +88,7 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
     if let Some(report) = report {
         let recalls = report.recalls.max(report.is_recall_trip.into());
         metrics.account(&report.model.name, usage, &account, recalls);
+        metrics.repair(report.repair);
         row = RequestRow {
             conversation: name(&report.conversation),
             session: name(&report.session),

@@ -2,6 +2,7 @@
 
 pub mod browser;
 mod conversation;
+pub mod definitions;
 mod http;
 pub mod judge;
 pub mod load;
@@ -9,12 +10,14 @@ pub mod logs;
 pub mod markers;
 pub mod outputs;
 pub mod postgres;
+mod prefix_cache;
 mod proxy;
 pub mod store;
 mod upstream;
 
 pub use self::conversation::{Conversation, Format};
 pub use self::http::{Message, Wire};
+pub use self::prefix_cache::PrefixCache;
 pub use self::proxy::{Proxy, Setup};
 pub use self::upstream::Upstream;
 

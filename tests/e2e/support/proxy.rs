@@ -142,6 +142,11 @@ impl Proxy {
         response.json()
     }
 
+    /// The dollars of the report's remedy that has this command.
+    pub fn remedy(&self, command: &str) -> Option<f64> {
+        self.admin("report")["remedies"].as_array()?.iter().find(|it| it["command"] == command)?["dollars"].as_f64()
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.0.id()
     }
