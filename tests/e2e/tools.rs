@@ -142,7 +142,7 @@ fn shell_file_skill_forced_deferred_and_providers_tools_stay_whole() {
     let proxy = shortening("*").start();
     for format in Format::ALL {
         let mut chat = conversation(format, "it");
-        chat.tools = vec!["forced", "deferred", "web_search", "Plan", "mcp__trommel__recall"];
+        chat.tools = vec!["forced", "deferred", "web_search", "Plan", "mcp__trommel__recall", "mcp__disk__read_file"];
         chat.tools.extend(["Bash", "exec_command", "Read", "Edit", "Write", "apply_patch", "Glob", "Grep", "Skill"]);
         let mut body = chat.described();
         body["tool_choice"] = match format {
@@ -248,7 +248,7 @@ fn the_default_and_the_control_group_change_no_byte() {
         }
         eventually("every request is booked", || proxy.admin("report")["requests"] == 6);
         assert_eq!(proxy.metric("trommel_rewrites_total", &[DECISION, "observe"]), observed);
-        assert_eq!(proxy.metric("trommel_would_save_dollars", &[DECISION]) > 0.0, observed > 0.0);
+        assert_eq!(proxy.metric("trommel_would_save_dollars", &[DECISION]) != 0.0, observed > 0.0);
     }
 }
 

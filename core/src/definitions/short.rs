@@ -7,7 +7,8 @@ use crate::history::{Form, Rewrite, Text, ToolResult};
 use crate::output::{RecallMarkers, RecallRoute};
 use crate::text::start_of;
 
-const SENTENCE_BYTES: usize = 400;
+/// Only a description without full stops comes near this.
+const SENTENCE_BYTES: usize = 1000;
 /// A smaller gain is not worth a model's doubt.
 const LEAST_GAIN: i64 = 200;
 /// Later requests find the appended definition by these words, so they are part of the stored format.
@@ -106,6 +107,6 @@ mod tests {
         ] {
             assert_eq!(first_sentence(description), expected);
         }
-        assert_eq!(first_sentence(&"é".repeat(900)), "é".repeat(200) + "…");
+        assert_eq!(first_sentence(&"é".repeat(900)), "é".repeat(500) + "…");
     }
 }

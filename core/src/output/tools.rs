@@ -100,8 +100,14 @@ impl Tools {
     /// Whether a tool's definition always goes whole: the shell, file and skill tools, and the one that recalls.
     pub fn is_essential(&self, tool: &str) -> bool {
         let ToolNames { shell, run, edit, editor, search, list, essential, .. } = &self.tools;
+        let own = bare_name(tool);
+        // On an MCP server, these words seldom mean files.
+        let is_vague = own != tool
+            && ["find", "list", "open", "view", "wait", "patch", "replace"]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(own));
         is_recall_tool(tool)
-            || [shell, run, edit, editor, search, list, essential].iter().any(|names| names.has(bare_name(tool)))
+            || (!is_vague && [shell, run, edit, editor, search, list, essential].iter().any(|names| names.has(own)))
     }
 
     pub fn says_unchanged(&self, text: &str) -> bool {
