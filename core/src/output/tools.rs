@@ -102,7 +102,7 @@ impl Tools {
         let ToolNames { shell, run, edit, editor, search, list, essential, .. } = &self.tools;
         let own = bare_name(tool);
         // On an MCP server, these words seldom mean files.
-        let is_vague = own != tool
+        let is_vague = tool.starts_with("mcp__")
             && ["find", "list", "open", "view", "wait", "patch", "replace"]
                 .iter()
                 .any(|it| it.eq_ignore_ascii_case(own));
