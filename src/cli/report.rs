@@ -57,7 +57,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
 /// Points trommel's own commands at the data directory that the report was asked for.
 fn on_own_data(mut report: Report, sources: &Sources) -> Report {
     let Some(folder) = &sources.data_dir else { return report };
-    for remedy in report.remedies.iter_mut().filter(|remedy| remedy.command.starts_with("trommel ")) {
+    for remedy in report.remedies.iter_mut().filter(|remedy| remedy.command.contains("trommel ")) {
         remedy.command += &format!(" --data-dir '{}'", folder.to_string_lossy().replace('\'', r"'\''"));
     }
     report

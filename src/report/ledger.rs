@@ -61,6 +61,9 @@ pub fn from_ledger(store: &Store, policy: &Policy, window: &Window, by: By) -> a
     report.remedies.extend(remedies::remove_unused(&items, dearest_harness(&rows)));
     simulate(rows, &policy.models).enter(&mut report);
     let decisions = store.decision_sums(period)?;
+    if decisions.get(Decision::Tools.id()).is_none_or(|sums| sums.saved == 0.0 && sums.would_save == 0.0) {
+        report.remedies.push(remedies::shorten_unused(&items, &policy.tools));
+    }
     for decision in Decision::WITH_MODES.into_iter().filter(|decision| policy.modes.of(*decision) != Mode::Active) {
         match decisions.get(decision.id()).map(|sums| sums.would_save).filter(|dollars| *dollars > 0.0) {
             Some(dollars) => report.remedies.push(remedies::activate(decision, dollars)),

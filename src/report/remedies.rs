@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use trommel_core::conversation::Cause;
+use trommel_core::conversation::{Cause, server_of};
 use trommel_core::decision::Decision;
+use trommel_core::definitions::REMOVED_SHARE;
+use trommel_core::output::Tools;
 use trommel_io::store::PrefixItem;
 
 use super::compaction::{self, Compaction};
@@ -16,6 +18,8 @@ const LEAST_SHARE: f64 = 0.002;
 const LOST_ANYWAY: f64 = 0.18;
 /// A tool that few conversations were offered may just not have been needed yet.
 const LEAST_CONVERSATIONS: i64 = 3;
+/// A shorter definition is hardly longer than its short form.
+const LEAST_TOKENS: i64 = 200;
 const TOOLS_NAMED: usize = 5;
 
 /// A change whose effect can be worked out from the times and the usage of a conversation's requests.
@@ -163,16 +167,38 @@ pub fn activate(decision: Decision, dollars: f64) -> Remedy {
     )
 }
 
+/// Whether it was never called, and its name can go into a command: that must need no quoting in any shell, and must not
+/// read as an option.
+fn is_unused(PrefixItem { name, calls, conversations, .. }: &PrefixItem) -> bool {
+    *calls == 0
+        && *conversations >= LEAST_CONVERSATIONS
+        && name.starts_with(char::is_alphanumeric)
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+/// For as long as `tools.disclosure` has no tools to observe.
+pub fn shorten_unused(items: &[PrefixItem], tools: &Tools) -> Remedy {
+    let is_server = |name: &str| items.iter().any(|it| it.kind == "server" && it.name == name && is_unused(it));
+    let gains = |item: &&PrefixItem| match item.kind.as_str() {
+        "tool" if tools.is_essential(&item.name) || server_of(&item.name).is_some_and(is_server) => false,
+        kind => matches!(kind, "tool" | "server") && item.tokens >= LEAST_TOKENS && is_unused(item),
+    };
+    let mut chosen: Vec<_> = items.iter().filter(gains).collect();
+    chosen.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+    let (names, costs): (Vec<_>, Vec<f64>) =
+        chosen.iter().take(TOOLS_NAMED).map(|it| (it.name.as_str(), it.cost)).unzip();
+    remedy(
+        "tools.shorten".to_owned(),
+        "Shorten the definitions of tools that were never called".to_owned(),
+        costs.iter().sum::<f64>() * REMOVED_SHARE,
+        format!("TROMMEL_MODES__TOOLS=active TROMMEL_TOOLS__SHORTEN={} trommel serve", names.join(",")),
+        "This is a guess, at half of their cost. The agent can still call them.",
+    )
+}
+
 /// For the MCP servers and the tools that were never called. `harness` is the one that cost the most.
 pub fn remove_unused(items: &[PrefixItem], harness: &str) -> Vec<Remedy> {
-    // A name that goes into a command must need no quoting in any shell, and must not read as an option.
-    let is_plain = |name: &str| {
-        name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
-    };
-    let unused = |kind: &'static str| {
-        let is_unused = move |item: &&PrefixItem| item.calls == 0 && item.conversations >= LEAST_CONVERSATIONS;
-        items.iter().filter(is_unused).filter(move |item| item.kind == kind && is_plain(&item.name))
-    };
+    let unused = |kind: &'static str| items.iter().filter(move |item| item.kind == kind && is_unused(item));
     let program = match harness {
         "claude-code" => "claude",
         "codex" => "codex",

@@ -253,6 +253,22 @@ fn the_default_and_the_control_group_change_no_byte() {
 }
 
 #[test]
+fn the_report_suggests_tools_to_shorten_until_some_are_named() {
+    let command = "TROMMEL_MODES__TOOLS=active TROMMEL_TOOLS__SHORTEN=mail,mcp__maps__find,Plan trommel serve";
+    for (setup, is_suggested) in [(Setup::new(), true), (shortening("Plan"), false)] {
+        let (proxy, mut provider) = (setup.start(), PrefixCache::new([0.3, 0.006, 1.2]));
+        for label in ["one", "two", "three"] {
+            let mut chat = conversation(Format::Chat, label);
+            chat.tools.push("mcp__mail__draft");
+            provider.serve(&proxy, &request(&chat));
+            provider.serve(&proxy, &request(chat.call("mcp__maps__route", json!({}), "North.")));
+        }
+        eventually("every request is booked", || proxy.admin("report")["requests"] == 6);
+        assert_eq!(proxy.remedy(command).is_some(), is_suggested, "{:#}", proxy.admin("report")["remedies"]);
+    }
+}
+
+#[test]
 fn the_ledger_has_the_true_saving_and_observing_foretells_it() {
     let run = |mode| {
         let proxy = shortening("Plan,maps").env("TROMMEL_MODES__TOOLS", mode).start();

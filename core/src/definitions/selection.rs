@@ -13,7 +13,7 @@ const MANY_CONVERSATIONS: i64 = 20;
 /// A tool is whole again after a week with more than one call in this many conversations.
 const CONVERSATIONS_PER_CALL: i64 = 10;
 /// About what shortening takes off a definition.
-const REMOVED_SHARE: f64 = 0.5;
+pub const REMOVED_SHARE: f64 = 0.5;
 /// What writing a token to the cache costs, in reads, on the models where that is dearest.
 const WRITE_IN_READS: f64 = 25.0;
 /// A change ends each prefix that conversations share. There is about one for each project and model in use.
