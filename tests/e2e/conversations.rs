@@ -287,6 +287,8 @@ fn a_forgetting_batch_is_blamed_for_its_own_miss() {
 #[test]
 fn side_calls_and_failures_are_not_what_the_next_step_is_compared_with() {
     let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
+    // Claude's misses would be blamed on the lack of a cache marker.
+    chat.model = "deepseek-flash";
     bill(&proxy, &chat.shell("ls", "src").body(), 0);
     let system = "You are now acting as the managed memory extraction subagent.".to_owned();
     bill(&proxy, &Conversation { system, ..chat.clone() }.body(), 0);

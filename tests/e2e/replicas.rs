@@ -84,6 +84,8 @@ fn the_ledger_is_shared(store: &Store) {
 
 fn a_conversation_goes_on_at_the_other_replica(store: &Store) {
     let ([one, other], mut chat) = (&store.pair(), Conversation::new(Format::Messages));
+    // Claude's misses would be blamed on the lack of a cache marker.
+    chat.model = "deepseek-flash";
     let usage = json!({"usage": {"input_tokens": 9000, "cache_read_input_tokens": 0}}).to_string();
     for (step, proxy) in [one, other, one].into_iter().enumerate() {
         // The third request differs from the first in its tools, and from the second in nothing.
