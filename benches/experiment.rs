@@ -1,37 +1,33 @@
 //! How often the experiment calls equal groups different, and how often it finds a real saving, when the person looks
 //! every day. `cargo bench --bench experiment -- USAGE.jsonl.gz`; `docs/experiment.md` describes the file.
 
-use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader};
+mod usage;
 
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use trommel_core::bill::{Rates, Split};
 use trommel_core::experiment::{Comparison, Outcome, Verdict};
 
 const TRIALS: usize = 400;
 const DAYS: usize = 60;
-/// Prices relative to an uncached token: that, a 5-minute write, a 1-hour write, a read, and output.
-const PRICES: [(&str, f64); 5] = [("inp", 1.0), ("w5", 1.25), ("w1", 2.0), ("rd", 0.1), ("out_est", 5.0)];
+/// Relative to an uncached token.
+const RATES: Rates = Rates { input: 1.0, cached: 0.1, write: 1.25, long_write: 2.0, output: 5.0 };
 
 /// By harness. The file does not say whose a subagent was, so each goes to the main conversation before it.
-fn outcomes(path: &str) -> anyhow::Result<BTreeMap<String, Vec<Outcome>>> {
+fn outcomes(conversations: Vec<usage::Conversation>) -> BTreeMap<String, Vec<Outcome>> {
     let mut all = BTreeMap::<String, Vec<Outcome>>::new();
-    for line in BufReader::new(flate2::read::MultiGzDecoder::new(std::fs::File::open(path)?)).lines() {
-        let record: Value = serde_json::from_str(&line?)?;
-        let list = all.entry(record["harness"].as_str().unwrap_or_default().to_owned()).or_default();
-        let is_subagent = record["sub"] == true;
+    for usage::Conversation { harness, is_subagent, requests, .. } in conversations {
+        let list = all.entry(harness).or_default();
         let mut outcome = if is_subagent { list.pop().unwrap_or_default() } else { Outcome::default() };
-        let columns = record["cols"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        for request in record["requests"].as_array().into_iter().flatten() {
-            let row: BTreeMap<_, _> = columns.clone().zip(request.as_array().into_iter().flatten()).collect();
-            let number = |name: &str| row[name].as_f64().unwrap_or_default();
-            outcome.messages += f64::from(!is_subagent && (row["prev"] == "human" || row["prev"] == "start"));
-            outcome.amounts[0] += PRICES.iter().map(|(name, price)| number(name) * price).sum::<f64>();
+        for request in requests {
+            outcome.messages += f64::from(!is_subagent && ["human", "start"].contains(&request.waited_for.as_str()));
+            outcome.amounts[0] += Split::of(&request.usage(), &RATES, 0, 0).total();
             outcome.amounts[1] += 1.0;
-            outcome.amounts[3] += (number("t_end") - number("t")).max(0.0);
+            outcome.amounts[3] += request.seconds();
         }
         list.push(outcome);
     }
-    Ok(all)
+    all
 }
 
 /// The percentage of trials in which some daily look called some measure different.
@@ -57,12 +53,9 @@ fn called(population: &[Outcome], each_day: usize, control_percent: u8, cost_fac
 }
 
 fn main() -> anyhow::Result<()> {
-    let Some(path) = std::env::args().skip(1).find(|argument| !argument.starts_with("--")) else {
-        println!("skipped: name a usage file");
-        return Ok(());
-    };
+    let Some(conversations) = usage::named_file()? else { return Ok(()) };
     println!("harness  conversations  control  equal groups called different  a 25% saving found");
-    for (harness, population) in outcomes(&path)?.into_iter().filter(|(_, list)| list.len() >= 20) {
+    for (harness, population) in outcomes(conversations).into_iter().filter(|(_, list)| list.len() >= 20) {
         for (each_day, percent) in [(3, 50), (10, 10), (10, 50)] {
             let [equal, cheaper] = [1.0, 0.75].map(|factor| called(&population, each_day, percent, factor));
             println!("{harness:8} {:13} {percent:7}% {equal:29.1}% {cheaper:18.1}%", each_day * DAYS);

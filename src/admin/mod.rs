@@ -126,6 +126,8 @@ async fn conversations(thread: web::Data<ServerThread>, listing: web::Query<List
 }
 
 async fn delete_conversation(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
+    // A ping would put it back in the ledger.
+    thread.service.conversations.stop_pings(&id, false);
     let reply = read(&thread, move |service| Ok(json!({"deleted": service.shared.store.delete_conversation(&id)?})));
     Some(reply.await?).filter(|answer| answer["deleted"] == true).ok_or_else(|| not_found("conversation"))
 }

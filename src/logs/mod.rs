@@ -26,6 +26,7 @@ pub struct Conversation {
     pub name: String,
     pub harness: &'static str,
     pub project: String,
+    pub is_subagent: bool,
     /// Its place in the list of files.
     pub file: usize,
     pub requests: Vec<Request>,
@@ -42,6 +43,8 @@ pub struct Request {
     pub model: Arc<str>,
     counts: Counts,
     pub follows_compaction: bool,
+    /// Whether it waited for a tool, and not for the person. It is not read from Codex's logs.
+    pub follows_tool: bool,
     /// Why the provider says that it missed the cache.
     pub diagnosis: Option<Cause>,
     /// Whether it is counted elsewhere. A resumed or forked log repeats the requests that came before it.

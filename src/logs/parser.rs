@@ -36,6 +36,7 @@ pub struct Parser {
 struct Open {
     conversation: Conversation,
     is_compacted: bool,
+    has_result: bool,
 }
 
 impl Parser {
@@ -89,6 +90,7 @@ impl Parser {
         }
         self.set_project(row.cwd);
         self.current().is_compacted |= row.subtype.as_deref() == Some("compact_boundary");
+        self.current().has_result |= row.tool_use_result.is_some();
         let Some(message) = row.message.filter(|_| row.kind == "assistant") else { return };
         let Some(usage) = &message.usage else { return };
         let id = message.id.as_ref().or(row.request_id.as_ref()).filter(|id| !id.is_empty());
@@ -145,6 +147,7 @@ impl Parser {
             self.set_project(row.cwd);
         }
         self.current().is_compacted |= row.kind == "compaction";
+        self.current().has_result |= row.message.as_ref().is_some_and(|it| it.role.as_deref() == Some("toolResult"));
         let Some(message) = row.message.filter(|message| message.role.as_deref() == Some("assistant")) else { return };
         let Some(usage) = &message.usage else { return };
         // Its ids are too short to be unique without their times.
@@ -158,7 +161,9 @@ impl Parser {
             return;
         }
         let (at, line, model) = (self.at, self.line, self.model.clone());
-        let Open { conversation, is_compacted } = self.current();
+        let is_subagent = !self.agent.is_empty();
+        let Open { conversation, is_compacted, has_result } = self.current();
+        conversation.is_subagent = is_subagent;
         conversation.harness = harness;
         // Claude Code logs each block of a reply on a row of its own.
         if let Some(same) = conversation.requests.last_mut().filter(|last| last.id == id) {
@@ -166,7 +171,9 @@ impl Parser {
             same.diagnosis = same.diagnosis.or(diagnosis);
         } else {
             let follows_compaction = std::mem::take(is_compacted);
-            let request = Request { id, at, line, model, counts, follows_compaction, diagnosis, is_repeat: false };
+            let follows_tool = std::mem::take(has_result) || is_subagent;
+            let request =
+                Request { id, at, line, model, counts, follows_compaction, follows_tool, diagnosis, is_repeat: false };
             conversation.requests.push(request);
         }
     }
@@ -175,6 +182,7 @@ impl Parser {
         self.open.entry(self.agent.clone()).or_insert_with(|| Open {
             conversation: Conversation { name: self.file_name.clone(), file: self.file, ..Conversation::default() },
             is_compacted: false,
+            has_result: false,
         })
     }
 

@@ -20,6 +20,7 @@ pub struct Row {
     pub request_id: Option<String>,
     pub is_sidechain: Option<bool>,
     pub agent_id: Option<String>,
+    pub tool_use_result: Option<serde::de::IgnoredAny>,
     /// Claude Code's and pi's.
     pub message: Option<Message>,
     /// Codex's.

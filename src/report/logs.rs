@@ -9,6 +9,7 @@ use trommel_core::history::Key;
 use trommel_core::models::{Model, Models};
 use trommel_core::time::Timestamp;
 
+use super::keep_warm::KeepWarm;
 use super::remedies::Simulations;
 use super::steps::Step;
 use super::words::{between, money};
@@ -30,6 +31,7 @@ pub fn from_logs(
 ) -> Report {
     let mut tally = Tally { report: Report::new(Source::Logs, window, by), ..Tally::default() };
     let (mut known, mut simulations) = (HashMap::<&str, Model>::new(), Simulations::default());
+    let mut keep_warm = KeepWarm::default();
     for conversation in conversations {
         // No log has the tools and the system text, but a first request holds little else.
         let prefix_tokens = conversation.requests.first().map_or(0, |first| first.usage().input());
@@ -44,6 +46,7 @@ pub fn from_logs(
             let miss = before.and_then(|(before, was_long)| miss(before, request, model.lifetime(was_long)));
             let step = Step {
                 pause: before.map(|(before, _)| request.at.since(before.at)),
+                follows_tool: request.follows_tool,
                 prefix_tokens,
                 lost_tokens: miss.as_ref().map_or(0, |miss| miss.tokens),
                 cause: miss.as_ref().map(|miss| miss.cause),
@@ -61,9 +64,11 @@ pub fn from_logs(
             }
             steps.push(step);
             if steps.len() == MOST_STEPS {
+                keep_warm.add(conversation, &steps);
                 simulations.add(conversation.harness, &std::mem::take(&mut steps));
             }
         }
+        keep_warm.add(conversation, &steps);
         simulations.add(conversation.harness, &steps);
     }
     let period = match tally.ends.filter(|_| window.since.is_none() && window.until.is_none()) {
@@ -72,6 +77,7 @@ pub fn from_logs(
     };
     let mut report = tally.into_report();
     simulations.enter(&mut report);
+    report.remedies.push(keep_warm.remedy());
     report.finish(&period)
 }
 

@@ -2,6 +2,7 @@
 
 mod compaction;
 mod csv;
+mod keep_warm;
 mod ledger;
 mod logs;
 mod remedies;

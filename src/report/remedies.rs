@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use trommel_core::conversation::{Cause, server_of};
 use trommel_core::decision::Decision;
 use trommel_core::definitions::REMOVED_SHARE;
+use trommel_core::keep_warm::Wait;
 use trommel_core::output::Tools;
 use trommel_io::store::PrefixItem;
 
@@ -14,8 +15,6 @@ use super::{Remedy, Report, words};
 
 /// A smaller share of the bill is not worth a change of habits.
 const LEAST_SHARE: f64 = 0.002;
-/// In recorded conversations, a cache that was still alive after a wait for the person was missed this often anyway.
-const LOST_ANYWAY: f64 = 0.18;
 /// A tool that few conversations were offered may just not have been needed yet.
 const LEAST_CONVERSATIONS: i64 = 3;
 /// A shorter definition is hardly longer than its short form.
@@ -87,7 +86,7 @@ fn needs_long_cache(step: &Step) -> bool {
 fn long_cache(steps: &[Step]) -> f64 {
     let saving = |step @ Step { usage, rates, .. }: &Step| {
         let is_kept = step.cause == Some(Cause::Idle) && needs_long_cache(step);
-        let kept = if is_kept { step.lost_tokens as f64 * (1.0 - LOST_ANYWAY) } else { 0.0 };
+        let kept = if is_kept { step.lost_tokens as f64 * (1.0 - Wait::Person.lost_anyway()) } else { 0.0 };
         kept * (rates.long_write - rates.cached) - usage.written as f64 * (rates.long_write - rates.write)
     };
     // Where the long lifetime has no price of its own, it is not known to be free.

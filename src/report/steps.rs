@@ -17,6 +17,8 @@ pub struct Step {
     pub is_long: bool,
     /// The time since the conversation's previous request.
     pub pause: Option<Duration>,
+    /// Whether that time went to a tool. It is known from logs only.
+    pub follows_tool: bool,
     pub prefix_tokens: u64,
     /// What the cache should have held and did not, and why if that is known.
     pub lost_tokens: u64,
@@ -33,6 +35,7 @@ impl Step {
             lifetimes: [false, true].map(|long| model.lifetime(long)),
             is_long,
             pause: None,
+            follows_tool: false,
             prefix_tokens: 0,
             lost_tokens: 0,
             cause: None,

@@ -14,6 +14,7 @@ mod faults;
 mod forgetting;
 mod history;
 mod judge;
+mod keep_warm;
 mod ledger;
 mod mcp;
 mod network;

@@ -20,6 +20,8 @@ pub struct Conversation {
     pub(super) all: Arc<Conversations>,
     pub(super) past: Past,
     pub(super) pause: Option<Pause>,
+    /// Whether its pings have ended for good. A step that was under way at the time does not know that.
+    pub(super) is_stopped: bool,
     /// When the actor next looks whether a ping is due.
     pub(super) alarm: Option<(Timestamp, SpawnHandle)>,
     /// The model's turns in the latest step that began here. Unless a step follows on from it, the store may know more.
@@ -43,6 +45,7 @@ impl Conversation {
             all,
             past: Past::default(),
             pause: None,
+            is_stopped: false,
             alarm: None,
             turns: None,
             stays_until: Instant::now() + IDLE_LIMIT,
@@ -141,8 +144,11 @@ pub struct Finished(pub Progress, pub Option<Prospect>);
 impl Handler<Finished> for Conversation {
     type Result = ();
 
-    fn handle(&mut self, Finished(progress, prospect): Finished, context: &mut Context<Self>) {
+    fn handle(&mut self, Finished(mut progress, prospect): Finished, context: &mut Context<Self>) {
         self.stay_for(IDLE_LIMIT);
+        if self.is_stopped {
+            Arc::make_mut(&mut progress.step).standing.is_stopped = true;
+        }
         if self.remember(&progress.step) {
             self.past.is_compacting = false;
             self.begin_pause(&progress, prospect, context);

@@ -86,6 +86,10 @@ impl Visit {
         ending: Option<Ending>,
         facts: &mut Facts,
     ) {
+        // The harness's own ping may come as a side call.
+        if self.role == Role::Side && ending == Some(Ending::Limit) && usage.is_some_and(|usage| usage.output <= 1) {
+            all.stop_pings(&self.identity.id, true);
+        }
         let Some(Step { actor, mut snapshot, tail, is_summary, past, .. }) = self.step else { return };
         let (previous, usage) = (past.step.as_deref(), report.with_lifetime(usage.unwrap_or_default()));
         snapshot.input_tokens = usage.input();

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 const ENDS: [f64; 12] = [2.5, 5.0, 7.5, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 240.0];
 /// Of a hundred such gaps in recorded work, those in each class and those that never ended. `docs/figures.md` says
 /// where they come from. A hundred of the person's own weigh as much.
-const USUAL_FOR_TOOLS: [f64; 12] = [37.0, 22.0, 9.0, 10.0, 2.0, 2.5, 0.5, 0.3, 0.3, 0.2, 0.2, 16.0];
-const USUAL_FOR_PEOPLE: [f64; 12] = [26.0, 10.5, 8.0, 6.0, 3.5, 5.0, 5.0, 2.0, 2.5, 1.0, 1.5, 29.0];
+const USUAL_FOR_TOOLS: [f64; 12] = [38.5, 19.8, 8.8, 12.1, 2.2, 2.2, 1.1, 0.0, 0.0, 0.0, 1.1, 14.3];
+const USUAL_FOR_PEOPLE: [f64; 12] = [28.8, 11.2, 6.8, 6.0, 5.2, 4.0, 4.0, 1.6, 3.6, 0.4, 1.2, 27.2];
 const NEVER: usize = ENDS.len() - 1;
 
 /// What a conversation waits for after a reply.

@@ -64,10 +64,10 @@ impl Warming {
 }
 
 impl Outcome<'_> {
-    /// `None` for a subagent that has finished.
+    /// `None` for a side call, and for a subagent that has finished.
     fn wait(&self) -> Option<Wait> {
         match self.ending {
-            Some(Ending::ToolCall) => Some(Wait::Tool),
+            Some(Ending::ToolCall) if self.role != Role::Side => Some(Wait::Tool),
             _ => (self.role == Role::Main).then_some(Wait::Person),
         }
     }

@@ -16,8 +16,8 @@ use trommel_core::time::Timestamp;
 
 pub use self::credit::Ending;
 pub(super) use self::credit::Outcome;
-use self::timer::Reconsider;
 pub(super) use self::timer::{Pause, Prospect};
+use self::timer::{Reconsider, Stop};
 use super::{Conversations, PREFIXES};
 use crate::ledger::{Ledger, Usage};
 use crate::planner::Memory;
@@ -63,6 +63,13 @@ impl Conversations {
     /// Has each conversation drop the request that it holds, if the settings no longer allow its pings.
     pub fn reconsider_pings(&self) {
         self.live.iter().for_each(|actor| actor.do_send(Reconsider));
+    }
+
+    /// Has a conversation drop the request that it holds. Unless that is `for_good`, its next step may be pinged.
+    pub fn stop_pings(&self, id: &str, for_good: bool) {
+        if let Some(actor) = self.live.get(id) {
+            actor.do_send(Stop { for_good });
+        }
     }
 
     /// It goes by the gaps that are known, and has them read again in the background when they are old.

@@ -173,6 +173,8 @@ impl Conversation {
         context.spawn(held.pinger.ping().into_actor(self).map(move |(status, usage), this, context| {
             let is_billed = (200..300).contains(&status);
             let outcome = match usage.filter(|_| is_billed) {
+                // A gateway may take a limit of zero for no limit.
+                Some(Usage { output: 2.., .. }) => "answered",
                 Some(Usage { cached: Some(read @ 1..), written, .. }) if written <= read => "kept",
                 Some(_) => "rewrote",
                 None => "failed",
@@ -187,10 +189,11 @@ impl Conversation {
             if outcome != "kept" {
                 let pinged_at = if outcome == "failed" { earlier } else { Some(at) };
                 this.amend(&progress, |standing| (standing.is_stopped, standing.pinged_at) = (true, pinged_at));
-                this.pause = None;
+                (this.pause, this.is_stopped) = (None, true);
             }
             this.all.metrics.ping(outcome);
-            let facts = Facts { duration: Timestamp::now().since(at), ..held.facts.clone() };
+            // Nobody waits for a ping, so it has no duration.
+            let facts = held.facts.clone();
             this.all.warming.ledger.record(Record { at, report: Some(report), status, usage, facts });
             this.await_next_ping(progress.step.at, context);
         }));
@@ -231,5 +234,21 @@ impl Handler<Reconsider> for Conversation {
 
     fn handle(&mut self, _: Reconsider, _: &mut Context<Self>) {
         self.pause.take_if(|pause| !pause.is_allowed());
+    }
+}
+
+/// Ends the pings of this pause.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Stop {
+    pub for_good: bool,
+}
+
+impl Handler<Stop> for Conversation {
+    type Result = ();
+
+    fn handle(&mut self, Stop { for_good }: Stop, _: &mut Context<Self>) {
+        self.pause = None;
+        self.is_stopped |= for_good;
     }
 }

@@ -1,0 +1,442 @@
+//! `cache.keep-warm`, on a model whose cache lasts three seconds.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::logs::printed;
+use crate::support::outputs::bulk;
+use crate::support::store::{Store, on_both};
+use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, gzip};
+
+on_both![
+    the_daily_cap_holds_across_replicas_and_restarts,
+    a_replica_leaves_a_conversation_that_another_has_served,
+    the_ledgers_gaps_decide_whether_to_ping,
+];
+
+const MODELS: &str = "[[model]]\nname = 'brief'\nmatches = '^brief'\ninput = 2.0\ncached = 0.1\nwrite = 2.5\n\
+    output = 10.0\nlifetime_minutes = 0.05\nbinds_history = true\n";
+const PAST_THE_LIFETIME: Duration = Duration::from_millis(3300);
+const KEY: &str = "sk-ant-api03-held-in-memory";
+/// Reading this prompt costs 10,000 millionths of a dollar, and writing it again 240,000 more.
+const TOKENS: u32 = 100_000;
+
+fn priced(setup: Setup) -> Setup {
+    std::fs::create_dir_all(&setup.data_dir).unwrap();
+    std::fs::write(setup.data_dir.join("models.toml"), MODELS).unwrap();
+    setup
+}
+
+fn activated(setup: Setup) -> Setup {
+    printed(&setup, &["mode", "cache.keep-warm", "active"]);
+    priced(setup)
+}
+
+fn active() -> Proxy {
+    activated(Setup::new()).start()
+}
+
+fn chat() -> Conversation {
+    Conversation { model: "brief", ..Conversation::new(Format::Messages) }
+}
+
+/// The conversation's next request, with `fields` added.
+fn request_with(session: &str, chat: &Conversation, fields: Value) -> Message {
+    let mut body = chat.body();
+    (body["max_tokens"], body["stream"]) = (json!(4096), json!(true));
+    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    Message::post("/v1/messages?beta=true", body.to_string())
+        .with("x-api-key", KEY)
+        .with("x-claude-code-session-id", session)
+}
+
+fn request(session: &str, chat: &Conversation) -> Message {
+    request_with(session, chat, json!({}))
+}
+
+fn usage(read: u32, output: u32) -> Value {
+    json!({"input_tokens": 0, "cache_read_input_tokens": read, "cache_creation_input_tokens": TOKENS - read, "output_tokens": output})
+}
+
+fn streamed(read: u32, stop_reason: &str) -> Message {
+    let start = json!({"message": {"stop_reason": null, "usage": usage(read, 1)}});
+    let end = json!({"delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 50}});
+    Message::response(200)
+        .with("content-type", "text/event-stream")
+        .with_body(format!("data: {start}\n\ndata: {end}\n\n"))
+}
+
+fn without_output(read: u32) -> Message {
+    at_the_limit(usage(read, 0))
+}
+
+fn at_the_limit(usage: Value) -> Message {
+    let body = json!({"content": [], "stop_reason": "max_tokens", "usage": usage});
+    Message::response(200).with("content-type", "application/json").with_body(body.to_string())
+}
+
+/// Returns the request as the upstream received it.
+fn step(proxy: &Proxy, request: &Message, reply: Message) -> Message {
+    proxy.upstream.reply(reply);
+    proxy.forward(request)
+}
+
+fn call_tool(proxy: &Proxy, request: &Message) -> Message {
+    step(proxy, request, streamed(0, "tool_use"))
+}
+
+fn pings(proxy: &Proxy, outcome: &str) -> f64 {
+    proxy.metric("trommel_pings_total", &[outcome])
+}
+
+#[track_caller]
+fn await_pings(proxy: &Proxy, outcome: &str, count: u32) {
+    eventually(&format!("{count} pings were {outcome}"), || {
+        sleep(Duration::from_millis(30));
+        pings(proxy, outcome) == f64::from(count)
+    });
+}
+
+/// The sessions that are pinged within a lifetime.
+fn pinged(proxy: &Proxy) -> Vec<String> {
+    sleep(PAST_THE_LIFETIME);
+    let session = |ping: &Message| ping.header("x-claude-code-session-id").unwrap().to_owned();
+    let mut sessions: Vec<_> = proxy.upstream.take().iter().map(session).collect();
+    sessions.sort();
+    sessions
+}
+
+#[track_caller]
+fn await_value(proxy: &Proxy, query: &str, expected: i64) {
+    let value = || proxy.database().query_row(query, [], |row| row.get::<_, Option<i64>>(0)).unwrap();
+    eventually(&format!("{query} gives {expected}"), || value() == Some(expected));
+}
+
+/// A sum over the decision's savings, in millionths of a dollar.
+fn millionths(column: &str) -> String {
+    format!("SELECT CAST(ROUND(SUM({column}) * 1e6) AS INTEGER) FROM savings WHERE decision = 'cache.keep-warm'")
+}
+
+#[test]
+fn a_ping_is_the_request_as_it_was_sent_and_the_next_request_gets_the_credit() {
+    let (proxy, mut chat) = (active(), chat());
+    let first = request("a", chat.shell("./ship", &bulk(1)));
+    let sent = call_tool(&proxy, &first.clone().with("content-encoding", "gzip").with_body(gzip(&first.body)));
+    assert!(sent.body.len() < first.body.len());
+    (0..2).for_each(|_| proxy.upstream.reply(without_output(TOKENS)));
+    await_pings(&proxy, "kept", 2);
+
+    let expected = sent.text().replace(r#""max_tokens":4096,"stream":true"#, r#""max_tokens":0,"stream":false"#);
+    for ping in proxy.upstream.take() {
+        assert_eq!((ping.text(), ping.path()), (expected.as_str(), "/v1/messages?beta=true"));
+        assert_eq!((ping.header("x-api-key"), ping.header("content-encoding")), (Some(KEY), None));
+    }
+    step(&proxy, &request("a", chat.shell("true", "")), streamed(TOKENS, "end_turn"));
+    await_value(&proxy, &millionths("saved"), 240_000 - 2 * 10_000);
+    await_value(&proxy, "SELECT COUNT(*) FROM requests WHERE kind = 'ping' AND ROUND(cost * 1e6) = 10000", 2);
+    await_value(&proxy, "SELECT SUM(milliseconds) FROM requests WHERE kind = 'ping'", 0);
+    let has_key = |bytes: &[u8]| memchr::memmem::find(bytes, KEY.as_bytes()).is_some();
+    assert!(!proxy.log().contains(KEY) && !proxy.files().iter().any(|file| has_key(&std::fs::read(file).unwrap())));
+}
+
+#[test]
+fn a_miss_after_a_ping_is_not_blamed_on_the_pause() {
+    let (proxy, mut chat) = (active(), chat());
+    call_tool(&proxy, &request("a", &chat));
+    proxy.upstream.reply(without_output(TOKENS));
+    await_pings(&proxy, "kept", 1);
+    sleep(Duration::from_millis(600));
+    proxy.upstream.take_one();
+    chat.system += " Be brief.";
+    call_tool(&proxy, &request("a", chat.shell("true", "")));
+    await_value(&proxy, "SELECT COUNT(*) FROM requests WHERE miss_cause = 'system'", 1);
+    await_value(&proxy, &millionths("saved"), -10_000);
+}
+
+#[test]
+fn a_cache_that_needed_a_ping_and_a_repair_is_credited_once() {
+    let (proxy, mut chat) = (activated(Setup::new().env("TROMMEL_MODES__CACHE_REPAIR", "active")).start(), chat());
+    let offering = |chat: &Conversation, names: [&str; 2]| {
+        let tools = names.map(|name| json!({"name": name, "input_schema": {"type": "object"}}));
+        request_with("a", chat, json!({"tools": tools, "cache_control": {"type": "ephemeral"}}))
+    };
+    call_tool(&proxy, &offering(&chat, ["bash", "read"]));
+    proxy.upstream.reply(without_output(TOKENS));
+    await_pings(&proxy, "kept", 1);
+    sleep(Duration::from_millis(600));
+    proxy.upstream.take_one();
+    let sent = step(&proxy, &offering(chat.shell("true", ""), ["read", "bash"]), streamed(TOKENS, "end_turn"));
+    assert!(sent.text().contains(r#""tools":[{"name":"bash""#), "{}", sent.text());
+    await_value(&proxy, "SELECT CAST(ROUND(SUM(saved) * 1e6) AS INTEGER) FROM savings", 240_000 - 10_000);
+}
+
+#[test]
+fn only_an_ordinary_step_with_an_api_key_is_pinged() {
+    let (proxy, chat) = (active(), chat());
+    let keyless = |session| {
+        let mut request = request(session, &chat);
+        request.headers.retain(|(name, _)| name != "x-api-key");
+        request
+    };
+    let subagent = |session| request(session, &chat).with("x-claude-code-agent-id", "helper");
+    for request in [
+        Message {
+            start: request("", &chat).start.replace("messages", "messages/count_tokens"),
+            ..request("count", &chat)
+        },
+        keyless("no key"),
+        keyless("login").with("authorization", "Bearer sk-ant-oat01-x"),
+        request("login and key", &chat).with("authorization", "Bearer sk-ant-oat01-x"),
+        keyless("web token").with("authorization", "Bearer eyJhbGciOi.x.y"),
+        request("oauth", &chat).with("anthropic-beta", "claude-code-20250219,oauth-2025-04-20"),
+        request("side", &chat).with("x-claude-code-request-class", "auxiliary"),
+        request("compaction", &chat).with("x-claude-code-request-class", "compaction"),
+        request("skipped", &chat).with("x-trommel-skip", "1"),
+        request_with("thinking", &chat, json!({"thinking": {"type": "enabled", "budget_tokens": 2000}})),
+        request_with("forced", &chat, json!({"tool_choice": {"type": "any"}})),
+        request_with("format", &chat, json!({"output_config": {"format": {"type": "json_schema"}}})),
+    ] {
+        call_tool(&proxy, &request);
+    }
+    step(&proxy, &subagent("finished subagent"), streamed(0, "end_turn"));
+    step(&proxy, &request("first answer", &chat), streamed(0, "end_turn"));
+    step(&proxy, &request("own ping", &chat), without_output(TOKENS));
+    call_tool(&proxy, &request("own ping", chat.clone().shell("true", "")));
+    proxy.upstream.reply(Message::response(500).with_body("{}"));
+    proxy.call(&request("failed", &chat));
+    proxy.upstream.take_one();
+    call_tool(&proxy, &subagent("working subagent"));
+    call_tool(&proxy, &request("ordinary", &chat));
+    assert_eq!(pinged(&proxy), ["ordinary", "working subagent"]);
+}
+
+#[test]
+fn a_harness_that_pings_in_a_side_call_gets_no_pings() {
+    let (proxy, mut chat) = (active(), chat());
+    let first = request("a", chat.shell("true", ""));
+    call_tool(&proxy, &first);
+    step(&proxy, &first.with("x-claude-code-request-class", "auxiliary"), without_output(TOKENS));
+    assert_eq!(pinged(&proxy), [""; 0]);
+    call_tool(&proxy, &request("a", chat.shell("true", "")));
+    assert_eq!(pinged(&proxy), [""; 0]);
+}
+
+#[test]
+fn a_pause_ends_with_a_request_a_compaction_a_switch_or_a_deletion() {
+    let (proxy, mut chat) = (active(), chat());
+    chat.shell("true", "");
+    let paused = |session: &str| {
+        call_tool(&proxy, &request(session, &chat));
+        let query = "SELECT conversation FROM requests WHERE session = ?";
+        let id = || proxy.database().query_row(query, [session], |row| row.get::<_, String>(0));
+        eventually("it is in the ledger", || id().is_ok());
+        format!("/admin/api/conversations/{}", id().unwrap())
+    };
+    assert_eq!(proxy.call(&Message::request("DELETE", &paused("deleted"))).status(), 200);
+    let switch = Message::request("PUT", &format!("{}/modes/cache.keep-warm", paused("switched off")));
+    assert_eq!(
+        proxy.call(&switch.with("content-type", "application/json").with_body(r#"{"mode": "off"}"#)).status(),
+        200
+    );
+    paused("compacted");
+    call_tool(&proxy, &request("compacted", &chat).with("x-claude-code-request-class", "compaction"));
+    paused("busy");
+    let unanswered = proxy.upstream.hand_over();
+    let _open = (proxy.open(&request("busy", chat.shell("true", ""))), unanswered());
+    proxy.upstream.take_one();
+    assert_eq!(pinged(&proxy), [""; 0]);
+}
+
+#[test]
+fn a_cache_that_lapsed_during_the_reply_is_not_pinged() {
+    let proxy = active();
+    let slow = proxy.upstream.hand_over();
+    let (mut client, mut upstream) = (proxy.open(&request("a", &chat())), slow());
+    sleep(PAST_THE_LIFETIME);
+    upstream.send(&streamed(0, "tool_use"));
+    assert_eq!(client.read().unwrap().status(), 200);
+    await_pings(&proxy, "too_late", 1);
+    proxy.upstream.take_one();
+    await_value(&proxy, "SELECT CAST(ROUND(SUM(dollars) * 1e6) AS INTEGER) FROM ping_days", 0);
+}
+
+#[test]
+fn no_ping_is_sent_unless_it_counts_towards_the_cap() {
+    let proxy = active();
+    proxy.database().execute_batch("DROP TABLE ping_days").unwrap();
+    call_tool(&proxy, &request("a", &chat()));
+    await_pings(&proxy, "store_failed", 1);
+    assert!(proxy.upstream.take().is_empty());
+}
+
+#[test]
+fn a_cap_that_is_no_amount_is_refused() {
+    for cap in ["-1", "nan", "inf", "five"] {
+        let refusal = Setup::new().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", cap).refusal();
+        assert!(refusal.to_lowercase().contains("daily_dollars"), "{cap}: {refusal}");
+    }
+}
+
+#[test]
+fn a_person_who_keeps_coming_back_is_waited_for() {
+    let (proxy, mut chat) = (active(), chat());
+    for _ in 0..3 {
+        step(&proxy, &request("a", chat.shell("true", "")), streamed(TOKENS, "end_turn"));
+    }
+    assert_eq!(pinged(&proxy), ["a"]);
+}
+
+#[test]
+fn the_control_group_is_not_pinged() {
+    let proxy = activated(Setup::new().env("TROMMEL_EXPERIMENT__CONTROL_PERCENT", 100)).start();
+    call_tool(&proxy, &request("a", &chat()));
+    assert_eq!(pinged(&proxy), [""; 0]);
+}
+
+#[test]
+fn an_error_a_rewrite_or_an_answer_ends_a_conversations_pings() {
+    let run = |answer: Message, outcome, day: i64| {
+        let (proxy, mut chat) = (active(), chat());
+        call_tool(&proxy, &request("a", &chat));
+        proxy.upstream.reply(answer);
+        await_pings(&proxy, outcome, 1);
+        assert_eq!(pinged(&proxy), ["a"]);
+        let proxy = proxy.restart();
+        call_tool(&proxy, &request("a", chat.shell("true", "")));
+        assert_eq!(pinged(&proxy), [""; 0]);
+        await_value(&proxy, "SELECT COUNT(*) FROM requests WHERE kind = 'ping'", 1);
+        await_value(&proxy, "SELECT CAST(ROUND(SUM(dollars) * 1e6) AS INTEGER) FROM ping_days", day);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| run(Message::response(529).with_body("{}"), "failed", 10_000));
+        scope.spawn(|| run(Message::response(307).with("location", "/elsewhere").with_body("{}"), "failed", 10_000));
+        scope.spawn(|| run(at_the_limit(usage(TOKENS, 500)), "answered", 15_000));
+        run(without_output(40_000), "rewrote", 154_000);
+    });
+}
+
+#[test]
+fn a_ping_that_breaks_off_behind_the_next_request_is_the_last() {
+    let (proxy, mut chat) = (active(), chat());
+    call_tool(&proxy, &request("a", &chat));
+    let ping = proxy.upstream.hand_over()();
+    let next = proxy.upstream.hand_over();
+    let (mut client, mut upstream) = (proxy.open(&request("a", chat.shell("true", ""))), next());
+    // With the reply's head, the request has learnt how its conversation stands.
+    upstream.send(&Message::stream());
+    client.read_head().unwrap();
+    drop(ping);
+    await_pings(&proxy, "failed", 1);
+    upstream.write_chunk(&streamed(TOKENS, "tool_use").body);
+    upstream.write_chunk(b"");
+    assert_eq!(proxy.upstream.take().len(), 2);
+    assert_eq!(pinged(&proxy), [""; 0]);
+    assert_eq!(proxy.metric("trommel_pings_total", &[]), 1.0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn observing_holds_no_request() {
+    let proxy = priced(Setup::new().env("TROMMEL_KEEP_WARM__MEMORY_MIB", 0));
+    // These pauses outlast the test.
+    std::fs::write(proxy.data_dir.join("models.toml"), MODELS.replace("0.05", "5")).unwrap();
+    let proxy = proxy.start();
+    let pause = |session: u32| {
+        let padding = json!({"metadata": {"padding": "x".repeat(1 << 20)}});
+        call_tool(&proxy, &request_with(&session.to_string(), &chat(), padding));
+    };
+    (0..20).for_each(pause);
+    let before = proxy.resident_kib();
+    (20..80).for_each(pause);
+    let grown = proxy.resident_kib().saturating_sub(before);
+    assert!(grown < 30 << 10, "60 MiB of requests left {grown} KiB");
+    // A key is held only with its request, and none has asked for room.
+    assert_eq!(pings(&proxy, "no_memory"), 0.0);
+}
+
+#[test]
+fn a_request_is_held_only_within_the_budget_and_until_the_mode_is_off() {
+    let proxy = activated(Setup::new().env("TROMMEL_KEEP_WARM__MEMORY_MIB", 1)).start();
+    let large = |session| request(session, &Conversation { system: "Be careful. ".repeat(50_000), ..chat() });
+    let set_mode = |mode| {
+        printed(&proxy, &["mode", "cache.keep-warm", mode]);
+        proxy.admin("status");
+    };
+    // No ping follows a first answer, so that one's room is free again.
+    step(&proxy, &large("done"), streamed(0, "end_turn"));
+    call_tool(&proxy, &large("switched off"));
+    assert_eq!(pings(&proxy, "no_memory"), 0.0);
+    call_tool(&proxy, &large("no room"));
+    assert_eq!(pings(&proxy, "no_memory"), 1.0);
+    set_mode("off");
+    set_mode("active");
+    call_tool(&proxy, &large("held"));
+    assert_eq!(pinged(&proxy), ["held"]);
+}
+
+#[test]
+fn by_default_it_books_the_saving_and_the_wasted_pings_and_sends_nothing() {
+    let (proxy, mut chat) = (priced(Setup::new().env("TROMMEL_MODES__DEFAULT", "active")).start(), chat());
+    ["back", "changed", "gone"].iter().for_each(|session| drop(call_tool(&proxy, &request(session, &chat))));
+    await_pings(&proxy, "observed", 3);
+    sleep(Duration::from_millis(600));
+    step(&proxy, &request("back", chat.shell("true", "")), streamed(0, "end_turn"));
+    chat.system += " Be brief.";
+    step(&proxy, &request("changed", &chat), streamed(0, "end_turn"));
+    await_value(&proxy, &format!("{} AND would_save > 0", millionths("would_save")), 240_000);
+    // The conversation that never goes on gets more.
+    eventually("a second ping is booked", || {
+        let query = format!("{} AND would_save < 0", millionths("would_save"));
+        proxy.database().query_row(&query, [], |row| row.get::<_, i64>(0)).unwrap() <= -40_000
+    });
+    assert!(proxy.upstream.take().is_empty());
+    let report = proxy.admin("report");
+    assert_eq!(report["remedies"].as_array().unwrap().iter().filter(|it| it["name"] == "cache.keep-warm").count(), 1);
+    assert_eq!(report["requests"], 5);
+}
+
+fn the_daily_cap_holds_across_replicas_and_restarts(store: &Store) {
+    let start = || activated(store.setup().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.025)).start();
+    let replicas = [start(), start()];
+    for (number, proxy) in replicas.iter().enumerate() {
+        (0..2).for_each(|session| drop(call_tool(proxy, &request(&format!("{number} {session}"), &chat()))));
+    }
+    let total = |outcome| replicas.iter().map(|proxy| pings(proxy, outcome)).sum::<f64>();
+    sleep(PAST_THE_LIFETIME);
+    eventually("all four were due", || total("failed") + total("over_cap") == 4.0);
+    assert_eq!(replicas.iter().map(|proxy| proxy.upstream.take().len()).sum::<usize>(), 2);
+    drop(replicas);
+
+    let proxy = start();
+    call_tool(&proxy, &request("later", &chat()));
+    await_pings(&proxy, "over_cap", 1);
+    assert!(proxy.upstream.take().is_empty());
+}
+
+fn a_replica_leaves_a_conversation_that_another_has_served(store: &Store) {
+    let ([one, other], mut chat) = ([(); 2].map(|()| activated(store.setup()).start()), chat());
+    call_tool(&one, &request("a", &chat));
+    call_tool(&other, &request("a", chat.shell("true", "")));
+    await_pings(&one, "served_elsewhere", 1);
+    await_pings(&other, "failed", 1);
+    assert!(one.upstream.take().is_empty());
+}
+
+fn the_ledgers_gaps_decide_whether_to_ping(store: &Store) {
+    let setup = activated(store.setup()).start().kill();
+    store.execute(
+        "WITH RECURSIVE numbers (number) AS (SELECT 1 UNION ALL SELECT number + 1 FROM numbers WHERE number < 2000)
+         INSERT INTO requests (at, conversation, session, model, status, outcome, tokens_before, tokens_after, cost, saved,
+             batches, recalls, kind, priced_as, guessed, reason, role)
+         SELECT number, 'left ' || number, '', '', 200, '', 0, 0, 0, 0, 0, 0, 'agent', '', 0, '', 'main' FROM numbers",
+    );
+    let (proxy, mut chat) = (setup.env("TROMMEL_STORE__LEDGER_DAYS", 100_000).start(), chat());
+    call_tool(&proxy, &request("tool", &chat));
+    sleep(Duration::from_secs(1));
+    for _ in 0..3 {
+        step(&proxy, &request("person", chat.shell("true", "")), streamed(TOKENS, "end_turn"));
+    }
+    assert_eq!(pinged(&proxy), ["tool"]);
+}
