@@ -16,6 +16,19 @@ const LIFETIMES: [Option<Duration>; 2] = [Some(Duration::from_mins(5)), Some(Dur
 /// A conversation counts as dearer past this share of its own bill.
 const TOLERANCE: f64 = 0.02;
 
+/// The price of a read relative to input, and what else a run assumes.
+const CASES: [(f64, Case); 4] =
+    [(0.05, Case::Shipped), (0.1, Case::Shipped), (0.05, Case::NoLedger), (0.05, Case::SubagentsLinger)];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Case {
+    Shipped,
+    /// Every conversation goes by the built-in gaps.
+    NoLedger,
+    /// Every subagent ends by calling a tool, so that it is not seen to have finished.
+    SubagentsLinger,
+}
+
 #[derive(Default)]
 struct Tally {
     conversations: u32,
@@ -30,14 +43,13 @@ fn is_long(conversation: &Conversation) -> bool {
     2 * usages().filter_map(|usage| usage.long_written).sum::<u64>() >= usages().map(|usage| usage.written).sum()
 }
 
-fn steps(conversation: &Conversation, rates: Rates) -> impl Iterator<Item = Recorded> {
+fn steps(conversation: &Conversation, rates: Rates, case: Case) -> impl Iterator<Item = Recorded> {
     let (requests, is_long) = (&conversation.requests, is_long(conversation));
     requests.iter().enumerate().map(move |(index, request)| {
         let usage = request.usage();
         let is_continued = |previous: &&Request| previous.model == request.model && request.compaction == 0;
         let known = requests[..index].last().filter(is_continued).map_or(0, |previous| previous.usage().input());
-        // A subagent's last reply ends it.
-        let last = (!conversation.is_subagent).then_some(&conversation.last);
+        let last = (!conversation.is_subagent || case == Case::SubagentsLinger).then_some(&conversation.last);
         let waits_for = requests.get(index + 1).map(|next| &next.waited_for).or(last);
         Recorded {
             at: Timestamp((request.start * 1000.0) as i64),
@@ -53,13 +65,13 @@ fn steps(conversation: &Conversation, rates: Rates) -> impl Iterator<Item = Reco
 }
 
 /// By whether the cache is long-lived, and by the repository's owner. Each repository has a ledger of its own.
-fn run(conversations: &[Conversation], rates: Rates, learns: bool) -> BTreeMap<(bool, &str), Tally> {
+fn run(conversations: &[Conversation], rates: Rates, case: Case) -> BTreeMap<(bool, &str), Tally> {
     let (mut ledgers, mut tallies) = (BTreeMap::<&str, Gaps>::new(), BTreeMap::<_, Tally>::new());
     for conversation in conversations {
-        if !learns {
+        if case == Case::NoLedger {
             ledgers.clear();
         }
-        let saved = simulate(steps(conversation, rates), ledgers.entry(&conversation.repository).or_default());
+        let saved = simulate(steps(conversation, rates, case), ledgers.entry(&conversation.repository).or_default());
         let bill: f64 = conversation.requests.iter().map(|it| Split::of(&it.usage(), &rates, 0, 0).total()).sum();
         for name in ["(all)", conversation.repository.split('+').next().unwrap_or_default()] {
             let tally = tallies.entry((is_long(conversation), name)).or_default();
@@ -76,14 +88,13 @@ fn main() -> anyhow::Result<()> {
     let Some(mut conversations) = usage::named_file()? else { return Ok(()) };
     conversations.retain(|conversation| conversation.harness == "claude");
     conversations.sort_by_key(|conversation| conversation.order);
-    println!("read  gaps      cache      conversations  bill saved  over 2% dearer  owner");
-    for (cached, learns) in [(0.05, true), (0.05, false), (0.1, true)] {
+    println!("read  case            cache      conversations  bill saved  over 2% dearer  owner");
+    for (cached, case) in CASES {
         let rates = Rates { input: 1.0, cached, write: 1.25, long_write: 2.0, output: 5.0 };
-        for ((is_long, name), Tally { conversations, dearer, bill, saved }) in run(&conversations, rates, learns) {
-            let (gaps, cache) =
-                (if learns { "learnt" } else { "built in" }, if is_long { "1 hour" } else { "5 minutes" });
+        for ((is_long, name), Tally { conversations, dearer, bill, saved }) in run(&conversations, rates, case) {
+            let (case, cache) = (format!("{case:?}"), if is_long { "1 hour" } else { "5 minutes" });
             let (saved, dearer) = (100.0 * saved / bill, 100.0 * f64::from(dearer) / f64::from(conversations));
-            println!("{cached:<5} {gaps:9} {cache:10} {conversations:13} {saved:10.1}% {dearer:14.1}%  {name}");
+            println!("{cached:<5} {case:15} {cache:10} {conversations:13} {saved:10.1}% {dearer:14.1}%  {name}");
         }
     }
     Ok(())

@@ -53,12 +53,15 @@ pub fn offer(
     Some(Offer { settings: service.clone(), pinger })
 }
 
-/// A subscription is not billed by the token, and its login is for the harness's own requests.
+/// A subscription is not billed by the token, and its login is for the harness's own requests. Logins come as bearer
+/// tokens of many shapes, so such a token counts only if it has the shape of a key.
 fn has_api_key(headers: &HeaderMap) -> bool {
-    let is_login = |key: &str| key.starts_with("sk-ant-oat") || key.starts_with("sk-ant-sid") || key.starts_with("eyJ");
+    let is_login = |key: &str| ["sk-ant-oat", "sk-ant-sid", "eyJ"].iter().any(|start| key.starts_with(start));
+    let is_named_key = |key: &str| headers.get("x-api-key").is_some_and(|named| named == key);
+    let is_key = |key: &str| (key.starts_with("sk-") || is_named_key(key)) && !is_login(key);
     let asks_for_oauth =
         headers.get_all("anthropic-beta").any(|betas| betas.to_str().is_ok_and(|it| it.contains("oauth")));
-    client_keys(headers).next().is_some() && !client_keys(headers).any(is_login) && !asks_for_oauth
+    client_keys(headers).next().is_some() && client_keys(headers).all(is_key) && !asks_for_oauth
 }
 
 impl PingSettings for Service {

@@ -190,6 +190,8 @@ fn only_an_ordinary_step_with_an_api_key_is_pinged() {
         keyless("login").with("authorization", "Bearer sk-ant-oat01-x"),
         request("login and key", &chat).with("authorization", "Bearer sk-ant-oat01-x"),
         keyless("web token").with("authorization", "Bearer eyJhbGciOi.x.y"),
+        keyless("other login").with("authorization", "Bearer gho_x"),
+        keyless("login as key").with("x-api-key", "sk-ant-oat01-x"),
         request("oauth", &chat).with("anthropic-beta", "claude-code-20250219,oauth-2025-04-20"),
         request("side", &chat).with("x-claude-code-request-class", "auxiliary"),
         request("compaction", &chat).with("x-claude-code-request-class", "compaction"),
@@ -209,7 +211,12 @@ fn only_an_ordinary_step_with_an_api_key_is_pinged() {
     proxy.upstream.take_one();
     call_tool(&proxy, &subagent("working subagent"));
     call_tool(&proxy, &request("ordinary", &chat));
-    assert_eq!(pinged(&proxy), ["ordinary", "working subagent"]);
+    call_tool(&proxy, &keyless("bearer key").with("authorization", "Bearer sk-gateway"));
+    call_tool(&proxy, &keyless("named key").with("x-api-key", "gateway"));
+    let probed = request("probed", chat.clone().shell("true", ""));
+    call_tool(&proxy, &probed);
+    step(&proxy, &probed.with("x-claude-code-request-class", "auxiliary"), without_output(0));
+    assert_eq!(pinged(&proxy), ["bearer key", "named key", "ordinary", "probed", "working subagent"]);
 }
 
 #[test]

@@ -86,8 +86,9 @@ impl Visit {
         ending: Option<Ending>,
         facts: &mut Facts,
     ) {
-        // The harness's own ping may come as a side call.
-        if self.role == Role::Side && ending == Some(Ending::Limit) && usage.is_some_and(|usage| usage.output <= 1) {
+        // The harness's own ping may come as a side call. One that only checks a key or counts tokens reads no cache.
+        let only_reads = usage.is_some_and(|usage| usage.output <= 1 && usage.cached > Some(0));
+        if self.role == Role::Side && ending == Some(Ending::Limit) && only_reads {
             all.stop_pings(&self.identity.id, true);
         }
         let Some(Step { actor, mut snapshot, tail, is_summary, past, .. }) = self.step else { return };

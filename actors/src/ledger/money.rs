@@ -110,7 +110,11 @@ impl Account {
                 would_save.insert(Decision::CacheRepair, (input_cost - marked) / 1e6);
             }
             _ if repair.change != Change::ToolOrder => {}
-            _ if repair.keeps_order => _ = shares.insert(Decision::CacheRepair, (0.0, rewrite(cached as u64))),
+            _ if repair.keeps_order => {
+                // What pings kept has been credited to them.
+                let spared = (cached as u64).saturating_sub(facts.kept.tokens);
+                shares.insert(Decision::CacheRepair, (0.0, rewrite(spared)));
+            }
             _ if repair.is_observing => _ = would_save.insert(Decision::CacheRepair, rewrite(readable as u64)),
             _ => {}
         }
