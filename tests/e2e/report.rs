@@ -116,12 +116,9 @@ fn remedies_are_priced_net_and_ranked() {
         claude("f", 200, [120_000, 0, 0]),
     ]);
     let remedies = &paused["remedies"];
-    assert_eq!(
-        column(remedies, "command"),
-        json!(["ENABLE_PROMPT_CACHING_1H=1 claude", "trommel mode cache.keep-warm active", "/clear"])
-    );
+    assert_eq!(column(remedies, "command"), json!(["ENABLE_PROMPT_CACHING_1H=1 claude", "/clear"]));
     assert_dollars(&remedies[0]["dollars"], 0.32 * 0.82 * 1.9 - 0.56 * 0.75);
-    assert_dollars(&remedies[2]["share"], 0.02 * 1.15 / 0.71);
+    assert_dollars(&remedies[1]["share"], 0.02 * 1.15 / 0.71);
 
     let steady =
         |minute| report_on(&[claude("a", 0, [100_000, 0, 0]), claude("b", minute, [0, 100_000, 0])].map(long_lived));
@@ -158,14 +155,15 @@ fn compaction_is_recommended_only_where_it_repays_the_summary() {
 
 #[test]
 fn keeping_the_cache_warm_is_priced_with_its_wasted_pings() {
-    let result = json!({"type": "user", "sessionId": "first", "parentUuid": "u", "toolUseResult": {}});
+    let result =
+        json!({"type": "user", "sessionId": "first", "parentUuid": "u", "cwd": "/work/shop", "toolUseResult": {}});
     let [first, second] = [claude("a", 0, [100_000, 0, 0]), claude("b", 12, [100_000, 0, 0])];
     let saving = |rows: &[Value]| {
         let remedies = report_on(rows)["remedies"].as_array().unwrap().clone();
         remedies.into_iter().find(|remedy| remedy["name"] == "cache.keep-warm").map(|remedy| remedy["dollars"].clone())
     };
-    // Two pings bridge the wait for the tool, and their gain pays for two more after the last answer.
-    assert_dollars(&saving(&[first.clone(), result, second.clone()]).unwrap(), 0.1 * 0.97 * 1.15 - 4.0 * 0.01);
+    // Two pings bridge the wait for the tool, and their gain pays for one more after the last answer.
+    assert_dollars(&saving(&[first.clone(), result, second.clone()]).unwrap(), 0.1 * 0.97 * 1.15 - 3.0 * 0.01);
     assert_eq!(saving(&[first, second]), None);
 }
 
