@@ -399,6 +399,7 @@ fn by_default_it_books_the_saving_and_the_wasted_pings_and_sends_nothing() {
         proxy.database().query_row(&query, [], |row| row.get::<_, i64>(0)).unwrap() <= -40_000
     });
     assert!(proxy.upstream.take().is_empty());
+    assert!(proxy.metric("trommel_would_save_dollars", &["cache.keep-warm"]) < 0.201);
     let report = proxy.admin("report");
     assert_eq!(report["remedies"].as_array().unwrap().iter().filter(|it| it["name"] == "cache.keep-warm").count(), 1);
     assert_eq!(report["requests"], 5);

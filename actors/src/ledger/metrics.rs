@@ -177,6 +177,10 @@ impl Metrics {
         self.requests.get_or_create(&labels([("format", format), ("status", &format!("{}xx", status / 100))])).inc();
     }
 
+    pub(super) fn observed(&self, decision: &str, would_save: f64) {
+        self.would_save.get_or_create(&labels([("decision", decision)])).inc_by(would_save);
+    }
+
     pub fn ping(&self, outcome: &'static str) {
         self.pings.get_or_create(&labels([("outcome", outcome)])).inc();
     }
@@ -253,7 +257,7 @@ impl Metrics {
             self.net_saved.get_or_create(&labels([("decision", decision.id())])).inc_by(*saved);
         }
         for (decision, dollars) in &account.would_save {
-            self.would_save.get_or_create(&labels([("decision", decision.id())])).inc_by(*dollars);
+            self.observed(decision.id(), *dollars);
         }
         self.recalls.inc_by(recalls as u64);
     }

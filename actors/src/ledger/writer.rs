@@ -58,7 +58,10 @@ impl Writer {
                 match item {
                     Item::Request(record) => rows::enter_request(&mut batch, &record, &self.metrics),
                     Item::Rewrites(rewrites) => rows::enter_rewrites(&mut batch, &rewrites, &self.metrics),
-                    Item::Saving(row) => batch.savings.push(row),
+                    Item::Saving(row) => {
+                        self.metrics.observed(&row.decision, row.would_save);
+                        batch.savings.push(row);
+                    }
                     Item::Judgment(judgment) => rows::enter_judgment(&mut batch, judgment, &self.metrics),
                 }
             }
