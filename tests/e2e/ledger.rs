@@ -60,3 +60,26 @@ fn a_run_that_recalls_its_only_cut_is_reported_as_a_loss() {
         assert!(check("deepseek-flash", [0.3, 0.006, 1.2], 12, Some(way))["saved"].as_f64().unwrap() < 0.0);
     }
 }
+
+#[test]
+fn a_cut_saves_a_miss_when_only_a_shared_prefix_was_still_cached() {
+    let proxy = Proxy::start();
+    let mut chat = Conversation::new(Format::Chat);
+    (chat.model, chat.system) = ("deepseek-flash", "Work with care. ".repeat(10_000));
+    let opening = chat.body();
+    // The source makes the history long enough for its loss to show.
+    let source = chat.read("src/part.rs", &outputs::source(0, 0..900)).clone();
+    let cut = chat.shell("./ship", &outputs::bulk(0)).clone();
+    chat.shell("true", "");
+    let (mut truth, totals) = (0.0, || proxy.admin("status")["totals"].take());
+    for (sent, requests) in [source, cut, chat].iter().zip(1..) {
+        let [mut direct, mut proxied] = [(); 2].map(|()| PrefixCache::new([0.3, 0.006, 1.2]));
+        [&mut direct, &mut proxied].into_iter().for_each(|cache| _ = cache.answer(&opening));
+        direct.answer(&sent.body());
+        proxied.serve(&proxy, &sent.request());
+        truth += direct.bill - proxied.bill;
+        eventually("the request is booked", || totals()["requests"] == requests);
+    }
+    let reported = totals()["saved"].as_f64().unwrap();
+    assert!((reported / truth - 1.0).abs() < 0.05, "reported {reported}, true {truth}");
+}

@@ -53,19 +53,23 @@ impl Account {
             report.with_lifetime(Usage { cached: Some(cached), written, ..reported.unwrap_or_default() })
         });
         let rates = report.model.rates(report.at, &billed).as_charged(&billed);
-        let split = Split::of(&billed, &rates, tokens(report.prefix_bytes as i64) as u64, missed_tokens);
+        let prefix = tokens(report.prefix_bytes as i64);
+        let split = Split::of(&billed, &rates, prefix as u64, missed_tokens);
         let cached = billed.cached.unwrap_or(0) as f64;
+        // The prefix alone shows nothing, as other conversations keep it cached too.
+        let has_history = cached > known / 2.0 && missed_tokens as f64 <= (known - prefix).max(0.0) / 2.0;
         // Whether the same request without trommel would have found the previous one cached.
         let is_warm = billed.cached.is_some()
             && facts.kept.tokens == 0
-            && report.batch.map_or(cached > known / 2.0, |batch| batch.cache == Cache::Warm);
+            && report.batch.map_or(has_history, |batch| batch.cache == Cache::Warm);
         let miss_price = rates.uncached(&billed);
         let old_price = if is_warm { rates.cached } else { miss_price };
         let input_cost = cached * rates.cached + (tokens_after - cached) * miss_price;
 
         let saving = |decision, Removed { before, now }| {
-            // Tools come first in a prompt, so they are read if anything is.
-            let old_price = if decision == Decision::Tools && cached > 0.0 { rates.cached } else { old_price };
+            // Tools come first in a prompt, so they are read if anything is that no ping kept.
+            let is_read = decision == Decision::Tools && cached > facts.kept.tokens as f64;
+            let old_price = if is_read { rates.cached } else { old_price };
             (tokens(before) * old_price + tokens(now - before) * miss_price) / 1e6
         };
         let mut shares: BTreeMap<_, _> =
