@@ -124,26 +124,8 @@ impl Scanner<'_> {
 }
 
 fn string_length(rest: &[u8]) -> Option<usize> {
-    const BLOCK: usize = 32;
-    let mut at = 1;
-    loop {
-        // Code is full of escaped quotes. This test, which compiles to vector instructions, passes over them.
-        while at >= BLOCK
-            && let Some(near) = rest.get(at - 2..at + BLOCK)
-            && !(0..BLOCK).fold(false, |found, nth| {
-                found | ((near[nth + 2] == b'"') & ((near[nth + 1] != b'\\') | (near[nth] == b'\\')))
-            })
-        {
-            at += BLOCK;
-        }
-        let is_escaped = |quote: usize| rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-        for at in at..at + BLOCK {
-            if *rest.get(at)? == b'"' && !is_escaped(at) {
-                return Some(at + 1);
-            }
-        }
-        at += BLOCK;
-    }
+    let is_escaped = |quote: usize| rest[..quote].iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    memchr::memchr_iter(b'"', rest).skip(1).find(|quote| !is_escaped(*quote)).map(|quote| quote + 1)
 }
 
 fn literal_length(rest: &[u8]) -> Option<usize> {

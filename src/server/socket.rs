@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-const SIP_BYTES: usize = 16 * 1024;
+const SIP_BYTES: usize = 32 * 1024;
 
 pub struct Socket {
     stream: TcpStream,
