@@ -26,7 +26,7 @@ use crate::{admin, mcp};
 
 /// A reverse proxy that takes noise out of what a coding agent sends to its model.
 ///
-/// On recorded runs it lowers the input bill by about 10% (Claude) to 25% (GPT-5.5). Those figures leave output out, and
+/// On recorded runs it lowers the input bill by about 9% (Claude) to 24% (GPT-5.5). Those figures leave output out, and
 /// come from the runs that the rules were tuned on. In 13 short tasks with a real model, a simulated bill fell by 7%,
 /// nearly all of it in the four that printed long logs.
 #[derive(Parser)]

@@ -226,7 +226,8 @@ fn a_request_is_recorded_and_summed(store: &Store) {
         json!(fields.map(|name| &rows[0][name])),
         json!([chat.model, "claude-sonnet-5-6", false, "127.0.0.1", "agent", "", 20])
     );
-    assert_eq!(status["reasons"], json!([{"reason": "failed", "count": 1}]));
+    let reasons = status["reasons"].as_array().unwrap().iter().map(|row| json!([row["reason"], row["count"]]));
+    assert_eq!(reasons.collect::<Vec<_>>(), [json!(["failed", 1])]);
     for name in ["cost", "saved", "tokens_before", "cached_tokens", "written_tokens", "output_tokens", "milliseconds"] {
         let sum: f64 = rows.as_array().unwrap().iter().filter_map(|row| row[name].as_f64()).sum();
         for sums in [&status["totals"], &status["models"][0], &proxy.admin("status?hours=1")["totals"], &listed] {
