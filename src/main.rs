@@ -10,6 +10,7 @@ mod mcp;
 mod proxy;
 mod replay;
 mod report;
+mod running;
 mod server;
 mod service;
 mod settings;

@@ -10,7 +10,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::judge::Embedder;
@@ -22,7 +22,7 @@ use trommel_io::net::Client;
 use crate::server;
 use crate::service::Service;
 use crate::settings::{self, Sources};
-use crate::{admin, mcp};
+use crate::{admin, mcp, running};
 
 /// A reverse proxy that takes noise out of what a coding agent sends to its model.
 ///
@@ -226,6 +226,8 @@ async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
     let loaded = service.settings();
     let listener = server::bind(&loaded.settings.listen, "--listen")?;
     loaded.settings.access.check(listener.local_addr()?)?;
+    let _announced = running::announce(&loaded.data_dir, listener.local_addr()?)
+        .with_context(|| format!("cannot write to {}", loaded.data_dir.display()))?;
     // Each stream takes two descriptors, and many systems start a process with room for 256 or 1,024.
     rlimit::increase_nofile_limit(65_536).ok();
     let (upstream, judge, data) = (&loaded.settings.upstream.0, service.judge_in_use(), loaded.data_dir.display());

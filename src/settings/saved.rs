@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::Table;
 use trommel_core::decision::{Decision, Mode};
+use twox_hash::XxHash3_64;
+use url::Url;
 
 use super::layers::{Source, is_secret};
 use super::{Loaded, Sources};
@@ -100,6 +102,21 @@ impl Loaded {
                 saved.settings.extend(value.map(|value| (key, value.into())));
             }
         })
+    }
+
+    /// The NAME under which /via/NAME leads to `origin`. A new one is saved, so a running server has it at once.
+    pub fn register_upstream(&self, origin: &Url) -> anyhow::Result<String> {
+        let mut known = self.settings.upstreams.iter();
+        if let Some((name, _)) = known.find(|(_, url)| url.0.path() == "/" && url.0.origin() == origin.origin()) {
+            return Ok(name.clone());
+        }
+        let address = origin.origin().ascii_serialization();
+        let host = origin.host_str().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        // The hash tells ports and schemes apart, so that no name ever leads to two places.
+        let name = format!("{host}-{:08x}", XxHash3_64::oneshot(address.as_bytes()) as u32);
+        let add = |saved: &mut Saved| drop(saved.settings.insert(format!("upstreams.{name}"), address.into()));
+        self.sources.change(&self.data_dir, add)?;
+        Ok(name)
     }
 
     /// Sets a decision's mode, everywhere or for one conversation. `None` undoes that.
