@@ -14,6 +14,7 @@ mod running;
 mod server;
 mod service;
 mod settings;
+mod update;
 mod wire;
 
 use std::process::ExitCode;

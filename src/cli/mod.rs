@@ -114,6 +114,9 @@ enum Command {
     },
     /// Fetch the local judge's embedding model (24 MB) now, and not in the background of `serve`
     FetchModel,
+    /// Replace this program with the latest release at update.url, and restart the service
+    #[command(after_help = "Examples:\n  trommel update --check\n  trommel update")]
+    Update(crate::update::Arguments),
     /// Print every setting with its default and its explanation, as a trommel.toml
     Settings,
     /// Print a script of shell completions
@@ -163,6 +166,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Setup(arguments) => print(&crate::hosts::setup::run(&sources, arguments)?),
         Command::FetchModel => fetch_model(&sources)?,
+        Command::Update(arguments) => print(&crate::update::run(&sources, arguments)?),
         Command::Settings => print(settings::DEFAULTS),
     }
     Ok(ExitCode::SUCCESS)

@@ -48,6 +48,7 @@ pub struct Settings {
     pub limits: Limits,
     pub access: access::Settings,
     pub log: Log,
+    pub update: crate::update::Settings,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -35,4 +35,5 @@ mod store;
 mod support;
 mod tools;
 mod transport;
+mod update;
 mod upgrade;

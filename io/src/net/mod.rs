@@ -2,6 +2,7 @@
 
 mod base_url;
 mod dial;
+mod download;
 mod framing;
 mod network;
 mod unverified;

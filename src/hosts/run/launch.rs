@@ -117,6 +117,9 @@ impl Launch {
     }
 
     pub fn command(&self, program: &OsStr) -> Command {
+        // Windows itself looks only for an .exe, and npm installs a harness as a .cmd.
+        #[cfg(windows)]
+        let program = which::which(program).unwrap_or_else(|_| program.into());
         let mut command = Command::new(program);
         command.args(&self.arguments).envs(self.environment.iter().cloned());
         // A company's proxy cannot reach this machine's loopback. Programs differ in which spelling they read.

@@ -1,10 +1,5 @@
 //! Fetches the embedding model from the model hub, once.
 
-use std::time::Duration;
-
-use awc::http::{Method, header};
-use futures_util::StreamExt;
-
 use super::embedder::{Embedder, MODEL_FILE, TOKENIZER_FILE};
 use trommel_io::net::Client;
 
@@ -14,8 +9,6 @@ const FILES: [(&str, usize, &str); 2] = [
     (TOKENIZER_FILE, 711_661, "43e7f76ab347da19c09233073ccddd0e4d07eb8070ced05f89569bc43a1bad9e"),
     (MODEL_FILE, 22_972_370, "5cc64684f474bc626dd9aa32a50e54653de2274fdd02801a2381b56ba1aaa7a7"),
 ];
-const STALL: Duration = Duration::from_secs(120);
-const MAX_REDIRECTS: usize = 5;
 
 type Problem = Box<dyn std::error::Error>;
 
@@ -34,7 +27,8 @@ impl Embedder {
                     progress(size);
                     return Ok(());
                 }
-                let bytes = get(client, hub.with_path(&format!("{REPOSITORY}/{name}")), size, &progress).await?;
+                let url = hub.with_path(&format!("{REPOSITORY}/{name}"));
+                let bytes = client.download(url, size, |_| Ok(()), &progress).await?;
                 if !is_intact(&bytes) {
                     return Err(Problem::from("it is not the expected file"));
                 }
@@ -48,26 +42,4 @@ impl Embedder {
         }
         Ok(())
     }
-}
-
-async fn get(client: &Client, mut url: url::Url, size: usize, progress: impl Fn(usize)) -> Result<Vec<u8>, Problem> {
-    for _ in 0..=MAX_REDIRECTS {
-        let mut response = client.own_request(Method::GET, &url).timeout(STALL).send().await?;
-        if let Some(location) = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection())
-        {
-            url = url.join(location.to_str()?)?;
-            continue;
-        }
-        if !response.status().is_success() {
-            return Err(format!("it answered {}", response.status()).into());
-        }
-        let mut bytes = Vec::with_capacity(size);
-        while let Some(chunk) = tokio::time::timeout(STALL, response.next()).await?.filter(|_| bytes.len() <= size) {
-            let chunk = chunk?;
-            progress(chunk.len());
-            bytes.extend_from_slice(&chunk);
-        }
-        return Ok(bytes);
-    }
-    Err("it redirects without end".into())
 }
