@@ -18,9 +18,15 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # A Linux binary needs a glibc as new as its builder's, so that is an old one.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel, windows-2025]
+        include:
+          # A Linux binary needs a glibc as new as its builder's, and Debian 12's is older than the runner's.
+          - { runner: ubuntu-24.04, container: "rust:1.95-bookworm" }
+          - { runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm" }
+          - { runner: macos-15 }
+          - { runner: macos-15-intel }
+          - { runner: windows-2025 }
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     timeout-minutes: 60
     env:
       RUSTUP_TOOLCHAIN: "1.95"

@@ -59,6 +59,5 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
     });
     let path = replaced.with_context(|| format!("trommel {own} stays installed"))?;
     let updated = format!("Updated {} from {own} to {latest}", path.display());
-    //RESTART
     Ok(format!("{updated}. A proxy that is already running keeps {own} until you restart it."))
 }
