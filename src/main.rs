@@ -7,6 +7,7 @@ mod cli;
 mod hosts;
 mod logs;
 mod mcp;
+mod private;
 mod proxy;
 mod replay;
 mod report;

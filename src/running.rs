@@ -3,8 +3,9 @@
 //! The server holds a lock for as long as it lives, so the address of one that was killed is never believed.
 
 use std::fs::{File, TryLockError};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::path::Path;
+use std::time::Duration;
 
 /// Apart from the address, because Windows lets nobody read a locked file.
 const LOCK: &str = "serving.lock";
@@ -32,6 +33,11 @@ pub fn announce(data_dir: &Path, mut address: SocketAddr) -> std::io::Result<Opt
 pub fn find(data_dir: &Path) -> Option<SocketAddr> {
     is_served(data_dir).then_some(())?;
     std::fs::read_to_string(data_dir.join(ADDRESS)).ok()?.parse().ok()
+}
+
+/// Like [`find`], but not a server that is stopping: that one only finishes its streams.
+pub fn accepting(data_dir: &Path) -> Option<SocketAddr> {
+    find(data_dir).filter(|address| TcpStream::connect_timeout(address, Duration::from_secs(2)).is_ok())
 }
 
 fn is_served(data_dir: &Path) -> bool {

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod logging;
+mod mode;
 mod replay;
 mod report;
 mod research;
@@ -14,7 +15,6 @@ use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 use trommel_actors::judge::Embedder;
-use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::RecallId;
 use trommel_core::recall::{self, Lines};
 use trommel_io::net::Client;
@@ -55,6 +55,9 @@ enum Command {
         after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue\n  trommel run --compact-at 200k -- claude"
     )]
     Run(crate::hosts::run::Arguments),
+    /// Keep the proxy running in the background, with systemd or launchd
+    #[command(subcommand)]
+    Service(crate::hosts::service::Action),
     /// Serve the MCP tools research, evaluate and recall on stdin and stdout
     Mcp {
         /// Also serve the admin page, by default on a free port that is logged
@@ -85,15 +88,15 @@ enum Command {
     },
     /// Set a decision's mode. It applies at once, and survives a restart
     #[command(
-        after_help = "Examples:\n  trommel mode context.forget observe\n  trommel mode tool.admission off --conversation 3f9c01d2a7be"
+        after_help = "Examples:\n  trommel mode default off\n  trommel mode context.forget observe\n  trommel mode tool.admission off --conversation 3f9c01d2a7be"
     )]
     Mode {
         /// tool.admission, tool.admission.test-log, context.forget, skills.disclosure, tools.disclosure,
-        /// cache.keep-warm or cache.repair
-        decision: Decision,
+        /// cache.keep-warm or cache.repair; or `default`, which the first four follow
+        decision: mode::Subject,
         /// `reset` goes back to the settings file's mode
         #[arg(ignore_case = true)]
-        mode: NewMode,
+        mode: mode::NewMode,
         /// Only for this conversation, as the admin page names it
         #[arg(long, value_name = "ID")]
         conversation: Option<String>,
@@ -124,14 +127,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum NewMode {
-    Active,
-    Observe,
-    Off,
-    Reset,
-}
-
 pub fn run() -> anyhow::Result<ExitCode> {
     let Arguments { command, mut sources } = Arguments::parse();
     match command {
@@ -141,6 +136,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             with_service(&sources, serve)?;
         }
         Command::Run(arguments) => return crate::hosts::run::run(sources, arguments),
+        Command::Service(action) => print(&crate::hosts::service::run(&sources, action)?),
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
         Command::Report(arguments) => report::run(&sources, arguments)?,
         Command::Replay(arguments) => replay::run(sources, arguments)?,
@@ -149,7 +145,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             print(&if json { format!("{status:#}") } else { status::report(&status) });
         }
         Command::Mode { decision, mode, conversation } => {
-            print(&blocking(&sources, move |service| set_mode(service, decision, mode, conversation))?)
+            print(&blocking(&sources, move |service| mode::set(service, decision, mode, conversation))?)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -193,23 +189,6 @@ fn blocking<T: Send + 'static>(
     job: impl FnOnce(&Service) -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<T> {
     with_service(sources, async |service| tokio::task::spawn_blocking(move || job(&service)).await?)
-}
-
-fn set_mode(
-    service: &Service,
-    decision: Decision,
-    mode: NewMode,
-    conversation: Option<String>,
-) -> anyhow::Result<String> {
-    let mode = match mode {
-        NewMode::Active => Some(Mode::Active),
-        NewMode::Observe => Some(Mode::Observe),
-        NewMode::Off => Some(Mode::Off),
-        NewMode::Reset => None,
-    };
-    service.set_mode(decision, mode, conversation.as_deref())?;
-    let scope = conversation.map(|id| format!(" in {id}")).unwrap_or_default();
-    Ok(format!("{decision} is {}{scope}", mode.unwrap_or(service.settings().policy.modes.of(decision))))
 }
 
 async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<()> {

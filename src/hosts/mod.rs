@@ -2,6 +2,7 @@
 
 pub mod folders;
 pub mod run;
+pub mod service;
 pub mod setup;
 
 /// The parser's defaults would pass a damaged file, such as one that lacks a comma.

@@ -1,7 +1,7 @@
-//! The process's variables, over those of an env file.
+//! The process's variables, over those of an env file, over those that were kept for the service.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 use trommel_core::redact::is_secret_name;
@@ -49,10 +49,30 @@ impl Environment {
             };
             pairs.push(pair.map_err(problem)?);
         }
+        Ok(Self::over(Self::of_service(data_dir)?.into_iter().chain(pairs)))
+    }
+
+    fn over(pairs: impl IntoIterator<Item = (String, String)>) -> Self {
         let own =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let set = pairs.into_iter().chain(own).filter(|(_, value)| !value.trim().is_empty());
-        Ok(Self(set.map(|(name, value)| (name.to_uppercase(), value.trim().to_owned())).collect()))
+        Self(set.map(|(name, value)| (name.to_uppercase(), value.trim().to_owned())).collect())
+    }
+
+    /// Those of the process's own variables that give settings.
+    pub fn of_shell() -> BTreeMap<String, String> {
+        Self::over([]).settings().map(|(_, name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    /// Every command reads this file, and so agrees with the service on its address, its store and its token.
+    pub fn service_file(data_dir: &Path) -> PathBuf {
+        data_dir.join("service-env.toml")
+    }
+
+    pub fn of_service(data_dir: &Path) -> anyhow::Result<BTreeMap<String, String>> {
+        let table = super::read_table(&Self::service_file(data_dir), false)?.unwrap_or_default();
+        let text = |value: toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Ok(table.into_iter().map(|(name, value)| (name, text(value))).collect())
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

@@ -175,7 +175,7 @@ impl Sources {
         self.data_dir.clone().or_else(|| from_variable().map(PathBuf::from))
     }
 
-    fn data_dir(&self) -> anyhow::Result<PathBuf> {
+    pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
         match self.named_data_dir() {
             Some(directory) => Ok(directory),
             None => Ok(etcetera::choose_base_strategy()

@@ -1,0 +1,147 @@
+//! `trommel service`: has the system keep `trommel serve` running for this user.
+
+mod definition;
+mod manager;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+
+use self::definition::Definition;
+use self::manager::Manager;
+use crate::settings::{Environment, Loaded, Sources};
+use crate::{private, running, server};
+
+const TOKEN: &str = "TROMMEL_ACCESS__ADMIN_TOKEN";
+/// A server that is stopping takes no new request. So the service gets this long to finish its streams, and not the
+/// hour that `serve` would take. Agents retry for longer than this.
+const STOP_SECONDS: u64 = 20;
+/// For the service to start, or to stop.
+const PATIENCE: Duration = Duration::from_secs(STOP_SECONDS + 5);
+
+#[derive(Clone, Copy, clap::Subcommand)]
+pub enum Action {
+    /// Start the service now and at every login. Run it again to take over changed settings or variables
+    Install,
+    /// Stop the service and remove it. Your data stays
+    Uninstall,
+    /// Say whether it is running. The exit code is 1 if it is not
+    Status,
+}
+
+/// Returns a report for the user.
+pub fn run(sources: &Sources, action: Action) -> anyhow::Result<String> {
+    match action {
+        Action::Install => install(&sources.load()?),
+        // These two have to work when the settings do not load.
+        Action::Uninstall => uninstall(&sources.data_dir()?),
+        Action::Status => status(&sources.data_dir()?),
+    }
+}
+
+/// Whether a service is installed for these settings' data directory. It need not be running.
+pub fn is_installed(loaded: &Loaded) -> bool {
+    Manager::installed().is_some_and(|manager| manager.serves(&loaded.data_dir))
+}
+
+/// Asks for a restart, and does not wait for it. Returns false if no service is installed for this data directory.
+#[allow(dead_code)]
+pub fn restart(loaded: &Loaded) -> anyhow::Result<bool> {
+    let manager = Manager::installed().filter(|manager| manager.serves(&loaded.data_dir));
+    Ok(manager.map(Manager::restart).transpose()?.is_some())
+}
+
+fn install(loaded: &Loaded) -> anyhow::Result<String> {
+    let (manager, data_dir) = (Manager::find()?, &loaded.data_dir);
+    let (file, text) = (manager.file()?, manager.render(&Definition::new(loaded)?));
+    let is_new = !is_installed(loaded);
+    if is_new {
+        if file.exists() {
+            bail!("{} is for another data folder; run `trommel service uninstall` first", file.display());
+        }
+        if let Some(address) = running::find(data_dir) {
+            bail!("`trommel serve` is running on {address}; stop it, since the service takes its place");
+        }
+        server::bind(&loaded.settings.listen, "`listen` in trommel.toml")?;
+    }
+    loaded.open_store()?;
+
+    let mut variables = Environment::of_shell();
+    let carried = Vec::from_iter(variables.keys().map(String::as_str)).join(", ");
+    let is_needed = loaded.settings.access.admin_token.get().is_none();
+    if let Some(token) = Environment::of_service(data_dir)?.remove(TOKEN).or_else(|| is_needed.then(private::secret)) {
+        variables.entry(TOKEN.to_owned()).or_insert(token);
+    }
+    let kept = Environment::service_file(data_dir);
+    private::write(&kept, &toml::to_string(&variables)?)?;
+    if let Err(error) = private::write(&file, &text).and_then(|()| manager.start(data_dir)) {
+        if is_new {
+            manager.stop().ok();
+            std::fs::remove_file(&file).ok();
+            std::fs::remove_file(&kept).ok();
+        }
+        return Err(error.context("the service was not installed; `trommel run` and `trommel serve` need none"));
+    }
+    let address = wait_for(|| running::accepting(data_dir))
+        .with_context(|| format!("the service is installed, but has not started; see {}", manager.log(data_dir)))?;
+
+    let mut report = vec![describe(manager, address, data_dir)?];
+    if !carried.is_empty() {
+        report.push(format!("A service lacks your shell's variables, so {} keeps these: {carried}", kept.display()));
+    }
+    report.push("`trommel run` now uses it, and `trommel attach` points an agent at it for good.".to_owned());
+    Ok(report.join("\n"))
+}
+
+fn uninstall(data_dir: &Path) -> anyhow::Result<String> {
+    let Some(manager) = Manager::installed() else { return Ok("No service is installed.".to_owned()) };
+    let (file, is_own) = (manager.file()?, manager.serves(data_dir));
+    // The file goes even so, or the service would be back at the next login.
+    let stopped = manager.stop();
+    std::fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
+    manager.forget();
+    if is_own {
+        std::fs::remove_file(Environment::service_file(data_dir)).ok();
+    }
+    let mut report = format!("Removed {}. Your data stays.\n", file.display());
+    if let Err(error) = stopped {
+        report += &format!("The service may run until you log out: {error:#}\n");
+    }
+    Ok(report + "An agent that is still attached cannot reach its model until you run `trommel detach`.")
+}
+
+fn status(data_dir: &Path) -> anyhow::Result<String> {
+    match (Manager::installed(), running::accepting(data_dir)) {
+        (None, None) => bail!("no service is installed; run `trommel service install`"),
+        (None, Some(address)) => bail!("no service is installed, but `trommel serve` is running on {address}"),
+        (Some(manager), _) if !manager.serves(data_dir) => {
+            bail!("the service uses another data folder; pass the --data-dir in {}", manager.file()?.display())
+        }
+        (Some(manager), None) => bail!(
+            "the service is installed, but is not running; see {}, and start it with `trommel service install`",
+            manager.log(data_dir)
+        ),
+        (Some(manager), Some(address)) => describe(manager, address, data_dir),
+    }
+}
+
+fn describe(manager: Manager, address: SocketAddr, data_dir: &Path) -> anyhow::Result<String> {
+    let (file, log, data) = (manager.file()?, manager.log(data_dir), data_dir.display());
+    Ok(format!(
+        "The service is running on http://{address}\nAdmin page  `trommel admin`\nDefinition  {}\nLog         {log}\n\
+         Data        {data}",
+        file.display()
+    ))
+}
+
+fn wait_for<T>(look: impl Fn() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        match look() {
+            None if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(50)),
+            found => return found,
+        }
+    }
+}
