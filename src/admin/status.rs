@@ -30,7 +30,9 @@ pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
         let message = reason(name).map_or(name.as_str(), |reason| reason.message);
         json!({"reason": name, "count": sums.requests, "failures": sums.failures, "message": message})
     });
+    let unread = overview.unread.iter().map(|(kind, sums)| json!({"kind": kind, "count": sums.requests}));
     let explanation = match overview.totals.requests {
+        0 if !overview.unread.is_empty() => reason("not_understood"),
         0 if hours.is_some() && service.shared.store.overview(Timestamp(0), now)?.totals.requests > 0 => {
             reason("empty_period")
         }
@@ -41,6 +43,7 @@ pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
         "totals": overview.totals,
         "outcomes": Value::from_iter(outcomes),
         "reasons": Value::from_iter(reasons),
+        "not_understood": Value::from_iter(unread),
         "decisions": Value::from_iter(Decision::WITH_MODES.into_iter().chain([Decision::Recall]).map(decision)),
         "models": Value::from_iter(overview.models.iter().map(|(model, sums)| row("model", model, sums))),
         "timeline": Value::from_iter(overview.timeline.iter().map(|(at, sums)| row("at", at, sums))),

@@ -62,6 +62,9 @@ pub fn report(status: &Value) -> String {
         let (model, guessed) = (text(&row["model"]), dollars(number(&row["guessed_cost"])));
         lines.push(format!("The price of {model:?} is a guess ({guessed} of the bill). {HOW_TO_SET_A_PRICE}"));
     }
+    for row in status["not_understood"].as_array().into_iter().flatten() {
+        lines.push(format!("Passed on without being understood: {} × {}", row["count"], text(&row["kind"])));
+    }
     let failed = status["reasons"].as_array().into_iter().flatten().filter(|row| number(&row["failures"]) > 0.0);
     let mut explanation = status["explanation"]["message"].as_str();
     for row in failed {

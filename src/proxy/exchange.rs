@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use actix_web::http::StatusCode;
+use actix_web::HttpRequest;
 use actix_web::http::header::HeaderMap;
+use actix_web::http::{Method, StatusCode};
 use trommel_actors::conversation::Visit;
 use trommel_actors::ledger::{Facts, Record, Report};
 use trommel_core::conversation::{Clues, Group, Identity, Role};
@@ -14,7 +15,7 @@ use trommel_core::time::Timestamp;
 use super::refusal::Refusal;
 use super::tap::Tap;
 use crate::service::Service;
-use crate::wire::Endpoint;
+use crate::wire::{Endpoint, unread};
 
 /// nginx's status for a client that hung up before the answer.
 const CLIENT_LEFT: u16 = 499;
@@ -71,6 +72,11 @@ impl Exchange {
 
     pub fn refused(&mut self, refusal: &Refusal) {
         self.status = refusal.status.as_u16();
+        if refusal.code.is_some() {
+            // The request comes again in another form, and is booked then.
+            self.endpoint = None;
+            return;
+        }
         self.facts.reason = Some(match refusal.status {
             StatusCode::BAD_GATEWAY => "unreachable",
             StatusCode::NOT_FOUND => "unknown_upstream",
@@ -90,6 +96,21 @@ impl Exchange {
             self.facts.reason = Some(if matches!(self.status, 401 | 403) { "unauthorized" } else { "failed" });
         }
         self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers));
+    }
+
+    /// Counts a request that the upstream has answered, if it may have called a model and trommel could not read it.
+    pub fn note_unread(&self, request: &HttpRequest) {
+        if self.report.is_some() || request.method() != Method::POST {
+            return;
+        }
+        let kind = match self.endpoint {
+            Some(endpoint) if !endpoint.generates => None,
+            Some(endpoint) if !endpoint.names_model => Some(endpoint.format.unread_kind()),
+            _ => unread::kind(request.path()),
+        };
+        if let Some(kind) = kind {
+            self.service.shared.ledger.unread(self.at, kind);
+        }
     }
 
     pub fn read_along(&mut self, chunk: &[u8]) {

@@ -7,17 +7,18 @@ mod refusal;
 mod relay;
 mod tap;
 pub mod upstreams;
+mod workspace;
 
 use std::time::Instant;
 
-use actix_web::http::header::{self, HeaderMap};
+use actix_web::http::header;
 use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
 use trommel_actors::isolation::isolated;
 use trommel_actors::planner::{Purpose, Request};
 use trommel_core::conversation::{Clues, Group, Kind, Snapshot};
-use trommel_core::decision::Decision;
+use trommel_core::decision::{Decision, Mode};
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 
@@ -31,6 +32,9 @@ use crate::wire::{self, Endpoint, Format, Parsed};
 
 /// With this header, a request's new results go whole.
 const SKIP: &str = "x-trommel-skip";
+/// The decisions that need the whole history in each request.
+const SHORTENING: [Decision; 5] =
+    [Decision::Admission, Decision::TestLog, Decision::Forgetting, Decision::Disclosure, Decision::Tools];
 /// Scanning JSON is this many times quicker than a rule is at reading text.
 const SCAN_SPEEDUP: usize = 32;
 
@@ -39,6 +43,7 @@ pub async fn handle(request: HttpRequest, payload: web::Payload, thread: web::Da
     let mut exchange = Exchange::begin(&thread.service, endpoint);
     match forward(&request, payload, &thread, endpoint, &mut exchange).await {
         Ok(answer) => {
+            exchange.note_unread(&request);
             exchange.learn_past().await;
             relay::respond(answer, exchange)
         }
@@ -70,27 +75,35 @@ async fn forward(
             "trommel does not carry WebSockets; send the request over HTTP",
         ));
     }
-    let target = upstreams::route(&loaded.settings, request.uri(), request.headers())?;
+    let mut target = upstreams::route(&loaded.settings, request.uri(), request.headers())?;
     exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
     let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
     let mut reservation = thread.service.budget.reserve();
     let received = body::read(request.headers(), payload, limit, &mut reservation).await?;
+    let is_bound = endpoint.is_some() && workspace::is_bound(&loaded.settings, &target, request.headers());
+    if is_bound {
+        Box::pin(workspace::follow(&thread.client, &mut target, request.headers())).await?;
+    }
     let arrived = Instant::now();
 
     let mut outgoing = Outgoing { body: vec![received.clone()], is_rewritten: false };
     if let Some(endpoint) = endpoint
         && let Some(decoded) = body::decode(request.headers(), received, limit, &mut reservation).await?
-        && let Some(body) = rewrite(request.headers(), decoded, endpoint, &target, &loaded, thread, exchange).await?
+        && let Some(body) = rewrite(request, decoded, endpoint, &target, &loaded, thread, exchange).await?
     {
         outgoing = Outgoing { body, is_rewritten: true };
     }
     thread.service.shared.metrics.added_latency(arrived.elapsed());
-    relay::send(&thread.client, request, &target, outgoing, reservation).await
+    let answer = relay::send(&thread.client, request, &target, outgoing, reservation).await?;
+    if is_bound {
+        workspace::check_answer(answer.status())?;
+    }
+    Ok(answer)
 }
 
 /// The body with its edits, or `None` if it is to go as it came.
 async fn rewrite(
-    headers: &HeaderMap,
+    request: &HttpRequest,
     body: Bytes,
     endpoint: Endpoint,
     target: &Target,
@@ -99,12 +112,18 @@ async fn rewrite(
     exchange: &mut Exchange,
 ) -> Result<Option<Vec<Bytes>>, Refusal> {
     let _turn = thread.service.budget.turn_to_plan(body.len()).await;
+    let (headers, model) = (request.headers(), endpoint.model(request.path()));
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
-    let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(&source, &tools)).await;
+    let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse_for(model, &source, &tools)).await;
     let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
     let Ok(Some(Parsed { history, mut shape, digest, long_cache, can_ping })) = parsed else { return Ok(None) };
 
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+    let is_skipped = text(SKIP).is_some_and(|value| !["0", "false"].contains(&value));
+    let is_thread = shape.kind == Kind::HeldStep && endpoint.format == Format::Messages && endpoint.generates;
+    if is_thread && !is_skipped && SHORTENING.iter().any(|decision| loaded.policy.modes.of(*decision) == Mode::Active) {
+        return Err(Refusal::of_thread());
+    }
     if endpoint.compacts {
         shape.kind = Kind::Compaction;
     }
@@ -127,7 +146,6 @@ async fn rewrite(
         None
     };
     let is_control = identity.as_ref().is_some_and(|identity| identity.group == Some(Group::Control));
-    let is_skipped = text(SKIP).is_some_and(|value| !["0", "false"].contains(&value));
     exchange.facts.reason = is_control.then_some("control_group").or(is_skipped.then_some("skip_header"));
     let purpose = match exchange.facts.reason {
         _ if !endpoint.generates || clues.is_read_only => Purpose::Inspect,

@@ -19,6 +19,7 @@ use trommel_io::net::{Client, StaleConnection};
 use super::exchange::Exchange;
 use super::refusal::Refusal;
 use super::upstreams::Target;
+use super::workspace::ROUTING_HEADER;
 use crate::budget::Reservation;
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
@@ -59,6 +60,9 @@ pub async fn send(
         let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
         for (name, value) in passed_on(request.headers(), is_rewritten) {
             upstream.headers_mut().append(name.clone(), value.clone());
+        }
+        if let Some(routing) = &target.routing {
+            upstream.headers_mut().insert(HeaderName::from_static(ROUTING_HEADER), routing.clone());
         }
         let has_body = request.headers().contains_key(header::CONTENT_LENGTH) || !body.rest.iter().all(Bytes::is_empty);
         if has_body { upstream.send_body(body) } else { upstream.send() }

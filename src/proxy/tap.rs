@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use actix_web::http::header::{self, HeaderMap};
 
-use crate::wire::{Format, Reply, ReplyReader};
+use crate::wire::{Format, Reply, ReplyReader, Unframer};
 
 pub struct Tap {
     decoder: Box<dyn Write>,
@@ -21,9 +21,13 @@ impl Tap {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let is_stream = !text(header::CONTENT_TYPE).contains("json");
         let reader = SharedReader(Rc::new(RefCell::new(ReplyReader::new(format, is_stream))));
-        let sink = reader.clone();
+        let sink: Box<dyn Write> = if text(header::CONTENT_TYPE).starts_with("application/vnd.amazon.eventstream") {
+            Box::new(Unframer::new(reader.clone()))
+        } else {
+            Box::new(reader.clone())
+        };
         let decoder: Box<dyn Write> = match text(header::CONTENT_ENCODING) {
-            "" | "identity" => Box::new(sink),
+            "" | "identity" => sink,
             "gzip" => Box::new(flate2::write::MultiGzDecoder::new(sink)),
             "deflate" => Box::new(flate2::write::ZlibDecoder::new(sink)),
             "zstd" => Box::new(zstd::stream::write::Decoder::new(sink).ok()?),

@@ -1,6 +1,6 @@
 //! Chooses where a request goes.
 
-use actix_web::http::header::HeaderMap;
+use actix_web::http::header::{self, HeaderMap, HeaderValue};
 use actix_web::http::{StatusCode, Uri};
 use url::Url;
 
@@ -20,6 +20,8 @@ pub struct Target {
     pub origin: Url,
     /// With the query.
     pub path: String,
+    /// A ChatGPT workspace's routing header.
+    pub routing: Option<HeaderValue>,
 }
 
 impl Target {
@@ -46,8 +48,37 @@ pub fn route(settings: &Settings, uri: &Uri, headers: &HeaderMap) -> Result<Targ
         upstream = settings.upstreams.get("chatgpt").unwrap_or(upstream);
     }
     check_key(&upstream.0, headers)?;
+    if headers.get(header::AUTHORIZATION).is_some_and(|value| value.as_bytes().starts_with(b"AWS4-")) {
+        return Err(Refusal::new(
+            StatusCode::BAD_REQUEST,
+            "this request is signed with AWS credentials (SigV4), and a signature covers the host and the body, which \
+             trommel changes; create a Bedrock API key, and set AWS_BEARER_TOKEN_BEDROCK to it",
+        ));
+    }
+    let origin = cloud_host(&upstream.0, path).unwrap_or_else(|| upstream.0.clone());
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    Ok(Target { origin: upstream.0.clone(), path: join(&upstream.0, path) + &query })
+    Ok(Target { origin, path: join(&upstream.0, path) + &query, routing: None })
+}
+
+/// Without a proxy, a client would have chosen among a cloud's hosts. With one it has a single base URL.
+fn cloud_host(upstream: &Url, path: &str) -> Option<Url> {
+    let host = match upstream.domain()? {
+        "aiplatform.googleapis.com" => match path.split_once("/locations/")?.1.split('/').next()? {
+            "global" => return None,
+            area @ ("us" | "eu") => format!("aiplatform.{area}.rep.googleapis.com"),
+            region if region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
+                format!("{region}-aiplatform.googleapis.com")
+            }
+            _ => return None,
+        },
+        // Claude Code chooses its models from this list, which Bedrock serves at another host.
+        host if path.starts_with("/inference-profiles") && host.ends_with(".amazonaws.com") => {
+            format!("bedrock{}", host.strip_prefix("bedrock-runtime")?)
+        }
+        _ => return None,
+    };
+    let mut url = upstream.clone();
+    url.set_host(Some(&host)).ok().map(|()| url)
 }
 
 fn join(base: &Url, path: &str) -> String {
@@ -120,6 +151,23 @@ mod tests {
         ];
         for (upstream, path, expected) in cases {
             assert_eq!(check(upstream, path, &[]).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_clouds_request_goes_to_the_host_of_its_region() {
+        let (vertex, bedrock) =
+            ("https://aiplatform.googleapis.com/v1", "https://bedrock-runtime.eu-west-1.amazonaws.com");
+        for (upstream, path, host) in [
+            (vertex, "/v1/projects/p/locations/europe-west1/publishers", "europe-west1-aiplatform.googleapis.com"),
+            (vertex, "/v1/projects/p/locations/eu/publishers", "aiplatform.eu.rep.googleapis.com"),
+            (vertex, "/v1/projects/p/locations/global/publishers", "aiplatform.googleapis.com"),
+            (vertex, "/v1/projects/p/locations/a.test:1/publishers", "aiplatform.googleapis.com"),
+            ("https://gateway.test", "/v1/projects/p/locations/eu/publishers", "gateway.test"),
+            (bedrock, "/inference-profiles?type=SYSTEM_DEFINED", "bedrock.eu-west-1.amazonaws.com"),
+            (bedrock, "/model/m/invoke", "bedrock-runtime.eu-west-1.amazonaws.com"),
+        ] {
+            assert_eq!(check(upstream, path, &[]).unwrap(), format!("{host}{path}"));
         }
     }
 

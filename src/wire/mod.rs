@@ -1,7 +1,9 @@
 //! Translates between the providers' API formats and the history vocabulary.
 
 mod chat;
+mod cloud;
 mod digest;
+mod event_stream;
 #[cfg(test)]
 mod fuzz;
 mod marker;
@@ -9,6 +11,7 @@ mod messages;
 mod ping;
 mod reader;
 mod responses;
+pub mod unread;
 mod usage;
 
 use bytes::Bytes;
@@ -18,6 +21,7 @@ use trommel_core::history::{Edit, History};
 use trommel_core::json::Outline;
 use trommel_core::output::Tools;
 
+pub use self::event_stream::Unframer;
 pub use self::ping::without_output;
 use self::reader::Reader;
 pub use self::usage::{Reply, ReplyReader};
@@ -36,6 +40,8 @@ pub struct Endpoint {
     /// False for counting and compaction.
     pub generates: bool,
     pub compacts: bool,
+    /// Whether the path names the model, as on Bedrock and Vertex.
+    pub names_model: bool,
 }
 
 pub struct Parsed {
@@ -58,8 +64,18 @@ impl Endpoint {
             ("/responses/compact", Format::Responses, false),
             ("/responses/input_tokens", Format::Responses, false),
         ];
-        let (end, format, generates) = known.into_iter().find(|(end, ..)| path.trim_end_matches('/').ends_with(end))?;
-        Some(Self { format, generates, compacts: end.ends_with("/compact") })
+        let Some((end, format, generates)) =
+            known.into_iter().find(|(end, ..)| path.trim_end_matches('/').ends_with(end))
+        else {
+            let generates = cloud::model(path)? != cloud::COUNTER;
+            return Some(Self { format: Format::Messages, generates, compacts: false, names_model: true });
+        };
+        Some(Self { format, generates, compacts: end.ends_with("/compact"), names_model: false })
+    }
+
+    /// The model that `path` names.
+    pub fn model(self, path: &str) -> Option<String> {
+        self.names_model.then(|| cloud::model(path))?
     }
 }
 
@@ -74,16 +90,41 @@ impl Format {
 
     /// `None` for a body that is not a request of this format.
     pub fn parse(self, body: &Bytes, tools: &Tools) -> Option<Parsed> {
+        self.parse_for(None, body, tools)
+    }
+
+    /// The same, for a request whose path may have named its `model`.
+    pub fn parse_for(self, model: Option<String>, body: &Bytes, tools: &Tools) -> Option<Parsed> {
         let outline = Outline::scan(body)?;
+        // Bedrock serves other makers' models at the same path, in formats of their own.
+        if model.is_some() && outline.root().get("anthropic_version").is_none() {
+            return None;
+        }
         let mut reader = Reader::new(body, tools, outline.root());
         match self {
             Self::Chat => chat::read(outline.root(), &mut reader),
             Self::Messages => messages::read(outline.root(), &mut reader),
             Self::Responses => responses::read(outline.root(), &mut reader),
         }?;
-        reader.find_marker_place(outline.root());
-        let can_ping = self == Self::Messages && ping::is_possible(outline.root());
+        // A cloud may refuse a cache marker on an older model, and none documents a request without output.
+        let is_on_cloud = model.is_some() || reader.is_for_bedrock();
+        if !is_on_cloud {
+            reader.find_marker_place(outline.root());
+        }
+        if let Some(model) = model {
+            reader.default_model(model);
+        }
+        let can_ping = self == Self::Messages && !is_on_cloud && ping::is_possible(outline.root());
         Some(Parsed { can_ping, ..reader.finish(digest::of(outline.root())) })
+    }
+
+    /// The kind of a request of this format whose body could not be read.
+    pub fn unread_kind(self) -> &'static str {
+        match self {
+            Self::Chat => "Unreadable bodies (/chat/completions)",
+            Self::Messages => "Unreadable bodies (/messages)",
+            Self::Responses => "Unreadable bodies (/responses)",
+        }
     }
 
     /// One of trommel's own errors, in the shape that this format's clients understand.

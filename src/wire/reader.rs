@@ -78,6 +78,17 @@ impl<'a> Reader<'a> {
         Parsed { history: self.history, shape: self.shape, digest, long_cache: self.long_cache, can_ping: false }
     }
 
+    /// Whether the body names a model as only Bedrock does.
+    pub fn is_for_bedrock(&self) -> bool {
+        self.history.model.starts_with("anthropic.")
+    }
+
+    pub fn default_model(&mut self, name: String) {
+        if self.history.model.is_empty() {
+            self.history.model = name;
+        }
+    }
+
     pub fn find_marker_place(&mut self, request: Value<'a>) {
         if !self.is_marked && self.history.model.contains("claude") {
             self.history.marker_place = marker::place(request);

@@ -9,6 +9,7 @@ mod admission;
 mod answers;
 mod bad_input;
 mod bill;
+mod clouds;
 mod conversations;
 mod faults;
 mod forgetting;

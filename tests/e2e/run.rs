@@ -189,6 +189,49 @@ fn a_gateway_in_claude_codes_settings_outranks_the_shells() {
 }
 
 #[test]
+fn claude_code_is_redirected_on_each_cloud() {
+    let setup = Setup::new().env("AWS_BEARER_TOKEN_BEDROCK", "key");
+    for (cloud, base, path) in [
+        ("BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", "/model/m/invoke"),
+        ("MANTLE", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL", "/v1/messages"),
+        ("VERTEX", "ANTHROPIC_VERTEX_BASE_URL", "/projects/p/locations/eu/publishers/anthropic/models/m:rawPredict"),
+    ] {
+        let mut command = command(&setup, "claude", &[]);
+        command.env(format!("CLAUDE_CODE_USE_{cloud}"), "1").env(base, format!("{}/own", setup.upstream_url));
+        let session = Session::start(&mut command);
+        let environment = &session.settings()["env"];
+        assert!(environment["ANTHROPIC_BASE_URL"].is_null() && environment["ENABLE_TOOL_SEARCH"].is_null());
+        let redirected = environment[base].as_str().unwrap();
+        assert!(redirected.contains("/via/"));
+        post(redirected, path, "{}", "key");
+        assert_eq!(setup.upstream.take_one().path(), format!("/own{path}"));
+        session.end(0);
+    }
+}
+
+#[test]
+fn a_login_or_a_region_that_cannot_be_kept_is_refused() {
+    let setup = Setup::new().env("CLAUDE_CODE_USE_BEDROCK", "true");
+    assert!(refusal(&mut command(&setup, "claude", &[])).contains("set AWS_BEARER_TOKEN_BEDROCK"));
+    let setup = setup.env("AWS_BEARER_TOKEN_BEDROCK", "key");
+    assert!(refusal(&mut command(&setup, "claude", &[])).contains("set AWS_REGION"));
+    let setup = setup.env("AWS_REGION", "eu-west-1");
+    for name in [
+        "AWS_ENDPOINT_URL",
+        "AWS_USE_FIPS_ENDPOINT",
+        "ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION",
+        "CLAUDE_CODE_USE_FOUNDRY",
+    ] {
+        assert!(refusal(command(&setup, "claude", &[]).env(name, "1")).contains(name));
+    }
+    write(&setup, ".aws/config", format!("[default]\r\nendpoint_url = {}\r\n", setup.upstream_url));
+    assert!(refusal(&mut command(&setup, "claude", &[])).contains("set ANTHROPIC_BEDROCK_BASE_URL"));
+
+    write(&setup, ".codex/config.toml", format!("chatgpt_base_url = '{}/backend-api'", setup.upstream_url));
+    assert!(refusal(&mut command(&setup, "codex", &[])).contains("upstreams.chatgpt"));
+}
+
+#[test]
 fn an_unknown_harness_or_upstream_is_refused() {
     let setup = Setup::new();
     assert!(refusal(&mut command(&setup, "vim", &[])).contains("not one of claude, codex"));

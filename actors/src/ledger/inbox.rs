@@ -1,5 +1,6 @@
 //! What waits for the ledger, and how much may.
 
+use trommel_core::time::Timestamp;
 use trommel_io::store::SavingRow;
 
 use super::{Judgment, Record, Rewrites};
@@ -13,6 +14,7 @@ pub enum Item {
     Rewrites(Rewrites),
     Judgment(Judgment),
     Saving(SavingRow),
+    Unread(Timestamp, &'static str),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,7 +26,7 @@ pub struct Backlog {
 impl Backlog {
     pub fn add(&mut self, item: &Item) {
         match item {
-            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) => self.money_records += 1,
+            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) | Item::Unread(..) => self.money_records += 1,
             Item::Rewrites(rewrites) => {
                 let texts = rewrites.applied.iter().chain(&rewrites.observed);
                 self.rewrite_kib +=
@@ -44,7 +46,9 @@ impl Inbox {
     /// Whether there was room for it.
     pub fn push(&mut self, item: Item) -> bool {
         let has_room = match item {
-            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) => self.backlog.money_records < MOST.money_records,
+            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) | Item::Unread(..) => {
+                self.backlog.money_records < MOST.money_records
+            }
             Item::Rewrites(_) => self.backlog.rewrite_kib < MOST.rewrite_kib,
         };
         if has_room {

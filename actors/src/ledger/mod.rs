@@ -112,6 +112,11 @@ impl Ledger {
         self.enter(Item::Request(record.into()));
     }
 
+    /// Counts a request that was passed on without being understood.
+    pub fn unread(&self, at: Timestamp, kind: &'static str) {
+        self.enter(Item::Unread(at, kind));
+    }
+
     pub(crate) fn rewrites(&self, rewrites: Rewrites) {
         for (hidden, count) in &rewrites.recall_counts {
             *self.recall_counts.lock().entry(rewrites.model.clone()).or_default().entry(*hidden).or_default() += *count;

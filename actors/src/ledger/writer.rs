@@ -62,6 +62,7 @@ impl Writer {
                         self.metrics.observed(&row.decision, row.would_save);
                         batch.savings.push(row);
                     }
+                    Item::Unread(at, kind) => batch.unread.push((at, kind)),
                     Item::Judgment(judgment) => rows::enter_judgment(&mut batch, judgment, &self.metrics),
                 }
             }

@@ -2,6 +2,8 @@
 
 use super::schedule::Schedule;
 
+const BEDROCK_HOST: &str = "bedrock-runtime.us-east-1.amazonaws.com";
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PriceList(pub &'static str);
 
@@ -49,6 +51,8 @@ impl PriceList {
                 .or_else(|| named(bare))
                 .or_else(|| provider.entries().find(|entry| without_vendor(entry.name) == bare))
         };
+        // Such a name is Bedrock's wherever it is sent, as to Mantle or a gateway.
+        let host = if bare.contains("anthropic.claude") { BEDROCK_HOST } else { host };
         let own = self.providers().find(|provider| any_fits(provider.hosts, host)).and_then(search);
         let entry = own.or_else(|| self.providers().filter(|provider| provider.is_general).find_map(search))?;
         let schedule: Schedule = serde_json::from_str(entry.periods).ok()?;

@@ -22,6 +22,8 @@ pub struct Batch {
     /// With the model that took the cuts.
     pub recall_counts: Vec<(Timestamp, String, Hidden, RecallCount)>,
     pub prefix: PrefixAdditions,
+    /// The requests that were not understood, each with its kind. Only their totals are kept.
+    pub unread: Vec<(Timestamp, &'static str)>,
 }
 
 /// A writer picks its name at random, and stores its batches in the order of their numbers.
@@ -69,7 +71,12 @@ impl Store {
 
 impl Batch {
     pub fn rows(&self) -> usize {
-        self.requests.len() + self.savings.len() + self.rewrites.len() + self.judgments.len() + self.recall_counts.len()
+        self.requests.len()
+            + self.savings.len()
+            + self.rewrites.len()
+            + self.judgments.len()
+            + self.recall_counts.len()
+            + self.unread.len()
     }
 
     fn request_totals(&self) -> Additions<'_, Sums> {
@@ -77,6 +84,9 @@ impl Batch {
         for row in &self.requests {
             let sums = Sums::from(row);
             Dimension::names(row).for_each(|(dimension, name)| totals.add(dimension, name, row.at, &sums));
+        }
+        for &(at, kind) in &self.unread {
+            totals.add(Dimension::UNREAD, kind, at, &Sums { requests: 1, ..Sums::default() });
         }
         for fee in self.savings.iter().filter(|row| row.model == JUDGE) {
             totals.add(Dimension::MODEL, JUDGE, fee.at, &Sums { saved: Some(fee.saved), ..Sums::default() });

@@ -18,6 +18,8 @@ pub struct Overview {
     pub models: BTreeMap<String, Sums>,
     pub outcomes: BTreeMap<String, Sums>,
     pub reasons: BTreeMap<String, Sums>,
+    /// The requests that were not understood, by kind.
+    pub unread: BTreeMap<String, Sums>,
     /// By the start of each step.
     pub timeline: BTreeMap<Timestamp, Sums>,
     pub decisions: BTreeMap<String, DecisionSums>,
@@ -38,6 +40,7 @@ impl Store {
             models,
             outcomes: self.sums_by(Dimension::OUTCOME, period)?,
             reasons: self.sums_by(Dimension::REASON, period)?,
+            unread: self.sums_by(Dimension::UNREAD, period)?,
             timeline: self.timeline(period, now)?,
             decisions: self.by_name(Dimension::DECISION, period)?,
             judgments: self.by_name(Dimension::JUDGMENT, period)?,

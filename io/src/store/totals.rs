@@ -129,9 +129,11 @@ impl Dimension {
     pub const REASON: Self = Self::of_requests("reason");
     /// Only the requests that missed the cache.
     pub const MISS_CAUSE: Self = Self::of_requests("miss_cause");
+    /// Only the requests that were not understood, most of which are in no other dimension.
+    pub(super) const UNREAD: Self = Self::of_requests("unread");
     pub(super) const DECISION: Self = Self { table: "decision_totals", name: "decision" };
     pub(super) const JUDGMENT: Self = Self { table: "judgment_totals", name: "outcome" };
-    pub(super) const ALL: [Self; 9] = [
+    pub(super) const ALL: [Self; 10] = [
         Self::MODEL,
         Self::OUTCOME,
         Self::KIND,
@@ -139,6 +141,7 @@ impl Dimension {
         Self::USER,
         Self::REASON,
         Self::MISS_CAUSE,
+        Self::UNREAD,
         Self::DECISION,
         Self::JUDGMENT,
     ];

@@ -13,6 +13,7 @@ import { MODES, decisionRow, modeControl, modesHelp } from "./modes.js";
  * @property {(Sums & {model: string})[]} models
  * @property {(import("./modes.js").Decision & Record<"applied" | "observed" | "tokens" | "saved" | "would_save", number>)[]} decisions
  * @property {{count: number, failures: number, message: string}[]} reasons
+ * @property {{kind: string, count: number}[]} not_understood
  * @property {{outcome: string, count: number, cost: number, milliseconds: number}[]} judgments
  * @property {Record<string, Record<string, {cuts: number, recalls: number}>>} recalls
  * @property {{name: string, health: string}} judge
@@ -50,10 +51,12 @@ export async function overview(hours, isRefresh) {
 }
 
 /** @param {Status} status */
-function notices({ explanation, reasons, totals }) {
+function notices({ explanation, reasons, totals, not_understood: unread }) {
   const failed = reasons.filter(({ failures }) => failures > 0);
   return [
     ...failed.map(({ failures, message }) => el("p", { class: "notice bad" }, el("b", {}, `${count(failures)} of ${plural(totals.requests, "request")} failed. `), message)),
+    unread.length > 0 && el("p", { class: "notice" }, el("b", {}, "Passed on without being understood: "),
+      `${unread.map((row) => `${count(row.count)} × ${row.kind}`).join(", ")}. These save nothing, and their cost is not in the bill.`),
     explanation && !failed.some(({ message }) => message === explanation.message) &&
       el("p", { class: "notice" }, !!totals.requests && el("b", {}, "Nothing was saved. "), explanation.message),
   ];

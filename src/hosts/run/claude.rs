@@ -5,13 +5,11 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
+use super::clouds::{self, BASES, Variables};
 use super::files::{self, string, variable};
 use super::launch::Launch;
 use crate::hosts::folders;
 
-const BASE: &str = "ANTHROPIC_BASE_URL";
-const DEFAULT: &str = "https://api.anthropic.com";
-const CLOUDS: [&str; 3] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
 const MANAGED: &str = if cfg!(target_os = "macos") {
     "/Library/Application Support/ClaudeCode/managed-settings.json"
 } else if cfg!(windows) {
@@ -26,7 +24,6 @@ const HEADROOM: u64 = 33_000;
 
 pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     let managed = files::json(Path::new(MANAGED))?;
-    ensure!(managed["env"][BASE].is_null(), "{MANAGED} sets {BASE}, and nothing overrides that file");
     // Only one `--settings` counts, so the user's own is carried over.
     let mut own = match launch.take_option(&["--settings"]) {
         Some(inline) if inline.trim_start().starts_with('{') => files::parse_json(&inline).context("--settings")?,
@@ -36,36 +33,31 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     };
     let mut settings = from_files(launch)?;
     files::merge(&mut settings, own.clone());
-    files::merge(&mut settings, managed);
+    files::merge(&mut settings, managed.clone());
     let get = |name: &str| match &settings["env"][name] {
         Value::Null => variable(name),
         Value::String(_) => string(&settings["env"][name]),
         other => Some(other.to_string()),
     };
-    let is_on = |name: &&&str| get(name).is_some_and(|value| value != "0" && value != "false");
-    if let Some(cloud) = CLOUDS.iter().find(is_on) {
-        bail!("{cloud} is set, and trommel does not carry that provider's API");
+    let mut environment = Vec::new();
+    for (base, upstream) in clouds::upstreams(&get, &launch.home)? {
+        ensure!(managed["env"][base].is_null(), "{MANAGED} sets {base}, and nothing overrides that file");
+        environment.push((base, launch.via(&upstream, base)?));
+        environment.extend(companions(&get, &upstream));
+        if is_anthropic(&upstream) {
+            launch.notes.push("Claude Code turns Remote Control off behind any proxy".to_owned());
+        }
     }
-
-    let upstream = get(BASE).unwrap_or(DEFAULT.to_owned());
-    let mut environment = vec![(BASE, launch.via(&upstream, BASE)?)];
     if let Some(tokens) = launch.compact_at.take() {
         let [least, most] = [WINDOWS.start(), WINDOWS.end()].map(|window| (window - HEADROOM) / 1000);
         ensure!(WINDOWS.contains(&(tokens + HEADROOM)), "for Claude Code, --compact-at is from {least}k to {most}k");
-        if let Some(switch) = ["DISABLE_AUTO_COMPACT", "DISABLE_COMPACT"].iter().find(is_on) {
+        if let Some(switch) =
+            ["DISABLE_AUTO_COMPACT", "DISABLE_COMPACT"].into_iter().find(|name| clouds::is_on(&get, name))
+        {
             bail!("{switch} is set, so --compact-at would do nothing");
         }
         environment.push((WINDOW, (tokens + HEADROOM).to_string()));
     }
-    // These headers tell a compaction from a turn.
-    let mut defaults = vec![("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")];
-    // Behind the user's own gateway these were off already, and the gateway may not carry them.
-    if url::Url::parse(&upstream).is_ok_and(|url| url.host_str() == Some("api.anthropic.com")) {
-        defaults.extend([("ENABLE_TOOL_SEARCH", "true"), ("_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL", "1")]);
-        launch.notes.push("Claude Code turns Remote Control off behind any proxy".to_owned());
-    }
-    environment
-        .extend(defaults.into_iter().filter(|(name, _)| get(name).is_none()).map(|(name, on)| (name, on.into())));
     for (name, value) in environment {
         files::merge(&mut own, json!({"env": {name: value}}));
         launch.set(name, value);
@@ -73,6 +65,21 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     let file = launch.write("settings.json", &own.to_string())?;
     launch.insert(0, "--settings", file);
     Ok(())
+}
+
+/// The variables that go with a redirection from `upstream`, apart from those that the user has set.
+pub fn companions(get: Variables<'_>, upstream: &str) -> Vec<(&'static str, String)> {
+    // These headers tell a compaction from a turn.
+    let mut defaults = vec![("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")];
+    // Behind the user's own gateway these were off already, and the gateway may not carry them.
+    if is_anthropic(upstream) {
+        defaults.extend([("ENABLE_TOOL_SEARCH", "true"), ("_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL", "1")]);
+    }
+    defaults.into_iter().filter(|(name, _)| get(name).is_none()).map(|(name, on)| (name, on.into())).collect()
+}
+
+fn is_anthropic(upstream: &str) -> bool {
+    url::Url::parse(upstream).is_ok_and(|url| url.host_str() == Some("api.anthropic.com"))
 }
 
 /// The user's settings, with the project's over them.
@@ -87,11 +94,13 @@ fn from_files(launch: &Launch) -> anyhow::Result<Value> {
     ] {
         if sources.as_ref().is_none_or(|sources| sources.contains(source)) {
             let layer = files::json(&path)?;
-            ensure!(
-                path == user || layer["env"][BASE].is_null() || is_trusted(launch),
-                "{} sets {BASE}; start claude here once by itself, to say whether you trust this folder",
-                path.display()
-            );
+            if let Some(base) = BASES.into_iter().find(|base| !layer["env"][base].is_null()) {
+                ensure!(
+                    path == user || is_trusted(launch),
+                    "{} sets {base}; start claude here once by itself, to say whether you trust this folder",
+                    path.display()
+                );
+            }
             files::merge(&mut settings, layer);
         }
     }

@@ -9,10 +9,12 @@ use crate::hosts::folders;
 
 /// The proxy sends a request with a ChatGPT login on to that login's own host.
 const DEFAULT: &str = "https://api.openai.com/v1";
+const CHATGPT: &str = "https://chatgpt.com";
 
 pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     ensure!(!launch.options().any(|option| option == "--oss"), "--oss picks its own server; name it as a provider");
     let settings = settings(launch)?;
+    check_workspace(&settings)?;
     let id = string(&settings["model_provider"]).unwrap_or("openai".to_owned());
     let mut overrides = Vec::new();
     if id == "openai" {
@@ -34,6 +36,28 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     // After the user's own, since the last wins, and a subcommand's may replace those before it.
     let at = launch.uses(&["-c", "--config"]).pop().map_or(0, |(range, _)| range.end);
     overrides.into_iter().for_each(|setting| launch.insert(at, "-c", setting));
+    Ok(())
+}
+
+/// The proxy asks chatgpt.com for a workspace's region. Where Codex is told to ask another host, it could answer
+/// otherwise, and Codex ignores that answer behind a proxy.
+pub fn check_workspace(settings: &Value) -> anyhow::Result<()> {
+    let origin = |url: &Value| Some(url::Url::parse(url.as_str()?.trim()).ok()?.origin().ascii_serialization());
+    let provider = match settings["model_provider"].as_str() {
+        None | Some("openai") => origin(&settings["openai_base_url"]),
+        Some(id) => match &settings["model_providers"][id] {
+            provider if provider["requires_openai_auth"] == true => origin(&provider["base_url"]),
+            _ => return Ok(()),
+        },
+    };
+    let required = files::toml("/etc/codex/requirements.toml".as_ref())?;
+    let backend = origin(&required["chatgpt_base_url"]).or_else(|| origin(&settings["chatgpt_base_url"]));
+    let is_bound = |backend: &String| provider.as_ref().is_none_or(|own| own == backend || own == CHATGPT);
+    ensure!(
+        variable("CODEX_API_KEY").is_some() || backend.filter(is_bound).is_none_or(|backend| backend == CHATGPT),
+        "chatgpt_base_url names a host of your workspace's own, and through this proxy requests could leave its region; \
+         run `trommel serve` with upstreams.chatgpt set to that host's /backend-api/codex, as docs/clouds.md shows"
+    );
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 
 mod child;
 mod claude;
+mod clouds;
 mod codex;
 mod compaction;
 mod dsh;

@@ -14,20 +14,44 @@ function reroute(input) {
   return input instanceof Request ? new Request(proxied, input) : proxied;
 }
 
-export default function () {
-  /** @type {(inner: typeof fetch) => typeof fetch} */
-  const wrap = (inner) => {
-    /** @type {typeof fetch} */
-    const rerouted = (input, options) => inner(reroute(input), options);
-    return Object.assign(rerouted, inner);
-  };
-  let current = wrap(globalThis.fetch);
-  // pi may install another fetch when its network settings change.
-  Object.defineProperty(globalThis, "fetch", {
+/**
+ * Wraps a global, and whatever takes its place: pi installs others when its network settings change.
+ * @template {object} T
+ * @param {string} name
+ * @param {ProxyHandler<T>} handler
+ */
+function intercept(name, handler) {
+  let current = new Proxy(Reflect.get(globalThis, name), handler);
+  Object.defineProperty(globalThis, name, {
     configurable: true,
     get: () => current,
     set(next) {
-      current = wrap(next);
+      current = new Proxy(next, handler);
     },
+  });
+}
+
+/** @typedef {{api: string, baseUrl: string, compat?: object}} Model */
+
+/** @param {{on(event: "context", handler: (event: unknown, context: {model?: Model}) => void): void}} pi */
+export default function (pi) {
+  intercept("fetch", {
+    /** @param {typeof fetch} inner */
+    apply: (inner, _, [input, options]) => inner(reroute(input), options),
+  });
+  // An extension cannot set pi's transport. When a WebSocket does not open, pi uses HTTP for the rest of the session.
+  intercept("WebSocket", {
+    /** @param {typeof WebSocket} inner */
+    construct(inner, parameters, target) {
+      const address = String(parameters[0]).replace(/^ws/, "http");
+      if (reroute(address) !== address) throw new Error("trommel carries this request over HTTP");
+      return Reflect.construct(inner, parameters, target);
+    },
+  });
+  // With message threads the provider holds the history, where trommel cannot shorten it.
+  pi.on("context", (_, { model }) => {
+    if (model?.api === "anthropic-messages" && URL.canParse(model.baseUrl) && routes[new URL(model.baseUrl).origin]) {
+      model.compat = { ...model.compat, supportsMessageThreads: false };
+    }
   });
 }
