@@ -180,7 +180,7 @@ fn a_chatgpt_workspace_keeps_its_origin_and_its_routing_header() {
     let (proxy, region, mut chat) = (with_chatgpt(), Upstream::start(), Conversation::new(Format::Responses));
     proxy.upstream.reply(workspace(&region.url(), "us_cr"));
     for step in 0..2 {
-        assert_eq!(proxy.call(&logged_in(chat.shell("./ship", &bulk(step)), "one")).status(), 200);
+        assert_eq!(proxy.call(&logged_in(chat.shell(&format!("./ship {step}"), &bulk(step)), "one")).status(), 200);
         let received = region.take_one();
         assert_eq!(received.path(), "/backend-api/codex/responses");
         assert_eq!(received.header("x-openai-account-routing-override"), Some("us_cr"));
