@@ -10,6 +10,7 @@ use serde::Deserialize;
 use trommel_io::net::{BaseUrl, Client};
 
 use self::release::Release;
+use crate::hosts::service;
 use crate::settings::Sources;
 
 /// What `update.url` looks like.
@@ -59,5 +60,11 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
     });
     let path = replaced.with_context(|| format!("trommel {own} stays installed"))?;
     let updated = format!("Updated {} from {own} to {latest}", path.display());
-    Ok(format!("{updated}. A proxy that is already running keeps {own} until you restart it."))
+    let is_restarting = service::restart(&loaded).with_context(|| {
+        format!("{} is now {latest}, but `trommel service install` has to restart the service", path.display())
+    })?;
+    Ok(match is_restarting {
+        true => format!("{updated}. The service is restarting."),
+        false => format!("{updated}. A proxy that is already running keeps {own} until you restart it."),
+    })
 }

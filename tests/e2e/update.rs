@@ -201,6 +201,32 @@ fn a_link_stays_a_link_and_the_binary_keeps_its_permissions() {
 }
 
 #[test]
+fn the_service_is_restarted_after_the_swap() {
+    for (exit_code, said) in [(0, "The service is restarting"), (1, "is now 90.0.0, but `trommel service install`")] {
+        let (installed, release) = (Installed::new(), Release::small());
+        let home = installed.home.path();
+        fs::create_dir_all(home.join(".config/systemd/user")).unwrap();
+        let unit = format!("[Service]\nExecStart=trommel serve --data-dir {:?}\n", home.join("data"));
+        fs::write(home.join(".config/systemd/user/trommel.service"), unit).unwrap();
+        // The stand-in for systemctl notes what it is told, and which version it would start.
+        let script = format!("#!/bin/sh\necho $* $('my programs/trommel' --version) >>told; exit {exit_code}");
+        let write = ["-c", r#"echo "$0" >systemctl; chmod +x systemctl"#, &script];
+        assert!(Command::new("sh").args(write).current_dir(home).status().unwrap().success());
+        let mut update = installed.command(&installed.binary, &["update", "--data-dir"]);
+        update.arg(home.join("data")).env("PATH", home);
+
+        installed.offer(&Release { checksum: "0".repeat(64), ..release.clone() });
+        assert!(!update.output().unwrap().status.success() && !home.join("told").exists());
+        installed.offer(&release);
+        let output = update.output().unwrap();
+        assert_eq!(output.status.code(), Some(exit_code));
+        assert!(text(&[output.stdout, output.stderr].concat()).contains(said));
+        let told = fs::read_to_string(home.join("told")).unwrap();
+        assert!(told.ends_with("restart trommel.service trommel 90.0.0\n"), "{told}");
+    }
+}
+
+#[test]
 fn a_check_or_a_release_that_is_not_newer_downloads_nothing() {
     let (installed, release) = (Installed::new(), Release::small());
     let before = installed.files();

@@ -47,7 +47,6 @@ pub fn is_installed(loaded: &Loaded) -> bool {
 }
 
 /// Asks for a restart, and does not wait for it. Returns false if no service is installed for this data directory.
-#[allow(dead_code)]
 pub fn restart(loaded: &Loaded) -> anyhow::Result<bool> {
     let manager = Manager::installed().filter(|manager| manager.serves(&loaded.data_dir));
     Ok(manager.map(Manager::restart).transpose()?.is_some())
