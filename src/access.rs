@@ -2,15 +2,20 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use actix_web::dev::ServiceRequest;
 use actix_web::error::{ErrorForbidden, InternalError};
-use actix_web::http::{StatusCode, header};
-use actix_web::{HttpRequest, HttpResponse, Result};
+use actix_web::http::StatusCode;
+use actix_web::http::header::{self, HeaderName, HeaderValue};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse, Result};
 use anyhow::ensure;
 use base64::prelude::*;
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use trommel_core::secret::Secret;
+use trommel_io::store::TOKEN_PREFIX;
 use url::Url;
+
+use crate::people::{self, People};
 
 const TOKEN_HEADER: &str = "x-trommel-token";
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.
@@ -22,6 +27,8 @@ pub struct Settings {
     pub hosts: Vec<String>,
     pub user_token: Secret,
     pub admin_token: Secret,
+    pub gateway_token: Secret,
+    pub user_header: UserHeader,
     pub protect_proxy: bool,
     pub trust_loopback: bool,
     pub origins: Vec<Origin>,
@@ -46,6 +53,37 @@ impl TryFrom<String> for Origin {
     }
 }
 
+/// The header in which a gateway names the person, if there is one.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UserHeader(Option<HeaderName>);
+
+/// That header's values, which are believed only with the gateway's token.
+struct Named(Vec<HeaderValue>);
+
+impl TryFrom<String> for UserHeader {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.trim().is_empty() {
+            return Ok(Self(None));
+        }
+        let needed = ["authorization", "x-api-key", "host", "origin", TOKEN_HEADER];
+        let name = text.trim().parse::<HeaderName>().ok().filter(|name| !needed.contains(&name.as_str()));
+        Ok(Self(Some(name.ok_or("expected the name of a header that has no other use, such as x-forwarded-user")?)))
+    }
+}
+
+impl UserHeader {
+    /// Takes the header out of a request, so that no upstream gets it.
+    pub fn take_from(&self, request: &mut ServiceRequest) {
+        if let Some(name) = self.0.as_ref().filter(|name| request.headers().contains_key(*name)) {
+            let values = request.headers_mut().remove(name).collect();
+            request.extensions_mut().insert(Named(values));
+        }
+    }
+}
+
 impl Settings {
     /// Refuses to listen where others can connect, unless they can be told apart.
     pub fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
@@ -56,6 +94,15 @@ impl Settings {
             tokens.is_some() || address.ip().is_loopback(),
             "{address} is open to other machines; {advice}, or listen on 127.0.0.1"
         );
+        let gateway = self.gateway_token.get();
+        ensure!(
+            gateway.is_some() == self.user_header.0.is_some(),
+            "a gateway needs both access.user_header and TROMMEL_ACCESS__GATEWAY_TOKEN; set the other one too"
+        );
+        ensure!(
+            gateway.is_none() || ![self.user_token.get(), self.admin_token.get()].contains(&gateway),
+            "whoever has the gateway's token can act as anyone; set TROMMEL_ACCESS__GATEWAY_TOKEN to a secret of its own"
+        );
         ensure!(
             self.trust_loopback || self.admin_token.get().is_some(),
             "with access.trust_loopback off, nobody could open /admin; set TROMMEL_ACCESS__ADMIN_TOKEN to a secret"
@@ -63,19 +110,20 @@ impl Settings {
         Ok(())
     }
 
-    /// The status and the reason, if a request may not use the proxy routes.
-    pub fn admit_to_proxy(&self, request: &HttpRequest) -> Result<(), (StatusCode, &'static str)> {
+    /// Who sends a request to the proxy routes, if they may.
+    pub async fn admit_to_proxy(&self, request: &HttpRequest, people: &People) -> Result<Caller, Denial> {
         let mut origins = request.headers().get_all(header::ORIGIN);
         if origins.any(|origin| self.is_foreign_page(&String::from_utf8_lossy(origin.as_bytes()), host(request))) {
             let why = "trommel does not answer pages of other sites; to allow this one, add it to access.origins";
             return Err((StatusCode::FORBIDDEN, why));
         }
         // Only trommel's own header counts here, since `Authorization` goes on to the upstream.
-        if self.protect_proxy && rank(request, self, &[TOKEN_HEADER]) < Rank::User {
-            let why = "this trommel needs its access.user_token in the header x-trommel-token";
+        let caller = identify(request, self, people, &[TOKEN_HEADER]).await?;
+        if self.protect_proxy && caller == Caller::Stranger {
+            let why = "this trommel needs a personal token or its access.user_token in the header x-trommel-token";
             return Err((StatusCode::UNAUTHORIZED, why));
         }
-        Ok(())
+        Ok(caller)
     }
 
     /// Editors and desktop apps send schemes of their own, which no web page can. Any page can send `null`.
@@ -87,15 +135,38 @@ impl Settings {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Rank {
-    Anyone,
-    User,
+#[derive(Clone, PartialEq, Eq)]
+pub enum Caller {
+    Stranger,
+    /// Has the shared token, or is a gateway that names nobody.
+    Member,
+    Person(String),
     Admin,
 }
 
-/// Refuses a request to one of trommel's own routes, unless it comes from someone of the `needed` rank.
-pub fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result<()> {
+impl Caller {
+    pub fn person(&self) -> Option<&str> {
+        if let Self::Person(name) = self { Some(name) } else { None }
+    }
+}
+
+/// A status, and the reason for it.
+type Denial = (StatusCode, &'static str);
+
+/// Who may use a route, besides the admin.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Anyone,
+    /// Whoever has a token.
+    Users,
+    /// Those with the shared token. The route has everyone's figures.
+    Monitors,
+    /// People. The route shows each only what is theirs.
+    Viewers,
+}
+
+/// Who sends a request to one of trommel's own routes, if they are of its audience.
+pub async fn check(request: &HttpRequest, settings: &Settings, people: &People, audience: Audience) -> Result<Caller> {
     let host = host(request);
     if !is_own_host(host, settings) {
         return Err(ErrorForbidden("trommel is not known under this host name; add the name to access.hosts\n"));
@@ -104,15 +175,28 @@ pub fn check(request: &HttpRequest, settings: &Settings, needed: Rank) -> Result
     if !origins.all(|origin| is_page_of(origin.to_str().unwrap_or_default(), host)) {
         return Err(ErrorForbidden("trommel does not answer pages of other sites\n"));
     }
-    if rank(request, settings, &["authorization", TOKEN_HEADER]) < needed {
-        let setting = if needed == Rank::Admin { "admin_token" } else { "user_token" };
-        let message = format!("this route needs access.{setting}, as a bearer token or a password\n");
-        let response = HttpResponse::Unauthorized()
-            .insert_header((header::WWW_AUTHENTICATE, "Basic realm=\"trommel\""))
-            .body(message);
-        return Err(InternalError::from_response("", response).into());
+    if audience == Audience::Anyone {
+        return Ok(Caller::Stranger);
     }
-    Ok(())
+    let needs = |why| (StatusCode::UNAUTHORIZED, why);
+    let (status, why) = match (identify(request, settings, people, &["authorization", TOKEN_HEADER]).await, audience) {
+        (Err(denial), _) => denial,
+        (Ok(Caller::Stranger | Caller::Member), Audience::Viewers) => {
+            needs("this route needs access.admin_token or a personal token, as a bearer token or a password")
+        }
+        (Ok(Caller::Stranger | Caller::Person(_)), Audience::Monitors) => {
+            needs("this route needs access.user_token, as a bearer token or a password")
+        }
+        (Ok(Caller::Stranger), _) => {
+            needs("this route needs access.user_token or a personal token, as a bearer token or a password")
+        }
+        (Ok(caller), _) => return Ok(caller),
+    };
+    let mut response = HttpResponse::build(status);
+    if status == StatusCode::UNAUTHORIZED {
+        response.insert_header((header::WWW_AUTHENTICATE, "Basic realm=\"trommel\""));
+    }
+    Err(InternalError::from_response("", response.body(format!("{why}\n"))).into())
 }
 
 fn host(request: &HttpRequest) -> &str {
@@ -130,22 +214,59 @@ fn is_own_host(authority: &str, settings: &Settings) -> bool {
         || settings.hosts.iter().map(String::as_str).chain(["localhost"]).any(|known| known.eq_ignore_ascii_case(host))
 }
 
-fn rank(request: &HttpRequest, settings: &Settings, token_headers: &[&str]) -> Rank {
+/// A token that says who the caller is counts for more than where the request comes from.
+async fn identify(
+    request: &HttpRequest,
+    settings: &Settings,
+    people: &People,
+    token_headers: &[&str],
+) -> Result<Caller, Denial> {
     let headers = request.headers();
-    let is_loopback = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback());
     let offered: Vec<_> =
         token_headers.iter().copied().filter_map(|name| token(headers.get(name)?.to_str().ok()?)).collect();
     let holds = |own: &Secret| {
         own.get().is_some_and(|own| offered.iter().any(|offer| offer.as_bytes().ct_eq(own.as_bytes()).into()))
     };
-    let is_local = is_loopback && !FORWARDED.iter().any(|name| headers.contains_key(*name));
-    if holds(&settings.admin_token) || (is_local && settings.trust_loopback) {
-        Rank::Admin
-    } else if holds(&settings.user_token) {
-        Rank::User
-    } else {
-        Rank::Anyone
+    if holds(&settings.admin_token) {
+        return Ok(Caller::Admin);
     }
+    if holds(&settings.gateway_token) {
+        return named(request);
+    }
+    let is_personal =
+        |token: &&String| token.starts_with(TOKEN_PREFIX) && settings.user_token.get() != Some(token.as_str());
+    if let Some(token) = offered.iter().find(is_personal) {
+        return match people.owner_of(token).await {
+            Ok(Some(name)) => Ok(Caller::Person(name)),
+            Ok(None) => Err((
+                StatusCode::UNAUTHORIZED,
+                "this personal token is unknown or was removed; the admin makes a new one with `trommel user add`",
+            )),
+            Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "trommel cannot read its personal tokens; try again")),
+        };
+    }
+    let is_local = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+        && !FORWARDED.iter().any(|name| headers.contains_key(*name))
+        && !request.extensions().contains::<Named>();
+    Ok(if is_local && settings.trust_loopback {
+        Caller::Admin
+    } else if holds(&settings.user_token) {
+        Caller::Member
+    } else {
+        Caller::Stranger
+    })
+}
+
+/// The person for whom the gateway speaks. Of two names, one may be the client's own invention.
+fn named(request: &HttpRequest) -> Result<Caller, Denial> {
+    let name = match request.extensions().get::<Named>().map(|named| named.0.as_slice()) {
+        None => return Ok(Caller::Member),
+        Some([value]) if value.is_empty() => return Ok(Caller::Member),
+        Some([value]) => str::from_utf8(value.as_bytes()).ok().and_then(|text| people::name(text).ok()),
+        Some(_) => None,
+    };
+    let why = "the gateway has to send access.user_header once, with a name of at most 254 bytes of UTF-8";
+    name.map(Caller::Person).ok_or((StatusCode::BAD_REQUEST, why))
 }
 
 /// The token in a header's value: bare, as a bearer token, or as the password with which a browser sends it.

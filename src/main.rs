@@ -7,6 +7,7 @@ mod cli;
 mod hosts;
 mod logs;
 mod mcp;
+mod people;
 mod private;
 mod proxy;
 mod replay;

@@ -15,6 +15,7 @@ use trommel_io::net::{Client, Network};
 use trommel_io::store::Store;
 
 use crate::budget::Budget;
+use crate::people::People;
 use crate::settings::Loaded;
 
 /// What the whole process shares.
@@ -22,6 +23,7 @@ pub struct Service {
     settings: RwLock<Arc<Loaded>>,
     pub shared: Shared,
     pub conversations: Arc<Conversations>,
+    pub people: Arc<People>,
     pub budget: Budget,
     /// For the requests that are held to keep their caches warm.
     pub ping_budget: Budget,
@@ -64,6 +66,7 @@ impl Service {
                 shared.ledger.clone(),
                 shared.memory.clone(),
             ),
+            people: People::new(shared.store.clone()),
             research: Research::start(judge.clone(), &network, shared.metrics.clone()),
             judge,
             budget: Budget::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),

@@ -23,6 +23,7 @@ static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
         r"(?m)(^|[ \t:])[A-Za-z0-9+/]{60,}={0,2}\r?$",
         r"(?-u:\b)(sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|npm|pypi|tvly|gsk|xai|whsec|dop_v1)[-_][A-Za-z0-9_-]{16,}",
         r"(?-u:\b)((AKIA|ASIA)[A-Z0-9]{16}|AIza[A-Za-z0-9_-]{30,}|ya29\.[A-Za-z0-9_.-]{20,})",
+        r"trommel_[0-9a-f]{32}",
         r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*",
         r"(?i-u:\b(bearer|basic)) [A-Za-z0-9_.+/=~-]{12,}",
         r"(?<user>://[^/ \n:@]*:)[^/ \n]+@",

@@ -13,11 +13,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::redact::mask;
-use trommel_io::store::{Listing, RequestRow};
+use trommel_io::store::{Listing, RequestRow, Store};
 
 pub use self::status::status;
+use crate::access::Caller;
 use crate::mcp::{self, Question};
-use crate::report::{By, Window, from_ledger};
+use crate::people;
+use crate::report::{By, Report, Window, csv, from_ledger};
 use crate::service::{ServerThread, Service};
 
 /// Each file's path under `/admin`, its type and its text.
@@ -35,6 +37,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/research.js", "text/javascript", include_str!("page/research.js")),
     ("/rewrite.js", "text/javascript", include_str!("page/rewrite.js")),
     ("/settings.js", "text/javascript", include_str!("page/settings.js")),
+    ("/viewer.js", "text/javascript", include_str!("page/viewer.js")),
 ];
 
 /// The page shows hostile text. Whatever goes wrong in it, it can run and reach nothing but trommel's own.
@@ -58,8 +61,10 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         .app_data(web::JsonConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
         .app_data(web::QueryConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
         .service(web::redirect("/", "../admin"))
+        .route("/api/caller", web::get().to(async |caller: Who| web::Json(json!({"user": caller.person()}))))
         .route("/api/status", web::get().to(overview))
         .route("/api/report", web::get().to(report))
+        .route("/api/report.csv", web::get().to(export))
         .route("/api/conversations", web::get().to(conversations))
         .service(web::resource("/api/conversations/{id}").get(conversation).delete(delete_conversation))
         .route("/api/conversations/{id}/modes/{decision}", web::put().to(set_mode))
@@ -70,6 +75,8 @@ pub fn routes(routes: &mut web::ServiceConfig) {
 }
 
 type Reply = actix_web::Result<web::Json<Value>>;
+/// The admin, or a person who gets only what is theirs.
+type Who = web::ReqData<Caller>;
 
 fn problem(status: StatusCode, message: impl std::fmt::Display) -> actix_web::Error {
     let response = HttpResponse::build(status).json(json!({"error": {"message": format!("{message:#}")}}));
@@ -80,19 +87,40 @@ fn not_found(what: &str) -> actix_web::Error {
     problem(StatusCode::NOT_FOUND, format!("there is no such {what}"))
 }
 
+fn only_for_admins(caller: &Caller, what: &str) -> actix_web::Result<()> {
+    if *caller == Caller::Admin {
+        Ok(())
+    } else {
+        Err(problem(StatusCode::FORBIDDEN, format!("only the admin {what}")))
+    }
+}
+
 /// Runs `job` off the server's thread, on an up-to-date ledger. If it fails, the answer has the status `failure`.
-async fn answer(
+async fn answer<T: Send + 'static>(
     thread: &ServerThread,
     failure: StatusCode,
-    job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static,
-) -> Reply {
+    job: impl FnOnce(&Service) -> anyhow::Result<T> + Send + 'static,
+) -> actix_web::Result<web::Json<T>> {
     let service = Arc::clone(&thread.service);
     service.shared.ledger.flush().await;
     web::block(move || job(&service)).await?.map(web::Json).map_err(|error| problem(failure, error))
 }
 
-async fn read(thread: &ServerThread, job: impl FnOnce(&Service) -> anyhow::Result<Value> + Send + 'static) -> Reply {
-    answer(thread, StatusCode::SERVICE_UNAVAILABLE, job).await
+/// `job` gets the store as the caller may see it.
+async fn read<T: Send + 'static>(
+    thread: &ServerThread,
+    caller: &Caller,
+    job: impl FnOnce(&Service, &Store) -> anyhow::Result<T> + Send + 'static,
+) -> actix_web::Result<web::Json<T>> {
+    let store = thread.service.shared.store.seen_by(caller.person());
+    answer(thread, StatusCode::SERVICE_UNAVAILABLE, move |service| job(service, &store)).await
+}
+
+/// To a person, another's conversation is one that does not exist.
+async fn check_is_visible(thread: &ServerThread, caller: &Caller, id: &str) -> actix_web::Result<()> {
+    let id = id.to_owned();
+    let is_visible = read(thread, caller, move |_, store| Ok(store.may_see(&id)?)).await?.0;
+    is_visible.then_some(()).ok_or_else(|| not_found("conversation"))
 }
 
 #[derive(Deserialize)]
@@ -100,41 +128,60 @@ struct Period {
     hours: Option<u32>,
 }
 
-async fn overview(thread: web::Data<ServerThread>, period: web::Query<Period>) -> Reply {
-    read(&thread, move |service| status(service, period.hours)).await
+async fn overview(thread: web::Data<ServerThread>, caller: Who, period: web::Query<Period>) -> Reply {
+    let caller = caller.into_inner();
+    let status = move |service: &Service| status::status_of(service, caller.person(), period.hours);
+    answer(&thread, StatusCode::SERVICE_UNAVAILABLE, status).await
 }
 
 #[derive(Deserialize)]
 struct Scope {
     since: Option<String>,
     until: Option<String>,
+    user: Option<String>,
     #[serde(default)]
     by: By,
 }
 
-async fn report(thread: web::Data<ServerThread>, web::Query(scope): web::Query<Scope>) -> Reply {
-    let [since, until] = [&scope.since, &scope.until].map(|text| text.as_deref().filter(|text| !text.is_empty()));
+async fn report(
+    thread: web::Data<ServerThread>,
+    caller: Who,
+    web::Query(scope): web::Query<Scope>,
+) -> actix_web::Result<web::Json<Report>> {
+    let [since, until, user] =
+        [&scope.since, &scope.until, &scope.user].map(|text| text.as_deref().filter(|text| !text.is_empty()));
     let window = Window::parse(since, until).map_err(|why| problem(StatusCode::BAD_REQUEST, why))?;
-    read(&thread, move |service| {
-        Ok(json!(from_ledger(&service.shared.store, &service.settings().policy, &window, scope.by)?))
-    })
-    .await
+    let user = user.map(people::name).transpose().map_err(|why| problem(StatusCode::BAD_REQUEST, why))?;
+    if user.is_some() && user.as_deref() != caller.person() {
+        only_for_admins(&caller, "sees another person's bill")?;
+    }
+    let (viewer, by) = (user.map_or(caller.into_inner(), Caller::Person), scope.by);
+    read(&thread, &viewer, move |service, store| from_ledger(store, &service.settings().policy, &window, by)).await
 }
 
-async fn conversations(thread: web::Data<ServerThread>, listing: web::Query<Listing>) -> Reply {
-    read(&thread, move |service| Ok(json!(service.shared.store.conversations(&listing)?))).await
+async fn export(
+    thread: web::Data<ServerThread>,
+    caller: Who,
+    scope: web::Query<Scope>,
+) -> actix_web::Result<HttpResponse> {
+    let rows = csv(&report(thread, caller, scope).await?.0);
+    Ok(HttpResponse::Ok().content_type("text/csv; charset=utf-8").body(rows))
 }
 
-async fn delete_conversation(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
+async fn conversations(thread: web::Data<ServerThread>, caller: Who, listing: web::Query<Listing>) -> Reply {
+    read(&thread, &caller, move |_, store| Ok(json!(store.conversations(&listing)?))).await
+}
+
+async fn delete_conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Path<String>) -> Reply {
+    check_is_visible(&thread, &caller, &id).await?;
     // A ping would put it back in the ledger.
     thread.service.conversations.stop_pings(&id, false);
-    let reply = read(&thread, move |service| Ok(json!({"deleted": service.shared.store.delete_conversation(&id)?})));
+    let reply = read(&thread, &caller, move |_, store| Ok(json!({"deleted": store.delete_conversation(&id)?})));
     Some(reply.await?).filter(|answer| answer["deleted"] == true).ok_or_else(|| not_found("conversation"))
 }
 
-async fn conversation(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
-    let reply = read(&thread, move |service| {
-        let store = &service.shared.store;
+async fn conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Path<String>) -> Reply {
+    let reply = read(&thread, &caller, move |service, store| {
         let mut conversation = json!({
             "conversation": *id,
             "summary": store.conversation(&id)?,
@@ -161,11 +208,11 @@ fn request(row: &RequestRow) -> Value {
     request
 }
 
-async fn rewrite(thread: web::Data<ServerThread>, id: web::Path<String>) -> Reply {
-    let reply = read(&thread, move |service| {
+async fn rewrite(thread: web::Data<ServerThread>, caller: Who, id: web::Path<String>) -> Reply {
+    let reply = read(&thread, &caller, move |service, store| {
         let secrets = &service.settings().policy.secrets;
         let texts = |(original, sent): (Option<String>, _)| json!({"original": original.map(|text| mask(&text, secrets)), "sent": sent});
-        Ok(service.shared.store.rewrite(&id)?.map(texts).into())
+        Ok(Value::from(store.rewrite(&id)?.map(texts)))
     });
     Some(reply.await?).filter(|texts| !texts.is_null()).ok_or_else(|| not_found("rewrite"))
 }
@@ -177,10 +224,12 @@ struct NewMode {
 
 async fn set_mode(
     thread: web::Data<ServerThread>,
+    caller: Who,
     path: web::Path<(String, String)>,
     new: web::Json<NewMode>,
 ) -> Reply {
     let (id, decision) = path.into_inner();
+    check_is_visible(&thread, &caller, &id).await?;
     let decision = decision.parse().map_err(|why| problem(StatusCode::NOT_FOUND, why))?;
     answer(&thread, StatusCode::BAD_REQUEST, move |service| {
         service.set_mode(decision, new.mode, Some(&id))?;
@@ -189,11 +238,13 @@ async fn set_mode(
     .await
 }
 
-async fn settings(thread: web::Data<ServerThread>) -> Reply {
+async fn settings(thread: web::Data<ServerThread>, caller: Who) -> Reply {
+    only_for_admins(&caller, "sees the settings")?;
     Ok(web::Json(thread.service.settings().describe()))
 }
 
-async fn save(thread: web::Data<ServerThread>, changes: web::Json<BTreeMap<String, Value>>) -> Reply {
+async fn save(thread: web::Data<ServerThread>, caller: Who, changes: web::Json<BTreeMap<String, Value>>) -> Reply {
+    only_for_admins(&caller, "changes the settings")?;
     let as_typed = |value: Value| match value {
         Value::Null => None,
         Value::String(text) => Some(text),

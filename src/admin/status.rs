@@ -12,9 +12,14 @@ use crate::service::Service;
 
 /// For the last `hours`, or for all that the ledger holds. It blocks on the store.
 pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
-    let (now, loaded) = (Timestamp::now(), service.settings());
+    status_of(service, None, hours)
+}
+
+/// The same, of one person's requests alone if there is a `person`.
+pub(super) fn status_of(service: &Service, person: Option<&str>, hours: Option<u32>) -> anyhow::Result<Value> {
+    let (now, loaded, store) = (Timestamp::now(), service.settings(), service.shared.store.seen_by(person));
     let since = hours.map_or(Timestamp(0), |hours| now.minus(Duration::from_hours(hours.into())));
-    let overview = service.shared.store.overview(since, now)?;
+    let overview = store.overview(since, now)?;
 
     let latest = overview.judgments.iter().max_by_key(|(_, sums)| sums.last_at.0).map(|(outcome, _)| outcome.as_str());
     let health = if service.shared.judge_state.is_resting() { "resting" } else { latest.unwrap_or("not_asked") };
@@ -33,9 +38,7 @@ pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
     let unread = overview.unread.iter().map(|(kind, sums)| json!({"kind": kind, "count": sums.requests}));
     let explanation = match overview.totals.requests {
         0 if !overview.unread.is_empty() => reason("not_understood"),
-        0 if hours.is_some() && service.shared.store.overview(Timestamp(0), now)?.totals.requests > 0 => {
-            reason("empty_period")
-        }
+        0 if hours.is_some() && store.overview(Timestamp(0), now)?.totals.requests > 0 => reason("empty_period"),
         0 => reason("no_traffic"),
         _ => explain(&overview),
     };
@@ -46,13 +49,14 @@ pub fn status(service: &Service, hours: Option<u32>) -> anyhow::Result<Value> {
         "not_understood": Value::from_iter(unread),
         "decisions": Value::from_iter(Decision::WITH_MODES.into_iter().chain([Decision::Recall]).map(decision)),
         "models": Value::from_iter(overview.models.iter().map(|(model, sums)| row("model", model, sums))),
+        "users": Value::from_iter(overview.users.iter().map(|(user, sums)| row("user", user, sums))),
         "timeline": Value::from_iter(overview.timeline.iter().map(|(at, sums)| row("at", at, sums))),
         "judgments": Value::from_iter(overview.judgments.iter().map(judgment)),
         "recalls": overview.recalls,
         "records": overview.records,
         "judge": {"name": service.judge_in_use(), "health": health},
         "explanation": explanation,
-        "data_dir": loaded.sources.named_data_dir().map(std::path::absolute).transpose()?.map(|path| path.display().to_string()),
+        "data_dir": loaded.sources.named_data_dir().filter(|_| person.is_none()).map(std::path::absolute).transpose()?.map(|path| path.display().to_string()),
         "version": env!("CARGO_PKG_VERSION"),
     }))
 }

@@ -6,6 +6,7 @@ mod replay;
 mod report;
 mod research;
 mod status;
+mod user;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -115,6 +116,12 @@ enum Command {
         #[arg(value_name = "A-B")]
         lines: Option<Lines>,
     },
+    /// Give each person of a team a token of their own
+    #[command(after_help = "Examples:\n  trommel user add ada\n  trommel user list\n  trommel user remove ada")]
+    User {
+        #[command(subcommand)]
+        action: user::Action,
+    },
     /// Fetch the local judge's embedding model (24 MB) now, and not in the background of `serve`
     FetchModel,
     /// Replace this program with the latest release at update.url, and restart the service
@@ -161,6 +168,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             print(&recall::read(&id, original, lines.unwrap_or(Lines::ALL)).map_err(|problem| anyhow!(problem))?);
         }
         Command::Setup(arguments) => print(&crate::hosts::setup::run(&sources, arguments)?),
+        Command::User { action } => user::run(&sources, action)?,
         Command::FetchModel => fetch_model(&sources)?,
         Command::Update(arguments) => print(&crate::update::run(&sources, arguments)?),
         Command::Settings => print(settings::DEFAULTS),

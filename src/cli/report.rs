@@ -6,9 +6,9 @@ use anyhow::Context;
 use trommel_io::store::Store;
 
 use super::print;
-use crate::logs;
 use crate::report::{self, By, Report, Window};
 use crate::settings::{Loaded, Sources};
+use crate::{logs, people};
 
 /// A folder of other files would otherwise bury the report in warnings.
 const FILES_WARNED_OF: usize = 10;
@@ -29,6 +29,9 @@ pub struct Arguments {
     /// List the bill by this
     #[arg(long, ignore_case = true)]
     by: Option<By>,
+    /// Count only this person's requests
+    #[arg(long, value_name = "NAME", value_parser = people::name, conflicts_with_all = ["logs", "paths"])]
+    user: Option<String>,
     /// Print all of it as JSON
     #[arg(long)]
     json: bool,
@@ -42,7 +45,13 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
     let (loaded, by) = (sources.load()?, arguments.by.unwrap_or_default());
     let wants_logs = arguments.logs || !arguments.paths.is_empty();
     let report = match if wants_logs { None } else { used_store(&loaded)? } {
-        Some(store) => on_own_data(report::from_ledger(&store, &loaded.policy, &window, by)?, sources),
+        Some(store) => {
+            let store = store.seen_by(arguments.user.as_deref());
+            on_own_data(report::from_ledger(&store, &loaded.policy, &window, by)?, sources)
+        }
+        None if by == By::User || arguments.user.is_some() => {
+            anyhow::bail!("agents' logs name no people; only requests that went through trommel do")
+        }
         None if wants_logs => from_logs(&arguments.paths, &loaded, &window, by)?,
         None => from_logs(&[], &loaded, &window, by).context("no request has gone through trommel yet")?,
     };

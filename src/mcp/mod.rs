@@ -5,6 +5,7 @@ mod tools;
 
 use std::sync::Arc;
 
+use actix_web::HttpMessage;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
     ProgressNotificationParam, ServerCapabilities, ServerConfig,
@@ -12,10 +13,11 @@ use rmcp::model::{
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use rmcp_actix_web::transport::StreamableHttpService;
+use rmcp_actix_web::transport::{StreamableHttpService, on_request_extensions};
 use tokio::sync::mpsc;
 
 pub use self::tools::{Question, research};
+use crate::access::Caller;
 use crate::service::Service;
 
 #[derive(Clone)]
@@ -40,6 +42,11 @@ pub fn over_http(service: &Arc<Service>) -> StreamableHttpService<Server> {
         .json_response(true)
         // `Host` and `Origin` are checked in front of it, as for all of trommel's routes.
         .allowed_hosts(Vec::new())
+        .on_request_fn(|request, extensions| {
+            if let Some(caller) = request.extensions().get::<Caller>() {
+                extensions.insert(caller.clone());
+            }
+        })
         .build()
 }
 
@@ -64,7 +71,8 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let (progress, mut stages) = mpsc::unbounded_channel();
-        let call = tools::call(&self.0, &request.name, request.arguments.unwrap_or_default(), progress);
+        let person = on_request_extensions(&context.extensions).and_then(|it| it.get::<Caller>()?.person());
+        let call = tools::call(&self.0, person, &request.name, request.arguments.unwrap_or_default(), progress);
         let mut call = std::pin::pin!(call);
         let mut done = 0.0;
         // Leaving this loop drops `stages`, which is what stops the work.

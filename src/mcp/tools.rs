@@ -12,7 +12,7 @@ use trommel_actors::judge::{Evaluation, JudgeContext};
 use trommel_actors::research::{Ask, Findings, Mode};
 use trommel_core::history::RecallId;
 use trommel_core::recall::{self, Lines};
-use trommel_io::store::Reader;
+use trommel_io::store::{Reader, Store};
 
 use crate::service::Service;
 
@@ -22,6 +22,7 @@ const EVALUATE_DEADLINE: Duration = Duration::from_secs(90);
 /// `None` if there is no such tool.
 pub async fn call(
     service: &Service,
+    person: Option<&str>,
     tool: &str,
     arguments: Map<String, Value>,
     progress: UnboundedSender<String>,
@@ -30,7 +31,7 @@ pub async fn call(
     let result = match tool {
         "research" => research_tool(service, arguments, progress).await,
         "evaluate" => evaluate(service, arguments).await.map(text),
-        "recall" => recall(service, arguments).await.map(text),
+        "recall" => recall(service, person, arguments).await.map(text),
         _ => return None,
     };
     Some(result.unwrap_or_else(|problem| CallToolResult::error(vec![ContentBlock::text(problem)])))
@@ -105,7 +106,7 @@ async fn evaluate(service: &Service, arguments: Map<String, Value>) -> Result<St
     service.judge.evaluate(evaluation).await.map_err(|failure| failure.to_string())
 }
 
-async fn recall(service: &Service, arguments: Map<String, Value>) -> Result<String, String> {
+async fn recall(service: &Service, person: Option<&str>, arguments: Map<String, Value>) -> Result<String, String> {
     #[derive(Deserialize)]
     struct Arguments {
         id: String,
@@ -117,7 +118,8 @@ async fn recall(service: &Service, arguments: Map<String, Value>) -> Result<Stri
         _ => Lines::ALL,
     };
     let id: RecallId = id.parse()?;
-    let wanted = id.clone();
-    let original = service.shared.store.ask(move |store| store.original(wanted.as_str(), Reader::Person(None))).await;
+    let (wanted, person) = (id.clone(), person.map(str::to_owned));
+    let read = move |store: &Store| store.original(wanted.as_str(), Reader::Person(person.as_deref()));
+    let original = service.shared.store.ask(read).await;
     recall::read(&id, original.map_err(|error| error.to_string())?, lines)
 }

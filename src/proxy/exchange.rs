@@ -53,7 +53,6 @@ impl Exchange {
         facts.role = visit.role.name();
         facts.harness = identity.harness.clone().unwrap_or_default();
         facts.project = identity.project.clone().unwrap_or_default();
-        facts.user = identity.user.clone().unwrap_or_default();
         facts.experiment_group = identity.group.map(Group::name).unwrap_or_default().into();
         facts.is_first = history.turns == 0;
         let called = new_results.clone().filter_map(|result| result.call.as_ref()?.tool.as_ref()?.decode());

@@ -64,7 +64,9 @@ async fn forward(
     exchange: &mut Exchange,
 ) -> Result<relay::Answer, Refusal> {
     let loaded = thread.service.settings();
-    loaded.settings.access.admit_to_proxy(request).map_err(|(status, why)| Refusal::new(status, why))?;
+    let caller = loaded.settings.access.admit_to_proxy(request, &thread.service.people).await;
+    exchange.facts.user =
+        caller.map_err(|(status, why)| Refusal::new(status, why))?.person().unwrap_or_default().into();
     if request
         .headers()
         .get(header::UPGRADE)
@@ -127,7 +129,8 @@ async fn rewrite(
     if endpoint.compacts {
         shape.kind = Kind::Compaction;
     }
-    let clues = Clues::read(text, None, &history, &shape, &loaded.harnesses);
+    let user = Some(exchange.facts.user.clone()).filter(|name| !name.is_empty());
+    let clues = Clues::read(text, user, &history, &shape, &loaded.harnesses);
     let (host, now) = (target.origin.host_str().unwrap_or_default().to_owned(), Timestamp::now());
     let keys: Vec<_> = upstreams::client_keys(headers).map(Secret::new).collect();
     // A request that only counts tokens joins no conversation.

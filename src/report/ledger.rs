@@ -26,6 +26,7 @@ pub fn from_ledger(store: &Store, policy: &Policy, window: &Window, by: By) -> a
     let groups = match by {
         By::Day => store.sums_by_time(period, |at| window.day(at))?,
         By::Project => store.sums_by(Dimension::PROJECT, period)?,
+        By::User => store.sums_by(Dimension::USER, period)?,
         By::Model => models.clone(),
         By::Conversation => store.sums_by_conversation(period)?,
     };

@@ -55,6 +55,7 @@ pub fn from_logs(
             let group = match by {
                 By::Day => &window.day(request.at),
                 By::Project => &conversation.project,
+                By::User => "",
                 By::Model => name,
                 By::Conversation => &conversation.name,
             };

@@ -71,6 +71,9 @@ pub enum By {
     #[default]
     Model,
     Conversation,
+    #[serde(alias = "person")]
+    #[value(alias = "person")]
+    User,
 }
 
 /// The kinds do not overlap, so `input` is what was not cached.

@@ -86,6 +86,7 @@ fn groups(report: &Report, most: usize) -> String {
     let (title, hidden) = match report.by {
         By::Day => ("By day", "earlier"),
         By::Project => ("By project", "more"),
+        By::User => ("By person", "more"),
         By::Model => ("By model", "more"),
         By::Conversation => ("By conversation", "more"),
     };

@@ -1,27 +1,30 @@
-//! Middleware that applies the access rules to a route.
+//! Middleware that applies the access rules to a route, and leaves the `Caller` in the request's extensions.
 
 use actix_web::body::MessageBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::error::ErrorForbidden;
 use actix_web::middleware::Next;
-use actix_web::{Result, web};
+use actix_web::{HttpMessage, Result, web};
 
-use crate::access::{Rank, check};
+use crate::access::{Audience, check};
 use crate::service::ServerThread;
 
 macro_rules! guard {
-    ($name:ident, $rank:expr) => {
+    ($name:ident, $audience:expr) => {
         pub async fn $name(
             request: ServiceRequest,
             next: Next<impl MessageBody>,
         ) -> Result<ServiceResponse<impl MessageBody>> {
             let thread = request.app_data::<web::Data<ServerThread>>().ok_or_else(|| ErrorForbidden("not ready\n"))?;
-            check(request.request(), &thread.service.settings().settings.access, $rank)?;
+            let loaded = thread.service.settings();
+            let caller = check(request.request(), &loaded.settings.access, &thread.service.people, $audience).await?;
+            request.extensions_mut().insert(caller);
             next.call(request).await
         }
     };
 }
 
-guard!(anyone, Rank::Anyone);
-guard!(users, Rank::User);
-guard!(admins, Rank::Admin);
+guard!(anyone, Audience::Anyone);
+guard!(users, Audience::Users);
+guard!(monitors, Audience::Monitors);
+guard!(viewers, Audience::Viewers);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_http::HttpService;
-use actix_service::{ServiceFactoryExt, fn_service, map_config};
+use actix_service::{Service as _, ServiceFactoryExt, fn_service, map_config};
 use actix_web::dev::{AppConfig, Server};
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpResponse, web};
@@ -54,13 +54,21 @@ pub enum Signals {
 /// A server, which runs while it is polled.
 pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> anyhow::Result<Server> {
     let mcp = crate::mcp::over_http(&service);
+    actix::spawn(service.people.clone().watch(service.shared.metrics.clone()));
     let app = move || {
+        let user_header = service.settings().settings.access.user_header.clone();
         App::new()
+            .wrap_fn(move |mut request, routes| {
+                user_header.take_from(&mut request);
+                routes.call(request)
+            })
             .app_data(web::Data::new(ServerThread::start(&service)))
             .service(web::resource("/healthz").wrap(from_fn(guards::anyone)).to(async || "ok\n"))
-            .service(web::resource("/metrics").wrap(from_fn(guards::users)).to(metrics))
+            .service(web::resource("/metrics").wrap(from_fn(guards::monitors)).to(metrics))
             .service(web::scope("/mcp").wrap(from_fn(guards::users)).service(mcp.clone().scope()))
-            .service(web::scope("/admin").wrap(from_fn(guards::admins)).wrap(admin::headers()).configure(admin::routes))
+            .service(
+                web::scope("/admin").wrap(from_fn(guards::viewers)).wrap(admin::headers()).configure(admin::routes),
+            )
             .default_service(web::to(proxy::handle))
     };
     socket2::SockRef::from(&listener).listen(BACKLOG)?;

@@ -34,6 +34,7 @@ mod setup;
 mod skills;
 mod store;
 mod support;
+mod team;
 mod tools;
 mod transport;
 mod update;

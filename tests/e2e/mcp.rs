@@ -54,7 +54,7 @@ impl Drop for Client {
     }
 }
 
-fn modern(method: &str, mut params: Value) -> Message {
+pub fn modern(method: &str, mut params: Value) -> Message {
     params["_meta"] =
         json!({"io.modelcontextprotocol/protocolVersion": MODERN, "io.modelcontextprotocol/clientCapabilities": {}});
     let message =

@@ -246,3 +246,27 @@ fn a_failing_judge_hides_nothing_that_fits_and_its_recovery_changes_nothing() {
     history.extend([say("assistant", "Done."), say("user", "Go on.")]);
     assert!(sent(&proxy.restart(), &history).starts_with(&first));
 }
+
+#[test]
+fn an_announcement_outlasts_a_move_to_a_personal_token_and_reaches_no_other_person() {
+    let (_judge, proxy) = with_jev();
+    let [ada, bob] = ["ada", "bob"].map(|name| crate::team::add(&proxy, name));
+    let go_on = |history: &mut Vec<Value>, words| history.extend([say("assistant", "Done."), say("user", words)]);
+    let sent_by = |token: &str, history: &[Value]| {
+        proxy.forward(&messages(history).with("x-trommel-token", token)).json()["messages"].as_array().unwrap().clone()
+    };
+    let mut history = opening();
+    sent(&proxy, &history);
+    go_on(&mut history, "Now make sourdough.");
+    let before = sent(&proxy, &history);
+    assert!(json!(before).to_string().contains(SOURDOUGH));
+    go_on(&mut history, "Go on.");
+    assert!(sent_by(&ada, &history).starts_with(&before));
+
+    for (token, all, is_announced) in [(&ada, skills(60), true), (&bob, skills(61)[..62].to_vec(), false)] {
+        let mut history = vec![user(&[TASK, &reminder(&all)])];
+        sent_by(token, &history);
+        go_on(&mut history, "Some sourdough, please.");
+        assert_eq!(json!(sent_by(token, &history)).to_string().contains(SOURDOUGH), is_announced);
+    }
+}

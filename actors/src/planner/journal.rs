@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use trommel_core::decision::Decision;
+use trommel_core::history::{Key, RecallId};
 use trommel_core::planning::{Beginning, Entry, Plan, Position, Recovery, Step, Timeline};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Commit, Outcome, Store};
@@ -20,6 +21,7 @@ pub struct Journal<'a> {
     pub memory: &'a Memory,
     pub now: Timestamp,
     pub owner: Option<&'a str>,
+    pub conversation: &'a str,
 }
 
 impl Journal<'_> {
@@ -74,7 +76,7 @@ impl Journal<'_> {
         if own.as_ref().is_some_and(|step| is_stored(step) && !step.changes_anything()) {
             return Ok(());
         }
-        let by_history = Entry::of_history(history, request.first_turn, self.owner).into_iter().map(recall);
+        let by_history = Entry::of_history(history, request.first_turn, self.owner.is_some()).into_iter().map(recall);
         beginning.by_history = by_history.take(if own.is_some() { 1 } else { usize::MAX }).collect();
         let unsure = beginning.entries().filter(|entry| !entry.step.as_ref().is_some_and(|step| is_stored(step)));
         let (keys, is_first): (Vec<_>, _) = (unsure.map(|entry| entry.key).collect(), history.turns == 0);
@@ -130,7 +132,38 @@ impl Journal<'_> {
             self.memory.keep_step(step);
         }
         self.touch(known());
+        self.hold(timeline, plan, known().chain(&plan.steps)).await;
         Ok(Outcome::Stored)
+    }
+
+    /// A step may be another person's, who sent the same text first. Its marker has to work for this one too.
+    async fn hold<'a>(&self, timeline: &Timeline<'_>, plan: &Plan, steps: impl Iterator<Item = &'a Arc<Step>>) {
+        let person = self.owner.map_or(1, |name| u128::from_le_bytes(Key::of([name]).0) as u64 | 2);
+        let is_own = |id: &RecallId| {
+            plan.applied.iter().any(|rewrite| rewrite.form.recall.as_ref() == Some(id))
+                || plan.originals.iter().any(|(own, _)| own == id)
+        };
+        let (mut unheld, mut originals) = (Vec::new(), Vec::new());
+        for step in steps.filter(|step| step.held_by.load(Relaxed) != person) {
+            let before = originals.len();
+            originals.extend(timeline.originals_in(step).filter(|id| !is_own(id)).cloned());
+            unheld.extend((originals.len() > before).then(|| step.clone()));
+            step.held_by.store(person, Relaxed);
+        }
+        if originals.is_empty() {
+            return;
+        }
+        let (store, owner, conversation) =
+            (self.store.clone(), self.owner.map(str::to_owned), self.conversation.to_owned());
+        let holding = actix::spawn(async move {
+            if store.ask(move |store| store.hold(&originals, owner.as_deref(), &conversation)).await.is_err() {
+                unheld.iter().for_each(|step| step.held_by.store(0, Relaxed));
+            }
+        });
+        // The model is about to see these markers for the first time. Older ones are worth no wait.
+        if timeline.positions.iter().any(|position| position.is_new && position.step.is_some()) {
+            holding.await.ok();
+        }
     }
 
     fn touch<'a>(&self, steps: impl Iterator<Item = &'a Arc<Step>>) {

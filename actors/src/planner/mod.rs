@@ -68,7 +68,9 @@ impl Planner {
         let (inputs, deciders) = (request.inputs(&self.shared), self.deciders(&request));
         let profiles = self.profiles(&request).await;
         let skills = self.counted(caught(|| planning::skill_passages(history))).unwrap_or_default();
-        let journal = Journal { store, memory, now: request.now, owner: deciders.user };
+        let skills: Vec<_> = skills.into_iter().map(|passage| passage.of_person(deciders.user)).collect();
+        let journal =
+            Journal { store, memory, now: request.now, owner: deciders.user, conversation: &request.conversation };
         let leaves_trace = request.purpose != Purpose::Inspect;
         // A new position is nearly always undecided, and if it is not, the commit finds out. That is too late only for
         // a judge's fee, and for a request that commits nothing.

@@ -34,12 +34,14 @@ impl Entry {
         Self { key: Key::of(["tools of a conversation", id]), step: None }
     }
 
-    /// `first_turn` stands for what came of the model's first turn.
-    pub fn of_history(history: &History, first_turn: Option<u128>, user: Option<&str>) -> Vec<Self> {
+    /// `first_turn` stands for what came of the model's first turn. The keys are the same for everyone, so that they
+    /// outlast a change of token. A form only ever applies to the very definition that it was made from.
+    pub fn of_history(history: &History, first_turn: Option<u128>, is_personal: bool) -> Vec<Self> {
         let words = history.asked().next().unwrap_or_default().1;
-        let opening = Key::of(["tools of a history", user.unwrap_or_default(), &words]);
-        // After one answer in words, a fork may be the first request that shows that answer.
-        let by_words = (history.turns <= 1 && history.results.is_empty()).then_some(opening);
+        let opening = Key::of(["tools of a history", "", &words]);
+        // After one answer in words, a fork may be the first request that shows that answer. So may the first request
+        // with a personal token, after an answer of any kind.
+        let by_words = (history.turns <= 1 && (history.results.is_empty() || is_personal)).then_some(opening);
         let keys = first_turn.map(|turn| opening.then(Key(turn.to_le_bytes()))).into_iter().chain(by_words);
         keys.map(|key| Self { key, step: None }).collect()
     }

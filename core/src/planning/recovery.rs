@@ -31,13 +31,16 @@ fn is_stub(form: &Option<Arc<Form>>) -> bool {
 }
 
 impl Recovery {
-    /// The subjects to ask the journal about. None, unless the chain has broken.
+    /// The subjects to ask the journal about. None, unless the chain has broken or the conversation has moved from the
+    /// shared token to a personal one.
     pub fn subjects(timeline: &Timeline<'_>) -> Vec<Key> {
-        let old = || timeline.positions.iter().filter(|position| !position.is_new && position.result().is_some());
-        if old().all(|position| position.step.is_some()) {
-            return Vec::new();
+        let old = || timeline.positions.iter().enumerate().filter(|(_, position)| !position.is_new);
+        let lost = || old().filter(|(_, position)| position.step.is_none());
+        let mut subjects: Vec<_> = lost().filter_map(|(position, _)| timeline.shared_subject_at(position)).collect();
+        if lost().any(|(_, position)| position.result().is_some()) {
+            subjects.extend(old().filter_map(|(_, position)| Some(timeline.results[position.result()?].subject)));
         }
-        old().filter_map(|position| Some(timeline.results[position.result()?].subject)).collect()
+        subjects
     }
 
     /// From the journal's steps about those subjects.
@@ -73,8 +76,12 @@ impl Recovery {
         }
     }
 
+    fn past(&self, subject: Key, shared_subject: Option<Key>) -> Option<&Past> {
+        self.results.get(&subject).or_else(|| self.results.get(&shared_subject?))
+    }
+
     fn batches_at(&self, timeline: &Timeline<'_>, position: usize) -> Vec<Key> {
-        let past = |result: usize| self.results.get(&timeline.results[result].subject);
+        let past = |result: usize| self.past(timeline.results[result].subject, timeline.results[result].shared_subject);
         let batches = match timeline.positions[position].place {
             Place::Result(result) => past(result).and_then(|past| past.batches.as_deref()).map(<[Key]>::to_vec),
             Place::TurnWithoutResult { after, distance } => {
@@ -88,7 +95,7 @@ impl Recovery {
     /// The forms that an old position without a step must have had. A result that is not known went out whole.
     pub(super) fn forms_at(&self, timeline: &Timeline<'_>, position: usize) -> Forms {
         let subject = timeline.subject_at(position);
-        let past = self.results.get(&subject);
+        let past = self.past(subject, timeline.shared_subject_at(position));
         let mut forms = vec![(subject, past.and_then(|past| past.form.clone()))];
         let Some(last) = timeline.positions[position].last_result().filter(|_| !self.results.is_empty()) else {
             return forms;

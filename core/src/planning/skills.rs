@@ -13,6 +13,8 @@ use crate::history::{Edit, Form, History, Key, Speaker, encode, own_words};
 /// A passage in which skills are listed, or may be announced.
 pub struct SkillPassage {
     pub(super) key: Key,
+    /// The key that it had under the shared token, if a person's is another.
+    pub(super) shared_key: Option<Key>,
     pub(super) turn: usize,
     /// Its index in the history's passages.
     passage: usize,
@@ -26,6 +28,14 @@ enum Content {
 }
 
 impl SkillPassage {
+    /// An announcement shows a person's own skills, which another must not get by saying the same words.
+    pub fn of_person(self, user: Option<&str>) -> Self {
+        match user.filter(|_| !self.is_catalog()) {
+            Some(user) => Self { key: self.key.then(Key::of([user])), shared_key: Some(self.key), ..self },
+            None => self,
+        }
+    }
+
     pub(super) fn is_catalog(&self) -> bool {
         matches!(self.content, Content::Catalog(_))
     }
@@ -54,6 +64,7 @@ pub fn skill_passages(history: &History) -> Vec<SkillPassage> {
     for (passage, turn, catalog) in found {
         places.push(SkillPassage {
             key: key("catalog", &catalog.text),
+            shared_key: None,
             passage,
             turn,
             content: Content::Catalog(catalog),
@@ -64,6 +75,7 @@ pub fn skill_passages(history: &History) -> Vec<SkillPassage> {
         let passage = history.passages[..end].iter().rposition(|passage| passage.words().is_some());
         places.extend(passage.map(|passage| SkillPassage {
             key: key("turn", words),
+            shared_key: None,
             passage,
             turn: *turn,
             content: Content::TurnEnd(words.clone()),

@@ -1,7 +1,7 @@
 //! What was decided at one position of a history.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,12 +25,14 @@ pub struct Step {
     pub is_stored: AtomicBool,
     /// When the store was last told that this is in use.
     pub touched_at: AtomicI64,
+    /// Stands for the person who was last made sure of its originals. Zero is none.
+    pub held_by: AtomicU64,
 }
 
 impl Step {
     pub fn new(position: Key, forms: Forms, batches: Option<Arc<[Key]>>, decided_at: Timestamp) -> Self {
         let (is_stored, touched_at) = (false.into(), decided_at.0.into());
-        Self { position, forms, batches, observed: Vec::new(), decided_at, is_stored, touched_at }
+        Self { position, forms, batches, observed: Vec::new(), decided_at, is_stored, touched_at, held_by: 0.into() }
     }
 
     pub fn changes_anything(&self) -> bool {

@@ -32,6 +32,8 @@ pub(super) struct TrackedResult<'a> {
     pub profile: Arc<Profile>,
     /// The result's key apart from the chain, by which it is still found when a harness has pruned its history.
     pub subject: Key,
+    /// The subject that it had under the shared token, if a person's is another.
+    pub shared_subject: Option<Key>,
     /// `None` while it goes whole.
     pub form: Option<Arc<Form>>,
 }
@@ -126,8 +128,16 @@ impl<'a> Timeline<'a> {
             // Providers reuse call ids, so one history can hold the same id and text twice, in different forms.
             let occurrence = occurrences.entry(identity).and_modify(|count| *count += 1).or_insert(0);
             let subject = if *occurrence == 0 { identity } else { identity.nth(*occurrence) };
+            let shared_subject = (identity != profile.identity)
+                .then(|| if *occurrence == 0 { profile.identity } else { profile.identity.nth(*occurrence) });
             by_subject.insert(subject, index);
-            results.push(TrackedResult { original: result, profile: profile.clone(), subject, form: None });
+            results.push(TrackedResult {
+                original: result,
+                profile: profile.clone(),
+                subject,
+                shared_subject,
+                form: None,
+            });
             add(chain, Place::Result(index), result.turn);
 
             // These branch off the chain, so that a harness which drops or merges turns does not break it.
@@ -150,6 +160,31 @@ impl<'a> Timeline<'a> {
     pub(super) fn subject_at(&self, position: usize) -> Key {
         let position = &self.positions[position];
         position.result().map_or(position.key, |result| self.results[result].subject)
+    }
+
+    /// What a position was about before its conversation moved to a personal token, if that is another subject.
+    pub(super) fn shared_subject_at(&self, position: usize) -> Option<Key> {
+        match self.positions[position].place {
+            Place::Result(result) => self.results[result].shared_subject,
+            Place::Skills(passage) => self.skills[passage].shared_key,
+            Place::TurnWithoutResult { .. } => None,
+        }
+    }
+
+    /// The originals of a step whose texts this request has itself, whoever archived them. An id that the model merely
+    /// asked for is not among them.
+    pub fn originals_in<'s>(&'s self, step: &'s Step) -> impl Iterator<Item = &'s RecallId> {
+        let has_text = move |subject: &Key, form: &Form| match form.decision {
+            Decision::Recall => false,
+            Decision::Tools => {
+                self.beginning.offer.iter().flat_map(|offer| &offer.definitions).any(|it| it.subject == *subject)
+            }
+            Decision::Disclosure => self.skills.iter().any(|place| place.is_catalog() && place.key == *subject),
+            _ => self.by_subject.contains_key(subject),
+        };
+        step.forms
+            .iter()
+            .filter_map(move |(subject, form)| form.as_deref().filter(|form| has_text(subject, form))?.recall.as_ref())
     }
 
     /// Gives effect to forms that were decided at `position`.

@@ -1,6 +1,7 @@
 //! Writes the ledger's rows, together with what they add to the totals.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
@@ -42,6 +43,9 @@ columns! {
     }
 }
 
+/// Whose each conversation of a batch is. The name is empty if it is nobody's.
+type People<'a> = HashMap<&'a str, String>;
+
 impl Store {
     /// Stores a batch once, however often it is asked to. An error does not prove that the commit failed.
     pub fn book(&self, id: BatchId, batch: &Batch, now: Timestamp) -> Result<()> {
@@ -56,13 +60,14 @@ impl Store {
             columns::insert(sql, "savings", &batch.savings)?;
             columns::insert(sql, "rewrites", &batch.rewrites)?;
             columns::insert(sql, "judgments", &batch.judgments)?;
+            let people = batch.people(sql)?;
             // Replicas share the rows of totals, so these are locked last.
             batch.add_conversations(sql)?;
             batch.add_recall_counts(sql)?;
             batch.prefix.write(sql)?;
-            batch.request_totals().write(sql)?;
-            batch.decision_totals().write(sql)?;
-            batch.judgment_totals().write(sql)?;
+            batch.request_totals(&people).write(sql)?;
+            batch.decision_totals(&people).write(sql)?;
+            batch.judgment_totals(&people).write(sql)?;
             Ok(true)
         };
         self.write(book).map(drop)
@@ -79,42 +84,61 @@ impl Batch {
             + self.unread.len()
     }
 
-    fn request_totals(&self) -> Additions<'_, Sums> {
+    /// A request's row names its person, but a rewrite or a judgment is often booked before its request has ended.
+    fn people(&self, sql: &mut dyn Sql) -> Result<People<'_>> {
+        let mut people: People<'_> =
+            self.requests.iter().map(|row| (&*row.conversation, row.user_name.clone())).collect();
+        let savings = self.savings.iter().map(|row| &row.conversation);
+        let rewrites = self.rewrites.iter().map(|row| &row.conversation);
+        for id in savings.chain(rewrites).chain(self.judgments.iter().map(|row| &row.conversation)) {
+            if let Entry::Vacant(unknown) = people.entry(id) {
+                let rows = sql.query("SELECT user_name FROM conversations WHERE id = $1", params![id])?;
+                unknown.insert(rows.first().map(|row| row.text(0).to_owned()).unwrap_or_default());
+            }
+        }
+        // A refused request has a person and no conversation.
+        people.insert("", String::new());
+        Ok(people)
+    }
+
+    fn request_totals<'a>(&'a self, people: &'a People<'_>) -> Additions<'a, Sums> {
         let mut totals = Additions::default();
         for row in &self.requests {
             let sums = Sums::from(row);
-            Dimension::names(row).for_each(|(dimension, name)| totals.add(dimension, name, row.at, &sums));
+            Dimension::names(row)
+                .for_each(|(dimension, name)| totals.add(dimension, name, &row.user_name, row.at, &sums));
         }
         for &(at, kind) in &self.unread {
-            totals.add(Dimension::UNREAD, kind, at, &Sums { requests: 1, ..Sums::default() });
+            totals.add(Dimension::UNREAD, kind, "", at, &Sums { requests: 1, ..Sums::default() });
         }
         for fee in self.savings.iter().filter(|row| row.model == JUDGE) {
-            totals.add(Dimension::MODEL, JUDGE, fee.at, &Sums { saved: Some(fee.saved), ..Sums::default() });
+            let sums = Sums { saved: Some(fee.saved), ..Sums::default() };
+            totals.add(Dimension::MODEL, JUDGE, &people[&*fee.conversation], fee.at, &sums);
         }
         totals
     }
 
-    fn decision_totals(&self) -> Additions<'_, DecisionSums> {
+    fn decision_totals<'a>(&'a self, people: &'a People<'_>) -> Additions<'a, DecisionSums> {
         let mut totals = Additions::default();
-        for &SavingRow { at, ref decision, tokens, saved, would_save, .. } in &self.savings {
+        for &SavingRow { at, ref conversation, ref decision, tokens, saved, would_save, .. } in &self.savings {
             let sums = DecisionSums { tokens, saved, would_save, ..DecisionSums::default() };
-            totals.add(Dimension::DECISION, decision, at, &sums);
+            totals.add(Dimension::DECISION, decision, &people[conversation.as_str()], at, &sums);
         }
-        for RewriteRow { summary: row, .. } in &self.rewrites {
+        for RewriteRow { summary: row, conversation, .. } in &self.rewrites {
             let (applied, observed) = (row.applied, 1 - row.applied);
             let observed_tokens = observed * (row.tokens_before - row.tokens_after);
             let sums = DecisionSums { applied, observed, observed_tokens, ..DecisionSums::default() };
-            totals.add(Dimension::DECISION, &row.decision, row.at, &sums);
+            totals.add(Dimension::DECISION, &row.decision, &people[conversation.as_str()], row.at, &sums);
         }
         totals
     }
 
-    fn judgment_totals(&self) -> Additions<'_, JudgmentSums> {
+    fn judgment_totals<'a>(&'a self, people: &'a People<'_>) -> Additions<'a, JudgmentSums> {
         let mut totals = Additions::default();
         for row in &self.judgments {
             let sums =
                 JudgmentSums { count: 1, cost: row.cost, milliseconds: row.milliseconds, last_at: Latest(row.at) };
-            totals.add(Dimension::JUDGMENT, &row.outcome, row.at, &sums);
+            totals.add(Dimension::JUDGMENT, &row.outcome, &people[&*row.conversation], row.at, &sums);
         }
         totals
     }

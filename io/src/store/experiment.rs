@@ -12,7 +12,7 @@ const OUTCOMES: &str = "
         CAST(SUM(requests - pings) AS DOUBLE PRECISION), CAST(SUM(tool_errors) AS DOUBLE PRECISION),
         CAST(SUM(milliseconds) AS DOUBLE PRECISION) / 1000
     FROM conversations JOIN conversation_totals ON conversation = id
-    WHERE experiment_group IS NOT NULL
+    WHERE experiment_group IS NOT NULL AND ($3 = '' OR user_name = $3)
     GROUP BY family
     HAVING MIN(conversations.first_at) >= $1 AND MIN(conversations.first_at) < $2
     ORDER BY family";
@@ -21,7 +21,7 @@ impl Store {
     /// Over the conversations that began in the period. `None` if none of them was in an experiment.
     pub fn experiment(&self, period: Period) -> Result<Option<Comparison>> {
         let (mut control, mut treated) = (Vec::new(), Vec::new());
-        for row in self.read(|sql| sql.query(OUTCOMES, params![period.start, period.end]))? {
+        for row in self.read(|sql| sql.query(OUTCOMES, params![period.start, period.end, self.viewer()]))? {
             let number = |column: usize| if let Value::Real(number) = row.0[column] { number } else { 0.0 };
             let group = if row.text(0) == "control" { &mut control } else { &mut treated };
             group.push(Outcome { messages: number(1), amounts: [2, 3, 4, 5].map(number) });

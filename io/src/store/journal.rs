@@ -24,7 +24,7 @@ pub struct Commit {
 #[derive(Clone, Copy)]
 pub enum Reader<'a> {
     Admin,
-    /// Gets their own originals, and those without an owner.
+    /// Gets the originals that they own or hold, and those without an owner.
     Person(Option<&'a str>),
 }
 
@@ -102,13 +102,29 @@ impl Store {
         Ok(())
     }
 
+    /// Lets `person` read originals that another archived first, since their own conversation has the same texts.
+    pub fn hold(&self, originals: &[RecallId], person: Option<&str>, conversation: &str) -> Result<()> {
+        let ids: Vec<&str> = originals.iter().map(RecallId::as_str).collect();
+        let statement = format!(
+            "INSERT INTO archive_holders (original, user_name, conversation)
+             SELECT id, CAST($1 AS TEXT), CAST($2 AS TEXT) FROM archive
+             WHERE COALESCE(owner, '') <> $1 AND id IN ({}) ON CONFLICT DO NOTHING",
+            places(3)
+        );
+        padded(&ids).try_for_each(|ids| {
+            let values = [vec![person.unwrap_or_default().into(), conversation.into()], ids].concat();
+            self.write(|sql| Ok(sql.execute(&statement, &values)? > 0)).map(drop)
+        })
+    }
+
     pub fn original(&self, id: &str, reader: Reader<'_>) -> Result<Option<String>> {
-        let rows = self.read(|sql| sql.query("SELECT body, owner FROM archive WHERE id = $1", params![id]))?;
-        let may_read = |row: &&Row| match reader {
-            Reader::Admin => true,
-            Reader::Person(name) => row.text(1).is_empty() || name == Some(row.text(1)),
-        };
-        rows.first().filter(may_read).and_then(|row| row.blob(0)).map(decompress).transpose()
+        let own = "SELECT body FROM archive WHERE id = $1 AND (owner IS NULL OR owner = $2
+            OR EXISTS (SELECT 1 FROM archive_holders WHERE original = $1 AND user_name = $2))";
+        let rows = self.read(|sql| match reader {
+            Reader::Admin => sql.query("SELECT body FROM archive WHERE id = $1", params![id]),
+            Reader::Person(name) => sql.query(own, params![id, name.unwrap_or_default()]),
+        })?;
+        rows.first().and_then(|row| row.blob(0)).map(decompress).transpose()
     }
 }
 

@@ -66,16 +66,17 @@ impl Store {
         let literal = listing.search.replace('!', "!!").replace('%', "!%").replace('_', "!_");
         let text = SEARCHED.map(|column| format!("COALESCE({column}, '')")).join(" || ' ' || ");
         let rest = format!(
-            "{CONVERSATIONS} AND LOWER({text}) LIKE LOWER($1) ESCAPE '!'
+            "{CONVERSATIONS} AND LOWER({text}) LIKE LOWER($1) ESCAPE '!' AND ($4 = '' OR user_name = $4)
              ORDER BY {order} DESC, conversation LIMIT $2 OFFSET $3"
         );
         let limit = listing.limit.unwrap_or(LISTED).min(LISTED);
-        self.select(&rest, params![&format!("%{literal}%"), i64::from(limit), i64::from(listing.offset)])
+        self.select(&rest, params![&format!("%{literal}%"), i64::from(limit), i64::from(listing.offset), self.viewer()])
     }
 
     /// `None` if the ledger has no request of it.
     pub fn conversation(&self, id: &str) -> Result<Option<ListedConversation>> {
-        Ok(self.select(&format!("{CONVERSATIONS} AND conversation = $1"), params![id])?.pop())
+        let rest = format!("{CONVERSATIONS} AND conversation = $1 AND ($2 = '' OR user_name = $2)");
+        Ok(self.select(&rest, params![id, self.viewer()])?.pop())
     }
 
     pub fn requests_of(&self, conversation: &str) -> Result<Vec<RequestRow>> {
@@ -88,22 +89,31 @@ impl Store {
 
     /// A rewrite's original, if the archive has it, and what was sent.
     pub fn rewrite(&self, id: &str) -> Result<Option<(Option<String>, Option<String>)>> {
-        let rows = self.read(|sql| sql.query("SELECT original, sent FROM rewrites WHERE id = $1", params![id]))?;
-        rows.first()
-            .map(|row| {
-                Ok((self.original(row.text(0), Reader::Admin)?, row.blob(1).map(super::decompress).transpose()?))
-            })
-            .transpose()
+        let statement = "SELECT original, sent, conversation FROM rewrites WHERE id = $1";
+        match self.read(|sql| sql.query(statement, params![id]))?.pop() {
+            Some(row) if self.may_see(row.text(2))? => {
+                let reader = self.1.as_deref().map_or(Reader::Admin, |person| Reader::Person(Some(person)));
+                Ok(Some((self.original(row.text(0), reader)?, row.blob(1).map(super::decompress).transpose()?)))
+            }
+            _ => Ok(None),
+        }
     }
 
-    /// Deletes a conversation's rows, and the originals that no other conversation's rewrites name. The journal stays,
+    /// Deletes a conversation's rows, and the originals that no other conversation has. The journal stays,
     /// so that a resumed history goes out as it did, and so do the totals by time, since the money was spent.
     pub fn delete_conversation(&self, id: &str) -> Result<bool> {
-        let originals = "DELETE FROM archive WHERE id IN (SELECT original FROM rewrites WHERE conversation = $1)
-            AND NOT EXISTS (SELECT 1 FROM rewrites WHERE original = archive.id AND conversation <> $1)";
+        if !self.may_see(id)? {
+            return Ok(false);
+        }
+        let originals = "DELETE FROM archive WHERE id IN (
+                SELECT original FROM rewrites WHERE conversation = $1
+                UNION SELECT original FROM archive_holders WHERE conversation = $1
+            )
+            AND NOT EXISTS (SELECT 1 FROM rewrites WHERE original = archive.id AND conversation <> $1)
+            AND NOT EXISTS (SELECT 1 FROM archive_holders WHERE original = archive.id AND conversation <> $1)";
         let was_known = self.write(|sql| {
             let mut deleted = sql.execute(originals, params![id])?;
-            for table in ["requests", "savings", "rewrites", "judgments", "conversation_totals"] {
+            for table in ["requests", "savings", "rewrites", "judgments", "conversation_totals", "archive_holders"] {
                 deleted += sql.execute(&format!("DELETE FROM {table} WHERE conversation = $1"), params![id])?;
             }
             // Its id and its group stay, for the case that it goes on.
@@ -115,6 +125,9 @@ impl Store {
     }
 
     fn rows_of<T: Columns>(&self, table: &str, conversation: &str) -> Result<Vec<T>> {
+        if !self.may_see(conversation)? {
+            return Ok(Vec::new());
+        }
         let rest = format!("FROM {table} WHERE conversation = $1 ORDER BY at LIMIT {LISTED_IN_CONVERSATION}");
         self.select(&rest, params![conversation])
     }

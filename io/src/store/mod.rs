@@ -18,6 +18,7 @@ mod schema;
 mod sql;
 mod sqlite;
 mod totals;
+mod users;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -39,6 +40,7 @@ pub use self::retention::Usage;
 pub use self::rows::{CostSplit, JUDGE, JudgmentRow, RequestRow, RewriteRow, RewriteSummary, SavingRow};
 pub use self::sql::{Row, Sql, Value};
 pub use self::totals::{ConversationSums, DecisionSums, Dimension, JudgmentSums, Period, Sums};
+pub use self::users::{TOKEN_PREFIX, User};
 use crate::net::Network;
 pub use crate::params;
 use trommel_core::secret::Secret;
@@ -80,9 +82,10 @@ impl Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A pool of connections. Its methods block; async code reaches them through `ask`.
+/// A pool of connections. Its methods block; async code reaches them through `ask`. The second field is
+/// the person to whom `seen_by` has narrowed it.
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store(Arc<Shared>, Option<Arc<str>>);
 
 struct Shared {
     pool: Pool,
@@ -117,13 +120,14 @@ impl Store {
     fn at(location: Location, settings: &Settings) -> Result<Self> {
         let mut connection = location.connect()?;
         let secret = schema::prepare(connection.as_mut())?;
-        Ok(Self(Arc::new(Shared {
+        let shared = Shared {
             writer: matches!(location, Location::File(_)).then(Mutex::default),
             pool: Pool::new(location, connection, CONNECTIONS + SPARE_CONNECTIONS),
             settings: settings.clone(),
             secret,
             turns: Arc::new(Semaphore::new(CONNECTIONS as usize)),
-        })))
+        };
+        Ok(Self(Arc::new(shared), None))
     }
 
     /// The key under which recall ids are derived.

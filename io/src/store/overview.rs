@@ -16,6 +16,8 @@ const TIMELINE_POINTS: i64 = 96;
 pub struct Overview {
     pub totals: Sums,
     pub models: BTreeMap<String, Sums>,
+    /// By person. The name is empty for requests without one.
+    pub users: BTreeMap<String, Sums>,
     pub outcomes: BTreeMap<String, Sums>,
     pub reasons: BTreeMap<String, Sums>,
     /// The requests that were not understood, by kind.
@@ -25,8 +27,9 @@ pub struct Overview {
     pub decisions: BTreeMap<String, DecisionSums>,
     /// By outcome.
     pub judgments: BTreeMap<String, JudgmentSums>,
+    /// These two are not kept by person, so a person gets neither.
     pub recalls: RecallCounts,
-    pub records: Usage,
+    pub records: Option<Usage>,
 }
 
 impl Store {
@@ -35,23 +38,27 @@ impl Store {
         let period = Period::new(since, None, now);
         let (models, mut totals) = (self.sums_by(Dimension::MODEL, period)?, Sums::default());
         models.values().for_each(|sums| totals.add(sums));
+        let is_whole = self.viewer().is_empty();
         Ok(Overview {
             totals,
             models,
+            users: self.sums_by(Dimension::USER, period)?,
             outcomes: self.sums_by(Dimension::OUTCOME, period)?,
             reasons: self.sums_by(Dimension::REASON, period)?,
             unread: self.sums_by(Dimension::UNREAD, period)?,
             timeline: self.timeline(period, now)?,
             decisions: self.by_name(Dimension::DECISION, period)?,
             judgments: self.by_name(Dimension::JUDGMENT, period)?,
-            recalls: self.recall_counts(Timestamp(floor(since.0, DAY)))?,
-            records: self.usage()?,
+            recalls: if is_whole { self.recall_counts(Timestamp(floor(since.0, DAY)))? } else { RecallCounts::new() },
+            records: is_whole.then(|| self.usage()).transpose()?,
         })
     }
 
     fn timeline(&self, period: Period, now: Timestamp) -> Result<BTreeMap<Timestamp, Sums>> {
-        let statement = "SELECT MIN(at) FROM request_totals WHERE span = $1 AND dimension = 'model' AND at >= $2";
-        let first = self.read(|sql| sql.query(statement, params![HOUR, floor(period.start, HOUR)]))?[0].integer(0);
+        let statement = "SELECT MIN(at) FROM request_totals
+                         WHERE span = $1 AND dimension = 'model' AND viewer = $2 AND at >= $3";
+        let values = params![HOUR, self.viewer(), floor(period.start, HOUR)];
+        let first = self.read(|sql| sql.query(statement, values))?[0].integer(0);
         let length = (now.0 - first.max(period.start)).max(0);
         let span = match length {
             _ if length <= 4 * HOUR => MINUTE,

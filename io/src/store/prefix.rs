@@ -58,9 +58,11 @@ impl Store {
         let statement = "
             SELECT kind, name, CAST(SUM(requests) AS BIGINT), CAST(SUM(conversations) AS BIGINT),
                 CAST(SUM(tokens) AS BIGINT), SUM(cost), CAST(SUM(calls) AS BIGINT)
-            FROM prefix_totals WHERE at >= $1 AND at < $2 GROUP BY kind, name";
+            FROM prefix_totals WHERE at >= $1 AND at < $2 AND ($3 = '' OR user_name = $3) GROUP BY kind, name";
         let (mut items, mut servers) = (Vec::new(), BTreeMap::<String, PrefixItem>::new());
-        for mut row in self.read(|sql| sql.query(statement, params![floor(period.start, DAY), period.end]))? {
+        for mut row in
+            self.read(|sql| sql.query(statement, params![floor(period.start, DAY), period.end, self.viewer()]))?
+        {
             let (kind, name) = (row.text(0).to_owned(), row.text(1).to_owned());
             row.0.drain(..2);
             let PrefixSums { requests, conversations, tokens, cost, calls } = columns::read(row);

@@ -12,6 +12,8 @@ use super::{DecisionSums, Dimension, ListedConversation, Period, RequestRow, Res
 const DURING: &str = "at >= $1 AND at < $2";
 const WITHIN: &str = "first_at >= $1 AND last_at < $2";
 const ACROSS: &str = "last_at >= $1 AND first_at < $2 AND (first_at < $1 OR last_at >= $2)";
+/// `$3` is the viewer.
+const VISIBLE: &str = "($3 = '' OR user_name = $3)";
 
 impl Sums {
     pub fn of<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -37,14 +39,13 @@ impl Store {
 
     /// Rows are read only for the conversations that cross an end of the period.
     pub fn sums_by_conversation(&self, period: Period) -> Result<BTreeMap<String, Sums>> {
-        let ends = params![period.start, period.end];
-        let whole = format!("{} AND {WITHIN}", super::listing::CONVERSATIONS);
+        let ends = params![period.start, period.end, self.viewer()];
+        let whole = format!("{} AND {WITHIN} AND {VISIBLE}", super::listing::CONVERSATIONS);
         let whole = self.select::<ListedConversation>(&whole, ends)?;
         let mut sums: BTreeMap<_, _> = whole.into_iter().map(|row| (row.conversation, row.totals.sums)).collect();
         let across = format!("SELECT conversation FROM conversation_totals WHERE {ACROSS}");
-        for row in
-            self.select::<RequestRow>(&format!("FROM requests WHERE conversation IN ({across}) AND {DURING}"), ends)?
-        {
+        let rows = format!("FROM requests WHERE conversation IN ({across}) AND {DURING} AND {VISIBLE}");
+        for row in self.select::<RequestRow>(&rows, ends)? {
             tally(&mut sums, row.conversation.clone(), &Sums::from(&row));
         }
         Ok(sums)
@@ -53,18 +54,22 @@ impl Store {
     pub fn count_conversations(&self, period: Period) -> Result<u64> {
         let statement = format!(
             "SELECT COUNT(*) FROM conversation_totals AS own WHERE own.requests > 0 AND (({WITHIN}) OR ({ACROSS}
-             AND EXISTS (SELECT 1 FROM requests WHERE conversation = own.conversation AND {DURING})))"
+             AND EXISTS (SELECT 1 FROM requests WHERE conversation = own.conversation AND {DURING})))
+             AND ($3 = '' OR own.conversation IN (SELECT id FROM conversations WHERE user_name = $3))"
         );
-        Ok(self.read(|sql| sql.query(&statement, params![period.start, period.end]))?[0].integer(0) as u64)
+        Ok(self.read(|sql| sql.query(&statement, params![period.start, period.end, self.viewer()]))?[0].integer(0)
+            as u64)
     }
 
     pub fn dearest_misses(&self, period: Period, most: usize) -> Result<Vec<RequestRow>> {
-        let rest = format!("FROM requests WHERE miss_cost > 0 AND {DURING} ORDER BY miss_cost DESC LIMIT {most}");
-        self.select(&rest, params![period.start, period.end])
+        let rest = format!(
+            "FROM requests WHERE miss_cost > 0 AND {DURING} AND {VISIBLE} ORDER BY miss_cost DESC LIMIT {most}"
+        );
+        self.select(&rest, params![period.start, period.end, self.viewer()])
     }
 
     pub fn latest_requests(&self, period: Period, most: usize) -> Result<Vec<RequestRow>> {
-        let rest = format!("FROM requests WHERE {DURING} ORDER BY at DESC LIMIT {most}");
-        self.select(&rest, params![period.start, period.end])
+        let rest = format!("FROM requests WHERE {DURING} AND {VISIBLE} ORDER BY at DESC LIMIT {most}");
+        self.select(&rest, params![period.start, period.end, self.viewer()])
     }
 }

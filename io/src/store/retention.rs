@@ -32,6 +32,11 @@ impl Store {
             expired.map(|row| [row.0[0].clone(), row.0[2].clone()]),
         )?;
 
+        let orphans = "SELECT DISTINCT original FROM archive_holders
+                       WHERE NOT EXISTS (SELECT 1 FROM archive WHERE id = original)";
+        let orphans = self.read(|sql| sql.query(orphans, &[]))?;
+        self.delete("DELETE FROM archive_holders WHERE original = $1", orphans.iter().map(|row| [row.0[0].clone()]))?;
+
         let unused = now.minus(days(settings.journal_days));
         let points =
             self.read(|sql| sql.query("SELECT DISTINCT point FROM journal WHERE used_at < $1", params![unused]))?;
@@ -88,7 +93,7 @@ impl Store {
         self.read(|sql| sql.tidy())
     }
 
-    fn delete(&self, statement: &str, rows: impl Iterator<Item = [Value; 2]>) -> Result<()> {
+    fn delete<const N: usize>(&self, statement: &str, rows: impl Iterator<Item = [Value; N]>) -> Result<()> {
         for rows in rows.collect::<Vec<_>>().chunks(ROWS_AT_ONCE) {
             self.write(|sql| rows.iter().try_for_each(|row| sql.execute(statement, row).map(drop)).map(|()| true))?;
         }

@@ -171,21 +171,24 @@ pub(super) fn tally<K: Ord, T: Total + Clone>(totals: &mut BTreeMap<K, T>, key: 
 
 /// What a batch of rows adds to one of the tables of totals.
 #[derive(Default)]
-pub(super) struct Additions<'a, T>(BTreeMap<(Dimension, i64, i64, &'a str), T>);
+pub(super) struct Additions<'a, T>(BTreeMap<(Dimension, i64, &'a str, i64, &'a str), T>);
 
 impl<'a, T: Total + Clone> Additions<'a, T> {
-    pub fn add(&mut self, dimension: Dimension, name: &'a str, at: Timestamp, part: &T) {
-        for span in SPANS {
-            tally(&mut self.0, (dimension, span, floor(at.0, span), name), part);
+    /// Adds to everyone's totals, and to those of `person` unless that is empty.
+    pub fn add(&mut self, dimension: Dimension, name: &'a str, person: &'a str, at: Timestamp, part: &T) {
+        for viewer in std::iter::once("").chain(Some(person).filter(|person| !person.is_empty())) {
+            for span in SPANS {
+                tally(&mut self.0, (dimension, span, viewer, floor(at.0, span), name), part);
+            }
         }
     }
 
     pub fn write(self, sql: &mut dyn Sql) -> Result<()> {
         let Some(table) = self.0.keys().next().map(|(dimension, ..)| dimension.table) else { return Ok(()) };
-        let rows = self.0.into_iter().map(|((dimension, span, at, name), total)| {
-            (vec![span.into(), dimension.name.into(), at.into(), name.into()], total)
+        let rows = self.0.into_iter().map(|((dimension, span, viewer, at, name), total)| {
+            (vec![span.into(), dimension.name.into(), viewer.into(), at.into(), name.into()], total)
         });
-        columns::add(sql, table, &["span", "dimension", "at", "name"], rows)
+        columns::add(sql, table, &["span", "dimension", "viewer", "at", "name"], rows)
     }
 }
 
@@ -259,14 +262,15 @@ impl Store {
         }
         let (Dimension { table, name }, list) = (dimension, columns::list::<T>());
         let select = |run: usize| {
-            let [span, start, end] = [1, 2, 3].map(|place| 3 * run + place);
+            let [span, start, end] = [2, 3, 4].map(|place| 3 * run + place);
             format!(
                 "SELECT at, name, {list} FROM {table}
-                 WHERE span = ${span} AND dimension = '{name}' AND at >= ${start} AND at < ${end}"
+                 WHERE span = ${span} AND dimension = '{name}' AND viewer = $1 AND at >= ${start} AND at < ${end}"
             )
         };
         let statement = (0..runs.len()).map(select).collect::<Vec<_>>().join(" UNION ALL ");
-        let parameters: Vec<_> = runs.into_iter().flatten().map(Value::from).collect();
+        let mut parameters = vec![Value::from(self.viewer())];
+        parameters.extend(runs.into_iter().flatten().map(Value::from));
         for row in self.read(|sql| sql.query(&statement, &parameters))? {
             let values = &mut row.0.into_iter();
             tally(&mut totals, key(i64::read(values), String::read(values)), &T::read(values));

@@ -6,6 +6,7 @@ import { messageOf } from "./dom.js";
 import { overview } from "./overview.js";
 import { research } from "./research.js";
 import { settings } from "./settings.js";
+import { learnViewer } from "./viewer.js";
 
 const REFRESH_MS = 5000;
 const STILL_PAGES = ["research", "settings"];
@@ -59,6 +60,7 @@ async function show(isRefresh = false) {
   const own = ++latest;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === `#${name}` ? "page" : null;
   try {
+    await learnViewer();
     const page = await render(name, argument, new URLSearchParams(query), isRefresh);
     if (own !== latest) return;
     problem.hidden = true;

@@ -1,7 +1,7 @@
 // The cards that explain a bill.
 
 import { bar, columns, ranking, stretch, total } from "./chart.js";
-import { card, command, compact, count, dollars, el, link, muted, percent, plural, time } from "./dom.js";
+import { apiUrl, card, command, compact, count, dollars, el, link, muted, percent, plural, time } from "./dom.js";
 
 /** @typedef {import("./chart.js").Part} Part */
 /**
@@ -97,14 +97,31 @@ export function misses({ misses, dearest_misses: dearest }) {
     el("ul", { class: "entries" }, ...dearest.slice(0, 3).map((miss) => missRow(miss, link(miss.conversation, time(miss.at))))));
 }
 
-/** @param {Report} report */
-export function projects({ groups }) {
+/** @param {string} name A project's or a person's. @param {string} unnamed */
+const searchLink = (name, unnamed) => el("a", { href: `#conversations?${new URLSearchParams({ search: name, sort: "cost" })}` }, name || unnamed);
+
+/** @param {string} by @param {string} since */
+const exportLink = (by, since) => el("p", {},
+  el("a", { href: apiUrl(`report.csv?${new URLSearchParams({ by, since })}`), download: `trommel-by-${by}.csv` }, "Export all as CSV"));
+
+/** @param {Report} report @param {string} since */
+export function projects({ groups }, since) {
   const rows = [...groups].sort((a, b) => b.dollars - a.dollars).slice(0, LISTED).map(({ name, requests, spend }) => ({
-    name: el("a", { href: `#conversations?${new URLSearchParams({ search: name, sort: "cost" })}` }, name || "No project named"),
+    name: searchLink(name, "No project named"),
     note: plural(requests, "request"),
     parts: SPEND.map(([kind, , name]) => ({ kind, name, value: spend[kind] ?? 0 })),
   }));
-  return card("Dearest projects", ranking(rows, dollars));
+  return card("Dearest projects", ranking(rows, dollars), exportLink("project", since));
+}
+
+/** @param {(Sums & {user: string})[]} users @param {string} since */
+export function people(users, since) {
+  const rows = [...users].sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0)).map((row) => ({
+    name: row.user ? searchLink(row.user, "") : "Without a name",
+    note: `${plural(row.requests, "request")} · saved ${dollars(row.saved)}`,
+    parts: spend([row]),
+  }));
+  return card("Spend by person", ranking(rows, dollars), exportLink("user", since));
 }
 
 /** @param {Report} report @param {(text: string) => string} onOwnData */

@@ -17,13 +17,14 @@ export function el(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
 
+/** Unlike the document's own address, this one never holds a password, which fetch refuses. @param {string} path */
+export const apiUrl = (path) => `${location.origin}${location.pathname}/api/${path}`;
+
 /** @param {string} path @param {unknown} [body] @returns {Promise<any>} */
 export async function api(path, method = "GET", body) {
-  // Unlike the document's own address, this one never holds a password, which fetch refuses.
-  const url = `${location.origin}${location.pathname}/api/${path}`;
   // A read that hangs would stop the refresh without a sign.
   const signal = method === "GET" ? AbortSignal.timeout(30_000) : null;
-  const response = await fetch(url, { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body), signal });
+  const response = await fetch(apiUrl(path), { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body), signal });
   if (response.ok) return response.json();
   const isJson = response.headers.get("content-type")?.includes("json");
   throw new Error(isJson ? (await response.json()).error.message : await response.text());

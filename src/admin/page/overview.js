@@ -1,8 +1,9 @@
 // A period's bill, and what trommel did about it.
 
-import { experiment, misses, prefix, projects, remedies, spending } from "./bill.js";
+import { experiment, misses, people, prefix, projects, remedies, spending } from "./bill.js";
 import { api, card, command, compact, count, day, dollars, el, messageOf, muted, percent, plural, saving, table, tiles, time } from "./dom.js";
 import { MODES, decisionRow, modeControl, modesHelp } from "./modes.js";
+import { person } from "./viewer.js";
 
 /** @typedef {import("./bill.js").Sums} Sums */
 /** @typedef {import("./bill.js").Report} Report */
@@ -11,6 +12,7 @@ import { MODES, decisionRow, modeControl, modesHelp } from "./modes.js";
  * @property {Sums} totals
  * @property {(Sums & {at: number})[]} timeline
  * @property {(Sums & {model: string})[]} models
+ * @property {(Sums & {user: string})[]} users
  * @property {(import("./modes.js").Decision & Record<"applied" | "observed" | "tokens" | "saved" | "would_save", number>)[]} decisions
  * @property {{count: number, failures: number, message: string}[]} reasons
  * @property {{kind: string, count: number}[]} not_understood
@@ -22,17 +24,21 @@ import { MODES, decisionRow, modeControl, modesHelp } from "./modes.js";
  */
 
 const PERIODS = [["1", "Hour"], ["24", "Day"], ["168", "Week"], ["720", "Month"], ["", "All"]];
+const CLAUDE = "ENABLE_TOOL_SEARCH=true _CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL=1 claude";
 const [MINUTE_MS, DAY_MS] = [60_000, 86_400_000];
 /** The report is dearer than the status, so a refresh asks for it less often. */
 const REPORT_MS = 30_000;
 /** @type {{at: number, report: Report} | undefined} */
 let kept;
 
+/** @param {string} hours */
+const since = (hours) => hours && `${Number(hours)}h`;
+
 /** @param {string} hours @param {Status} status @param {boolean} isRefresh @returns {Promise<Report>} */
 async function reportOn(hours, { totals }, isRefresh) {
   if (!isRefresh) kept = undefined;
   if (kept && (kept.report.requests === totals.requests || Date.now() - kept.at < REPORT_MS)) return kept.report;
-  kept = { at: Date.now(), report: await api(`report?by=project&since=${hours && `${Number(hours)}h`}`) };
+  kept = { at: Date.now(), report: await api(`report?by=project&since=${since(hours)}`) };
   return kept.report;
 }
 
@@ -46,7 +52,7 @@ export async function overview(hours, isRefresh) {
     el("div", { class: "heading" }, el("h1", {}, "Overview"), el("div", { class: "tabs", role: "group", "aria-label": "Period" }, ...periods)),
     el("div", {}, typeof report === "object" && el("p", { class: "sentence" }, report.sentence)),
     el("div", {}, ...notices(status), typeof report === "string" && el("p", { class: "notice bad" }, `The report could not be loaded: ${report}`)),
-    el("div", {}, ...(report === undefined ? [] : figures(status, typeof report === "string" ? undefined : report))),
+    el("div", {}, ...(report === undefined ? [] : figures(status, hours, typeof report === "string" ? undefined : report))),
     el("div", { class: "pair" }, connect(status), judge(status)));
 }
 
@@ -72,11 +78,17 @@ function onOwnData({ data_dir: path }, text) {
 /** @param {Status} status */
 function connect(status) {
   const base = `${location.origin}${location.pathname.replace(/\/admin$/, "")}/via`;
+  if (person) {
+    return card("Connect an agent",
+      el("p", {}, "Point Claude Code at this proxy, with your token in place of TOKEN:"),
+      command(`ANTHROPIC_BASE_URL=${base}/anthropic ANTHROPIC_CUSTOM_HEADERS='x-trommel-token: TOKEN' ${CLAUDE}`),
+      el("p", {}, "An agent that calls OpenAI sends the same header to ", el("code", {}, `${base}/openai/v1`), "."));
+  }
   return card("Connect an agent",
     el("p", {}, "Start it through trommel, with its own login and settings:"),
     command(onOwnData(status, "trommel run -- claude")),
     el("p", {}, "Or point Claude Code at the proxy that ", el("code", {}, "trommel serve"), " runs. The last two variables keep its tool search and its full window."),
-    command(`ANTHROPIC_BASE_URL=${base}/anthropic ENABLE_TOOL_SEARCH=true _CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL=1 claude`),
+    command(`ANTHROPIC_BASE_URL=${base}/anthropic ${CLAUDE}`),
     el("p", {}, "For an agent that calls OpenAI:"),
     command(`export OPENAI_BASE_URL=${base}/openai/v1`));
 }
@@ -105,9 +117,9 @@ export function headline({ cost, guessed_cost: guessed, saved, miss_cost: missed
   ]);
 }
 
-/** @param {Status} status @param {Report} [report] */
-function figures(status, report) {
-  const { totals, timeline, models, reasons } = status;
+/** @param {Status} status @param {string} hours @param {Report} [report] */
+function figures(status, hours, report) {
+  const { totals, timeline, models, reasons, users } = status;
   const recalls = Object.entries(status.recalls).map(([model, kinds]) => el("li", {}, el("span", {}, model, " ",
     el("span", { class: "muted" }, Object.entries(kinds).map(([kind, row]) => `${kind} ${count(row.recalls)} of ${count(row.cuts)}`).join(" · ")))));
   const unsaved = [...reasons].sort((a, b) => b.count - a.count).map((row) =>
@@ -115,10 +127,11 @@ function figures(status, report) {
   return [
     headline(totals),
     spending("Where the money went", totals, steps(timeline)),
+    el("div", {}, !person && users.some(({ user }) => user) && people(users, since(hours))),
     el("div", {}, ...(report ? [
       el("div", { class: "pair" }, misses(report), prefix(report)),
       remedies(report, (text) => onOwnData(status, text)),
-      el("div", { class: "pair" }, projects(report), experiment(report)),
+      el("div", { class: "pair" }, projects(report, since(hours)), experiment(report)),
     ] : [])),
     decisions(status),
     card("By model", table(
@@ -129,7 +142,7 @@ function figures(status, report) {
     ...(report?.notes ?? []).map(muted)),
     el("div", { class: "pair" },
       card("Requests that saved nothing", unsaved.length ? el("ul", { class: "entries" }, ...unsaved) : muted("There are none.")),
-      card("Cuts that the model fetched again", muted("The more often a kind of cut is fetched again, the less often trommel makes it."),
+      !person && card("Cuts that the model fetched again", muted("The more often a kind of cut is fetched again, the less often trommel makes it."),
         el("ul", { class: "entries" }, ...recalls))),
   ];
 }
@@ -143,7 +156,7 @@ function decisions({ decisions }) {
       el("div", { class: "outcome" },
         el("div", {}, saving(saved), el("span", { class: "muted" }, ` · ${plural(applied, "time")}, ${compact(tokens)} tokens`)),
         (observed > 0 || wouldSave !== 0) && el("div", {}, `would save ${dollars(wouldSave)}`, el("span", { class: "muted" }, ` · ${count(observed)} observed`))),
-      mode && setting ? modeControl(row, choices, mode, (mode) => api("settings", "PATCH", { [setting]: mode })) : el("span", { class: "mode muted" }, "always on"));
+      mode && setting && !person ? modeControl(row, choices, mode, (mode) => api("settings", "PATCH", { [setting]: mode })) : el("span", { class: "mode muted" }, mode ?? "always on"));
   }));
 }
 

@@ -70,6 +70,11 @@ impl Browser {
         self.post("/url", json!({"url": format!("http://{}/admin#{page}", proxy.address)}));
     }
 
+    /// Opens a page with `token` as the password.
+    pub fn visit_with(&self, token: &str, proxy: &Proxy, page: &str) {
+        self.post("/url", json!({"url": format!("http://anyone:{token}@{}/admin#{page}", proxy.address)}));
+    }
+
     /// Gives the page the width of a phone, which is less than a window can have.
     pub fn as_phone(&self) {
         let metrics = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});

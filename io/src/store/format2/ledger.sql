@@ -106,9 +106,11 @@ CREATE TABLE ping_days (at BIGINT PRIMARY KEY, dollars DOUBLE PRECISION NOT NULL
 CREATE TABLE users (name TEXT PRIMARY KEY, token_hash BYTEA NOT NULL UNIQUE, created_at BIGINT NOT NULL);
 
 -- A row of the next three tables sums the `span` milliseconds from `at`, for one `name` in a `dimension`.
+-- With an empty `viewer` it is everyone's. A person's requests are summed a second time, with their name there.
 CREATE TABLE request_totals (
     span BIGINT NOT NULL,
     dimension TEXT NOT NULL,
+    viewer TEXT NOT NULL DEFAULT '',
     at BIGINT NOT NULL,
     name TEXT NOT NULL,
     requests BIGINT NOT NULL,
@@ -136,12 +138,13 @@ CREATE TABLE request_totals (
     miss_cost DOUBLE PRECISION,
     output_cost DOUBLE PRECISION,
     miss_tokens BIGINT,
-    PRIMARY KEY (span, dimension, at, name)
+    PRIMARY KEY (span, dimension, viewer, at, name)
 );
 
 CREATE TABLE decision_totals (
     span BIGINT NOT NULL,
     dimension TEXT NOT NULL,
+    viewer TEXT NOT NULL DEFAULT '',
     at BIGINT NOT NULL,
     name TEXT NOT NULL,
     applied BIGINT NOT NULL,
@@ -150,19 +153,20 @@ CREATE TABLE decision_totals (
     tokens BIGINT NOT NULL,
     saved DOUBLE PRECISION NOT NULL,
     would_save DOUBLE PRECISION NOT NULL DEFAULT 0,
-    PRIMARY KEY (span, dimension, at, name)
+    PRIMARY KEY (span, dimension, viewer, at, name)
 );
 
 CREATE TABLE judgment_totals (
     span BIGINT NOT NULL,
     dimension TEXT NOT NULL,
+    viewer TEXT NOT NULL DEFAULT '',
     at BIGINT NOT NULL,
     name TEXT NOT NULL,
     count BIGINT NOT NULL,
     cost DOUBLE PRECISION NOT NULL,
     milliseconds DOUBLE PRECISION NOT NULL,
     last_at BIGINT NOT NULL,
-    PRIMARY KEY (span, dimension, at, name)
+    PRIMARY KEY (span, dimension, viewer, at, name)
 );
 
 CREATE TABLE conversation_totals (
