@@ -94,6 +94,10 @@ fn join(base: &Url, path: &str) -> String {
         {
             format!("/anthropic{path}")
         }
+        // pi puts this before its ChatGPT requests by itself.
+        None if prefix.ends_with("/backend-api/codex") && path.starts_with("/codex/") => {
+            format!("{}{path}", prefix.trim_end_matches("/codex"))
+        }
         _ if prefix.is_empty() && path.is_empty() => "/".to_owned(),
         _ => format!("{prefix}{path}"),
     }
@@ -147,6 +151,7 @@ mod tests {
             ("http://a.test/anthropic", "/v1/messages", "a.test/anthropic/v1/messages"),
             ("http://a.test", "/via/deepseek/v1/messages", "api.deepseek.com/anthropic/v1/messages"),
             ("http://a.test", "/via/deepseek/anthropic/v1/messages", "api.deepseek.com/anthropic/v1/messages"),
+            ("http://a.test", "/via/chatgpt/codex/responses", "chatgpt.com/backend-api/codex/responses"),
             ("http://a.test", "/via/openrouter/v1/responses", "openrouter.ai/api/v1/responses"),
         ];
         for (upstream, path, expected) in cases {

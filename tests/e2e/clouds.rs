@@ -32,7 +32,7 @@ fn result(request: &Message, turn: usize) -> String {
     request.json()["messages"][2 * turn + 2]["content"][0]["content"].as_str().unwrap().to_owned()
 }
 
-/// Each of the three replies reports a million tokens read from the cache, and 100,000 of output.
+/// A million tokens read from the cache, and 100,000 of output.
 fn events() -> [Value; 2] {
     let usage = json!({"input_tokens": 0, "cache_read_input_tokens": 1_000_000, "output_tokens": 1});
     [
@@ -112,7 +112,7 @@ fn vertex_counts_tokens_with_the_edits_and_leaves_no_trace() {
 #[test]
 fn a_cloud_gets_no_cache_marker_and_no_ping() {
     let setup = Setup::new().env("TROMMEL_MODES__KEEP_WARM", "active").env("TROMMEL_MODES__CACHE_REPAIR", "active");
-    // With no memory to hold a request in, each one that would be pinged is counted at once.
+    // The request is too large to hold, so one that would be pinged is counted at once.
     let proxy = setup.env("TROMMEL_KEEP_WARM__MEMORY_MIB", 1).start();
     let mut chat = Conversation::new(Format::Messages);
     chat.system = "Be brief. ".repeat(120_000);
@@ -189,6 +189,11 @@ fn a_chatgpt_workspace_keeps_its_origin_and_its_routing_header() {
     let question = proxy.upstream.take_one();
     assert_eq!(question.start, "GET /backend-api/wham/accounts/check HTTP/1.1");
     assert_eq!((question.header("authorization"), question.body.len()), (Some("Bearer one"), 0));
+
+    let mut from_pi = logged_in(&chat, "one");
+    from_pi.start = from_pi.start.replace("/v1/", "/codex/");
+    assert_eq!(proxy.call(&from_pi).status(), 200);
+    assert_eq!(region.take_one().path(), "/backend-api/codex/responses");
 
     region.reply(Message::response(307).with("location", &proxy.upstream_url).with_body(""));
     assert_eq!(proxy.call(&logged_in(&chat, "one")).status(), 502);
