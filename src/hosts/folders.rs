@@ -20,6 +20,10 @@ pub fn codex(home: &Path) -> PathBuf {
     variable("CODEX_HOME").unwrap_or_else(|| home.join(".codex"))
 }
 
+pub fn opencode(home: &Path) -> PathBuf {
+    variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("opencode")
+}
+
 pub fn pi(home: &Path) -> PathBuf {
     match variable("PI_CODING_AGENT_DIR") {
         // pi expands a tilde itself.

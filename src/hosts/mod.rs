@@ -1,5 +1,6 @@
 //! The programs that trommel works with: harnesses and MCP hosts.
 
+pub mod attach;
 pub mod folders;
 pub mod run;
 pub mod service;

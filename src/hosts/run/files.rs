@@ -38,8 +38,12 @@ pub fn parse_json(text: &str) -> anyhow::Result<Value> {
 }
 
 pub fn toml(path: &Path) -> anyhow::Result<Value> {
+    parse_toml(&text(path)?).map_err(|error| anyhow!("{}: {error}", path.display()))
+}
+
+pub fn parse_toml(text: &str) -> anyhow::Result<Value> {
     // The parser's full report quotes the line, which may hold a key.
-    let table = text(path)?.parse::<toml::Table>().map_err(|error| anyhow!("{}: {}", path.display(), error.message()));
+    let table = text.parse::<toml::Table>().map_err(|error| anyhow!("{}", error.message()));
     Ok(serde_json::to_value(table?)?)
 }
 

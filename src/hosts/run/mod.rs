@@ -8,13 +8,14 @@ mod clouds;
 mod codex;
 mod compaction;
 mod dsh;
-mod files;
+pub mod files;
 mod launch;
 mod mini;
 mod opencode;
 mod pi;
 mod qwen;
 mod summary;
+pub mod survey;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;

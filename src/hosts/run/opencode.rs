@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::files::{self, string, variable};
 use super::launch::Launch;
+use crate::hosts::folders;
 
-const INLINE: &str = "OPENCODE_CONFIG_CONTENT";
+pub const INLINE: &str = "OPENCODE_CONFIG_CONTENT";
 /// Built-in providers: the id, the key's variable, the variable that the SDK takes an address from, and the default.
 const BUILT_IN: [(&str, &str, Option<&str>, &str); 4] = [
     ("anthropic", "ANTHROPIC_API_KEY", Some("ANTHROPIC_BASE_URL"), "https://api.anthropic.com/v1"),
@@ -55,9 +56,9 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
 }
 
 /// Its files, the weakest first.
-fn paths(launch: &Launch) -> Vec<PathBuf> {
+pub fn paths(launch: &Launch) -> Vec<PathBuf> {
     let both = |folder: PathBuf| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
-    let global = launch.folder("XDG_CONFIG_HOME", ".config").join("opencode");
+    let global = folders::opencode(&launch.home);
     let mut project: Vec<_> = launch.directory.ancestors().collect();
     if variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_some_and(|value| value == "1" || value == "true") {
         project.clear();

@@ -38,6 +38,11 @@ impl Change {
         self.before != self.after
     }
 
+    /// The change that takes this one back, once it is made.
+    pub fn reversed(self) -> Self {
+        Self { before: self.after, after: self.before, ..self }
+    }
+
     /// Notes the folders that it makes in `made`, outermost first.
     fn make(&self, made: &mut Vec<PathBuf>) -> anyhow::Result<()> {
         // A rename would get round this, but the user has said that the file is not to change.

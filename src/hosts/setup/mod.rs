@@ -1,10 +1,10 @@
 //! `trommel setup`: registers the MCP server with the programs that can host it.
 
-mod change;
+pub(super) mod change;
 mod host;
-mod json;
+pub(super) mod json;
 mod pi;
-mod toml;
+pub(super) mod toml;
 
 use std::path::Path;
 

@@ -1,24 +1,60 @@
-//! The `mcp_servers` table of Codex.
+//! Edits that keep a TOML file's layout: of any one key, and of the `mcp_servers` of Codex.
 
 use anyhow::{Context, anyhow};
 use toml_edit::visit_mut::{self, VisitMut};
-use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike, TomlError, Value};
+use toml_edit::{Array, Document, DocumentMut, Item, RawString, Table, TableLike, TomlError, Value};
 
 use super::{Launch, NAME, reached_by_url};
 
 const SERVERS: &str = "mcp_servers";
 
 pub(super) fn edit(text: &str, launch: Option<&Launch>) -> anyhow::Result<String> {
+    change(text, |document| {
+        match launch {
+            Some(launch) => register(document, launch)?,
+            None => remove(document),
+        }
+        Ok(())
+    })
+}
+
+/// Sets a key, which is given from the outermost table inwards, or removes it.
+pub fn put(text: &str, key: &[String], value: Option<&serde_json::Value>) -> anyhow::Result<String> {
+    let (name, parents) = key.split_last().context("the key is empty")?;
+    // The parser would take the comments above the line away with it.
+    if let Some(line) = line_of(text, parents, name).filter(|_| value.is_none()) {
+        return Ok([&text[..line.start], &text[line.end..]].concat());
+    }
+    change(text, |document| {
+        let mut parent: &mut dyn TableLike = document.as_table_mut();
+        for key in parents {
+            parent = table(parent, key)?;
+        }
+        match value {
+            Some(value) => set(parent, name, ::toml::Value::try_from(value)?.to_string().parse()?),
+            None => drop(parent.remove(name)),
+        }
+        Ok(())
+    })
+}
+
+/// The line of a value that has one to itself.
+fn line_of(text: &str, parents: &[String], name: &str) -> Option<std::ops::Range<usize>> {
+    let document = Document::parse(text).ok()?;
+    let parent = parents.iter().try_fold(document.as_table(), |table, key| table.get(key)?.as_table())?;
+    let span = parent.get(name)?.as_value()?.span()?;
+    let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
+    Some(start..text[span.end..].find('\n').map_or(text.len(), |at| span.end + at + 1))
+}
+
+fn change(text: &str, edit: impl FnOnce(&mut DocumentMut) -> anyhow::Result<()>) -> anyhow::Result<String> {
     // The parser's own report quotes the line, which may hold a key.
     let mut document: DocumentMut = text.parse().map_err(|error: TomlError| {
         let before = text.bytes().take(error.span().map_or(0, |span| span.start));
         anyhow!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message().replace('\n', "; "))
     })?;
     let before = document.to_string();
-    match launch {
-        Some(launch) => register(&mut document, launch)?,
-        None => remove(&mut document),
-    }
+    edit(&mut document)?;
     let after = document.to_string();
     // Printing turns CRLF into LF.
     Ok(if after == before {

@@ -1,0 +1,183 @@
+//! `trommel attach` and `trommel detach`: what `trommel run` tells a harness for one run, written into its own settings.
+
+mod harness;
+mod layout;
+mod record;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use url::{Host, Url};
+
+pub use self::harness::Harness;
+pub use self::record::Record;
+use super::run::files::variable;
+use super::run::survey::{Address, Survey};
+use super::setup::change::{self, Change};
+use crate::running;
+use crate::settings::{Loaded, Sources};
+
+/// Returns a report for the user.
+pub fn attach(sources: &Sources, harness: Harness) -> anyhow::Result<String> {
+    let loaded = sources.load()?;
+    let server = running::find(&loaded.data_dir).with_context(|| {
+        format!(
+            "no trommel is running on the data in {}, so {} would point at a dead port; run `trommel service install` first",
+            loaded.data_dir.display(),
+            harness.title()
+        )
+    })?;
+    let access = &loaded.settings.access;
+    ensure!(
+        !access.protect_proxy || (access.trust_loopback && server.ip().is_loopback()),
+        "with access.protect_proxy on, the server would refuse {}, which has no token; turn that off, or use `trommel run`",
+        harness.title()
+    );
+    point(harness, &loaded, server).with_context(|| format!("cannot attach {}", harness.title()))
+}
+
+fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Result<String> {
+    let folder = harness.folder(&home()?);
+    let earlier = Record::read(&folder)?;
+    let survey = Survey::outside_projects(harness)?;
+    for Address { key, url } in survey.addresses() {
+        let is_ours = earlier.as_ref().and_then(|record| record.value(&key)) == Some(url.as_str());
+        ensure!(
+            is_ours || !is_trommel(&url, Some(server)),
+            "{} already leads to a trommel, which hides the real upstream; take it out of {} first",
+            key.join("."),
+            survey.source(&url)
+        );
+    }
+    let mut settings = survey.settings(|origin| {
+        let is_server = is_at(origin, server) || earlier.as_ref().is_some_and(|record| is_at(origin, record.server));
+        let path = if is_server { String::new() } else { format!("/via/{}", loaded.register_upstream(origin)?) };
+        Ok(format!("http://{server}{path}"))
+    })?;
+
+    let name = earlier.as_ref().map_or(harness.file(&folder), |record| record.file.as_str());
+    let file = folder.join(name);
+    // OpenCode would add this when it starts, and the file would then pass for one that the user has edited.
+    if harness == Harness::Opencode && !file.exists() {
+        settings.insert(0, (vec!["$schema".to_owned()], "https://opencode.ai/config.json".into()));
+    }
+    let missing = file.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
+    let mut noted = None;
+    let edit = Change::plan(&file, |text| {
+        let (mut record, text) = Record::make(name, text, earlier.as_ref(), server, settings)?;
+        record.folders = missing.max(earlier.as_ref().map_or(0, |record| record.folders));
+        noted = Some(serde_json::to_string(&record)?);
+        Ok(Some(text))
+    })?;
+    let is_new = edit.is_needed();
+    // The record goes first, so that no crash leaves an edit that cannot be undone.
+    let changes = [Change::plan(&Record::path(&folder), |_| Ok(noted))?, edit];
+    change::apply(&changes)?;
+    if let Err(error) = check_effect(harness, server, &file) {
+        change::apply(&changes.into_iter().rev().map(Change::reversed).collect::<Vec<_>>())?;
+        remove_folders(&file, missing);
+        return Err(error);
+    }
+
+    let (title, file) = (harness.title(), file.display());
+    if !is_new {
+        return Ok(format!("{title}: already attached in {file}"));
+    }
+    let mut report = vec![format!("{title}: attached to http://{server} in {file}")];
+    report.extend(survey.notes.iter().cloned().chain(forward_proxy(server)).map(|note| format!("Note: {note}.")));
+    report.push(format!(
+        "From its next start it needs trommel to be running. `trommel detach {}` undoes this.",
+        harness.name()
+    ));
+    Ok(report.join("\n"))
+}
+
+/// Reads the settings again as the harness would, since something else may outrank the file.
+fn check_effect(harness: Harness, server: SocketAddr, file: &Path) -> anyhow::Result<()> {
+    let survey = Survey::outside_projects(harness)?;
+    match survey.addresses().into_iter().find(|address| !is_at(&address.url, server)) {
+        None => Ok(()),
+        Some(Address { key, url }) => bail!(
+            "{} is set in {}, which outranks {}; move it there, or use `trommel run`",
+            key.join("."),
+            survey.source(&url),
+            file.display()
+        ),
+    }
+}
+
+/// Returns a report for the user. A harness that cannot be detached does not hold up the others.
+pub fn detach(named: Option<Harness>) -> (String, anyhow::Result<()>) {
+    let (mut report, mut failures) = (Vec::new(), Vec::new());
+    for harness in Harness::ALL.into_iter().filter(|harness| named.is_none_or(|named| named == *harness)) {
+        match restore(harness) {
+            Ok(Some(file)) => report.push(format!("{}: detached in {}", harness.title(), file.display())),
+            Ok(None) => report.push(format!("{}: not attached", harness.title())),
+            Err(error) => {
+                failures.push(format!("cannot detach {}: {error:#}", harness.title()));
+                continue;
+            }
+        }
+        // Settings that cannot be read say nothing of trommel.
+        let Ok(survey) = Survey::outside_projects(harness) else { continue };
+        for Address { key, url } in survey.addresses().into_iter().filter(|it| is_trommel(&it.url, None)) {
+            let (key, source) = (key.join("."), survey.source(&url));
+            report.push(format!("Note: {key} in {source} still leads to a trommel. `attach` did not write it, so it stays."));
+        }
+    }
+    let outcome = if failures.is_empty() { Ok(()) } else { Err(anyhow::anyhow!(failures.join("\n"))) };
+    (report.join("\n"), outcome)
+}
+
+/// The file, if the harness was attached.
+fn restore(harness: Harness) -> anyhow::Result<Option<PathBuf>> {
+    let folder = harness.folder(&home()?);
+    let Some(record) = Record::read(&folder)? else { return Ok(None) };
+    let file = folder.join(&record.file);
+    change::apply(&[Change::plan(&file, |text| record.undo(text))?, Change::plan(&Record::path(&folder), |_| Ok(None))?])?;
+    remove_folders(&file, record.folders);
+    Ok(Some(file))
+}
+
+/// A folder that has come to hold something else stays.
+fn remove_folders(file: &Path, count: usize) {
+    for folder in file.ancestors().skip(1).take(count) {
+        std::fs::remove_dir(folder).ok();
+    }
+}
+
+pub fn home() -> anyhow::Result<PathBuf> {
+    etcetera::home_dir().context("there is no home folder")
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+pub fn is_at(url: &Url, server: SocketAddr) -> bool {
+    let is_host = match url.host() {
+        Some(Host::Ipv4(address)) => address == server.ip(),
+        Some(Host::Ipv6(address)) => address == server.ip(),
+        _ => is_loopback(url) && server.ip().is_loopback(),
+    };
+    is_host && url.port_or_known_default() == Some(server.port())
+}
+
+/// Whether an address is that of `server`, or looks like that of another trommel on this machine.
+pub fn is_trommel(url: &Url, server: Option<SocketAddr>) -> bool {
+    server.is_some_and(|server| is_at(url, server)) || (is_loopback(url) && url.path().starts_with("/via/"))
+}
+
+/// Advice, if a company's proxy would be asked for this machine's address. `run` sets the variable; no file can.
+pub fn forward_proxy(server: SocketAddr) -> Option<String> {
+    let get = |name: &str| variable(name).or_else(|| variable(&name.to_lowercase()));
+    let name = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].into_iter().find(|name| get(name).is_some())?;
+    let host = server.ip().to_string();
+    let is_exempt = get("NO_PROXY").is_some_and(|hosts| hosts.split(',').any(|own| ["*", &host].contains(&own.trim())));
+    (!is_exempt).then(|| format!("{name} is set, and that proxy cannot reach trommel; add {host} to NO_PROXY"))
+}
