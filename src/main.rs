@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod budget;
 mod cli;
+mod doctor;
 mod hosts;
 mod logs;
 mod mcp;

@@ -20,6 +20,7 @@ use trommel_core::history::RecallId;
 use trommel_core::recall::{self, Lines};
 use trommel_io::net::Client;
 
+use crate::hosts::attach;
 use crate::server;
 use crate::service::Service;
 use crate::settings::{self, Sources};
@@ -59,6 +60,20 @@ enum Command {
     /// Keep the proxy running in the background, with systemd or launchd
     #[command(subcommand)]
     Service(crate::hosts::service::Action),
+    /// Point a coding agent at the running server for good, editors included. It keeps its upstream and login
+    #[command(after_help = "Examples:\n  trommel service install\n  trommel attach claude")]
+    Attach {
+        #[arg(ignore_case = true)]
+        harness: attach::Harness,
+    },
+    /// Undo `attach`, and keep your later edits. It needs no server and no settings
+    Detach {
+        /// [default: all of them]
+        #[arg(ignore_case = true)]
+        harness: Option<attach::Harness>,
+    },
+    /// Check each link from your agents to their upstreams, and say what to do. It fails if one is broken
+    Doctor,
     /// Serve the MCP tools research, evaluate and recall on stdin and stdout
     Mcp {
         /// Also serve the admin page, by default on a free port that is logged
@@ -144,6 +159,17 @@ pub fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Run(arguments) => return crate::hosts::run::run(sources, arguments),
         Command::Service(action) => print(&crate::hosts::service::run(&sources, action)?),
+        Command::Attach { harness } => print(&attach::attach(&sources, harness)?),
+        Command::Detach { harness } => {
+            let (report, outcome) = attach::detach(harness);
+            report.iter().for_each(|line| print(line));
+            outcome?;
+        }
+        Command::Doctor => {
+            let findings = crate::doctor::run(&sources)?;
+            print(&findings.to_string());
+            return Ok(ExitCode::from(u8::from(findings.is_broken())));
+        }
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
         Command::Report(arguments) => report::run(&sources, arguments)?,
         Command::Replay(arguments) => replay::run(sources, arguments)?,

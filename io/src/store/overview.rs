@@ -54,6 +54,13 @@ impl Store {
         })
     }
 
+    /// The upstream hosts that requests have gone to.
+    pub fn hosts_since(&self, since: Timestamp) -> Result<Vec<String>> {
+        let statement = "SELECT DISTINCT host FROM requests WHERE at >= $1";
+        let rows = self.read(|sql| sql.query(statement, params![since.0]))?;
+        Ok(rows.iter().map(|row| row.text(0).to_owned()).collect())
+    }
+
     fn timeline(&self, period: Period, now: Timestamp) -> Result<BTreeMap<Timestamp, Sums>> {
         let statement = "SELECT MIN(at) FROM request_totals
                          WHERE span = $1 AND dimension = 'model' AND viewer = $2 AND at >= $3";

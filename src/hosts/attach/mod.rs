@@ -85,6 +85,8 @@ fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Resul
         return Ok(format!("{title}: already attached in {file}"));
     }
     let mut report = vec![format!("{title}: attached to http://{server} in {file}")];
+    let own = survey.addresses().into_iter().filter(|address| !is_trommel(&address.url, Some(server)));
+    report.extend(own.map(|address| format!("Its requests go on to {}", address.url)));
     report.extend(survey.notes.iter().cloned().chain(forward_proxy(server)).map(|note| format!("Note: {note}.")));
     report.push(format!(
         "From its next start it needs trommel to be running. `trommel detach {}` undoes this.",
@@ -108,7 +110,7 @@ fn check_effect(harness: Harness, server: SocketAddr, file: &Path) -> anyhow::Re
 }
 
 /// Returns a report for the user. A harness that cannot be detached does not hold up the others.
-pub fn detach(named: Option<Harness>) -> (String, anyhow::Result<()>) {
+pub fn detach(named: Option<Harness>) -> (Vec<String>, anyhow::Result<()>) {
     let (mut report, mut failures) = (Vec::new(), Vec::new());
     for harness in Harness::ALL.into_iter().filter(|harness| named.is_none_or(|named| named == *harness)) {
         match restore(harness) {
@@ -123,11 +125,13 @@ pub fn detach(named: Option<Harness>) -> (String, anyhow::Result<()>) {
         let Ok(survey) = Survey::outside_projects(harness) else { continue };
         for Address { key, url } in survey.addresses().into_iter().filter(|it| is_trommel(&it.url, None)) {
             let (key, source) = (key.join("."), survey.source(&url));
-            report.push(format!("Note: {key} in {source} still leads to a trommel. `attach` did not write it, so it stays."));
+            report.push(format!(
+                "Note: {key} in {source} still leads to a trommel. `attach` did not write it, so it stays."
+            ));
         }
     }
     let outcome = if failures.is_empty() { Ok(()) } else { Err(anyhow::anyhow!(failures.join("\n"))) };
-    (report.join("\n"), outcome)
+    (report, outcome)
 }
 
 /// The file, if the harness was attached.
@@ -135,7 +139,10 @@ fn restore(harness: Harness) -> anyhow::Result<Option<PathBuf>> {
     let folder = harness.folder(&home()?);
     let Some(record) = Record::read(&folder)? else { return Ok(None) };
     let file = folder.join(&record.file);
-    change::apply(&[Change::plan(&file, |text| record.undo(text))?, Change::plan(&Record::path(&folder), |_| Ok(None))?])?;
+    change::apply(&[
+        Change::plan(&file, |text| record.undo(text))?,
+        Change::plan(&Record::path(&folder), |_| Ok(None))?,
+    ])?;
     remove_folders(&file, record.folders);
     Ok(Some(file))
 }

@@ -126,7 +126,8 @@ impl Record {
     fn standing(&self, text: Option<&str>, server: SocketAddr) -> anyhow::Result<Vec<Setting>> {
         let settings = Syntax::of(&self.file).parse(text)?;
         let [from, to] = [self.server, server].map(|address| format!("http://{address}/"));
-        let standing: Vec<_> = self.edits.iter().filter(|edit| lookup(&settings, &edit.key) == Some(&edit.new)).collect();
+        let standing: Vec<_> =
+            self.edits.iter().filter(|edit| lookup(&settings, &edit.key) == Some(&edit.new)).collect();
         // The other edits were made for an upstream that the user has since replaced.
         if !standing.iter().any(|edit| edit.new.as_str().is_some_and(|new| new.contains(&from))) {
             return Ok(Vec::new());

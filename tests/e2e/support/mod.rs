@@ -3,6 +3,7 @@
 pub mod browser;
 mod conversation;
 pub mod definitions;
+pub mod home;
 mod http;
 pub mod judge;
 pub mod load;

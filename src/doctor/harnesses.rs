@@ -1,0 +1,171 @@
+//! Where a harness would send its requests, if it were started in this folder and from this shell.
+
+use std::net::{SocketAddr, TcpStream};
+use std::sync::LazyLock;
+
+use regex::Regex;
+use url::Url;
+
+use super::findings::{Findings, Level};
+use super::reach;
+use crate::hosts::attach::{self, Harness, Record, is_at, is_trommel};
+use crate::hosts::run::files;
+use crate::hosts::run::survey::{Address, Survey};
+use crate::settings::Loaded;
+
+struct Check<'a> {
+    harness: Harness,
+    server: Option<SocketAddr>,
+    loaded: Option<&'a Loaded>,
+    problems: Vec<(Level, String)>,
+    /// The origins that it reaches through the server.
+    upstreams: Vec<Url>,
+}
+
+/// Returns the origins that the harness reaches through the server.
+pub fn check(
+    findings: &mut Findings,
+    harness: Harness,
+    server: Option<SocketAddr>,
+    loaded: Option<&Loaded>,
+) -> anyhow::Result<Vec<Url>> {
+    let (folder, name) = (harness.folder(&attach::home()?), harness.name());
+    // Each harness makes its folder when it first runs.
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let mut check = Check { harness, server, loaded, problems: Vec::new(), upstreams: Vec::new() };
+    let record =
+        Record::read(&folder).inspect_err(|error| check.say(Level::Broken, format!("{error:#}"))).ok().flatten();
+    let survey = Survey::within(harness, &std::env::current_dir()?);
+    match (&survey, &record) {
+        (Err(error), Some(_)) => check.say(Level::Broken, format!("{error:#}")),
+        (Err(error), None) => check.say(Level::Note, format!("not attached: {error:#}")),
+        (Ok(survey), Some(record)) if harness == Harness::Pi => {
+            check.extension(survey, &files::text(&folder.join(&record.file))?, record, &folder.join("models.json"))?;
+        }
+        (Ok(survey), _) => {
+            survey.addresses().iter().for_each(|address| check.address(survey, address, record.as_ref()))
+        }
+    }
+    if let Some(record) = &record {
+        check.problems.extend(attach::forward_proxy(record.server).map(|advice| (Level::Warning, advice)));
+    }
+
+    if check.problems.is_empty() {
+        match (record, check.upstreams.is_empty()) {
+            (Some(_), _) => check.say(Level::Ok, "attached".to_owned()),
+            (None, false) => check.say(Level::Ok, "points at the server, by a setting of your own".to_owned()),
+            (None, true) => check.say(Level::Note, format!("not attached; `trommel attach {name}` does that")),
+        }
+    }
+    check.problems.into_iter().for_each(|(level, text)| findings.add(level, harness.title(), text));
+    Ok(check.upstreams)
+}
+
+impl Check<'_> {
+    fn say(&mut self, level: Level, text: String) {
+        if !self.problems.iter().any(|(_, said)| *said == text) {
+            self.problems.push((level, text));
+        }
+    }
+
+    fn address(&mut self, survey: &Survey, Address { key, url }: &Address, record: Option<&Record>) {
+        let (name, setting, source) = (self.harness.name(), key.join("."), survey.source(url));
+        if is_trommel(url, self.server) {
+            let is_ours = record.and_then(|record| record.value(key)) == Some(url.as_str());
+            let own = (!is_ours).then(|| format!("{setting} in {source}"));
+            let Some(upstream) = self.follow(url, own) else { return };
+            // The key for a gateway in the shell would go to the upstream that was attached.
+            if let [table, variable] = &key[..]
+                && table == "env"
+                && let Some(shell) = files::variable(variable).and_then(|text| Url::parse(&text).ok())
+                && ![url, &upstream].iter().any(|known| known.origin() == shell.origin())
+            {
+                let problem = format!("this shell's {variable} is ignored, and requests go to {upstream}");
+                self.say(Level::Broken, format!("{problem}; unset it, or detach and attach from this shell"));
+            }
+            self.upstreams.push(upstream);
+        } else if let Some(record) = record {
+            if record.value(key).is_some() {
+                let advice = format!("remove it there and run `trommel attach {name}`, or use `trommel run -- {name}`");
+                self.say(
+                    Level::Broken,
+                    format!("attached, but {setting} comes from {source} and goes direct; {advice}"),
+                );
+            } else {
+                let advice =
+                    format!("run `trommel attach {name}` again, or `trommel run -- {name}` for a project's own");
+                self.say(Level::Warning, format!("{setting} is newer than the attachment, and goes direct; {advice}"));
+            }
+        }
+    }
+
+    /// pi's extension has a route for many vendors, of which only the hosts in `models` are known to be in use.
+    fn extension(
+        &mut self,
+        survey: &Survey,
+        text: &str,
+        record: &Record,
+        models: &std::path::Path,
+    ) -> anyhow::Result<()> {
+        static ROUTE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#""(https?://[^"]+)":"(http://[^"]+)""#).expect("a valid pattern"));
+        let mut models = files::json(models)?;
+        let own = files::fields(&mut models, "baseUrl").into_iter().filter_map(|url| Url::parse(url).ok());
+        let own: Vec<_> = own.map(|url| reach::origin(&url)).collect();
+        let mut routed = Vec::new();
+        for found in ROUTE.captures_iter(text) {
+            let (Ok(origin), Ok(route)) = (Url::parse(&found[1]), Url::parse(&found[2])) else { continue };
+            let upstream = self.follow(&route, None);
+            self.upstreams.extend(upstream.filter(|_| own.contains(&origin) && !is_at(&origin, record.server)));
+            routed.push(origin);
+        }
+        if routed.is_empty() {
+            self.say(Level::Broken, format!("{} is gone, so requests go direct; run `trommel attach pi`", record.file));
+        } else if let Some(origin) = survey.origins().find(|origin| !routed.contains(origin)) {
+            self.say(
+                Level::Warning,
+                format!("{origin} is newer than the attachment, and goes direct; run `trommel attach pi`"),
+            );
+        }
+        Ok(())
+    }
+
+    /// The upstream behind a trommel's address. `own` names the setting, if the user wrote it and not `attach`.
+    fn follow(&mut self, url: &Url, own: Option<String>) -> Option<Url> {
+        let (name, place) = (self.harness.name(), url.origin().ascii_serialization());
+        let correct = own.map(|setting| format!("correct {setting}"));
+        if !self.server.is_some_and(|server| is_at(url, server)) {
+            let addresses = url.socket_addrs(|| None).unwrap_or_default();
+            if addresses.iter().any(|address| TcpStream::connect_timeout(address, reach::PATIENCE).is_ok()) {
+                let advice = "if that is another trommel, give doctor its --data-dir";
+                self.say(
+                    Level::Warning,
+                    format!("points at {place}, which is not this data directory's server; {advice}"),
+                );
+            } else {
+                let advice = match self.server {
+                    Some(server) => format!(
+                        "the server is at {server}, so {}",
+                        correct.unwrap_or(format!("run `trommel attach {name}`"))
+                    ),
+                    None => format!(
+                        "run `trommel service install`, or {}",
+                        correct.unwrap_or(format!("`trommel detach {name}`"))
+                    ),
+                };
+                self.say(Level::Broken, format!("points at {place}, where nothing listens; {advice}"));
+            }
+            return None;
+        }
+        let settings = &self.loaded?.settings;
+        let Some(rest) = url.path().strip_prefix("/via/") else { return Some(reach::origin(&settings.upstream.0)) };
+        let upstream = settings.upstreams.get(&rest.split('/').next()?.to_lowercase());
+        if upstream.is_none() {
+            let advice = correct.unwrap_or(format!("run `trommel detach {name}` and `trommel attach {name}`"));
+            self.say(Level::Broken, format!("names an upstream that trommel does not know; {advice}"));
+        }
+        upstream.map(|upstream| reach::origin(&upstream.0))
+    }
+}
