@@ -31,7 +31,7 @@ pub fn run(sources: &Sources) -> anyhow::Result<Findings> {
     let store = loaded.as_ref().and_then(|loaded| findings.check("Store", loaded.open_store(), "it opens".to_owned()));
 
     let address = running::find(&data_dir);
-    let served = server::check(&mut findings, address, loaded.as_ref());
+    let served = server::check(&mut findings, &data_dir, address, loaded.as_ref());
     let mut attached = BTreeSet::new();
     for harness in Harness::ALL {
         attached.extend(harnesses::check(&mut findings, harness, address, loaded.as_ref())?);
@@ -64,12 +64,13 @@ fn used(loaded: &Loaded, hosts: &[String]) -> BTreeSet<Url> {
 fn traffic(findings: &mut Findings, status: &Value) {
     let mut say = |level, text: String| findings.add(level, "Traffic", text);
     let requests = status["totals"]["requests"].as_u64().unwrap_or(0);
-    if requests == 0 {
+    let unread = status["not_understood"].as_array().map_or(&[][..], Vec::as_slice);
+    if requests == 0 && unread.is_empty() {
         say(
             Level::Warning,
             "no model request in the last 7 days; restart an attached agent, and send it a message".into(),
         );
-    } else {
+    } else if requests > 0 {
         say(Level::Ok, format!("{requests} request{} in the last 7 days", if requests == 1 { "" } else { "s" }));
     }
     let mut explanation = status["explanation"]["message"].as_str().filter(|_| requests > 0);
@@ -84,6 +85,11 @@ fn traffic(findings: &mut Findings, status: &Value) {
         }
         explanation = explanation.filter(|explanation| *explanation != message);
     }
+    for row in unread {
+        let (count, kind) = (&row["count"], row["kind"].as_str().unwrap_or_default());
+        let advice = "these save nothing, so choose a provider that speaks Chat Completions, Messages or Responses";
+        say(Level::Warning, format!("passed on without being understood: {count} × {kind}; {advice}"));
+    }
     if let Some(explanation) = explanation {
         say(Level::Note, format!("nothing was saved. {explanation}"));
     }
@@ -95,7 +101,7 @@ async fn judge(findings: &mut Findings, client: &Client, loaded: &Loaded, status
     if let Choice::Remote(endpoint) = loaded.settings.judge.choose()
         && let Err(problem) = reach::probe(client, &reach::origin(&endpoint.url)).await
     {
-        let advice = "check its address, or set judge.kind = \"local\"";
+        let advice = "check its address, or set judge.type = \"local\"";
         return findings.add(Level::Broken, "Judge", format!("{problem}, so the rules decide alone; {advice}"));
     }
     let (level, advice) = match health {

@@ -1,6 +1,7 @@
 //! Whether the service is installed, runs, and is of this program's version.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use anyhow::{anyhow, ensure};
 use awc::http::Method;
@@ -9,14 +10,20 @@ use trommel_io::net::Client;
 
 use super::findings::{Findings, Level};
 use super::{HOURS, reach};
+use crate::hosts::service;
 use crate::settings::Loaded;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Returns the status as the server gives it, since only the server knows its newest requests and its own judge.
-pub fn check(findings: &mut Findings, address: Option<SocketAddr>, loaded: Option<&Loaded>) -> Option<Value> {
+pub fn check(
+    findings: &mut Findings,
+    data_dir: &Path,
+    address: Option<SocketAddr>,
+    loaded: Option<&Loaded>,
+) -> Option<Value> {
     let mut say = |level, text: String| findings.add(level, "Service", text);
-    let is_installed = false;
+    let is_installed = service::is_installed_for(data_dir);
     match (is_installed, address) {
         (true, Some(_)) => say(Level::Ok, "installed".into()),
         (true, None) => say(Level::Broken, "installed, but not running; `trommel service status` says why".into()),

@@ -196,6 +196,17 @@ fn the_shells_gateway_is_kept_and_a_projects_is_not_taken() {
 }
 
 #[test]
+fn a_cloud_is_attached_or_refused_as_in_a_run() {
+    let (proxy, bedrock) = (Proxy::start(), Upstream::start());
+    let mut command = proxy.command(&["attach", "claude"]);
+    command.env("CLAUDE_CODE_USE_BEDROCK", "1").env("ANTHROPIC_BEDROCK_BASE_URL", bedrock.url());
+    assert!(output(&mut command, 1).contains("SigV4"));
+    output(command.env("AWS_BEARER_TOKEN_BEDROCK", KEY), 0);
+    assert_eq!(arrival(&proxy, &json_in(&proxy, CLAUDE)["env"]["ANTHROPIC_BEDROCK_BASE_URL"], &bedrock), "/call");
+    assert!(!read(&proxy, CLAUDE).contains(KEY));
+}
+
+#[test]
 fn a_refusal_names_its_cause_and_changes_nothing() {
     let proxy = Proxy::start();
     write(&proxy, CLAUDE, format!("{{\"env\": {{\"K\": \"{KEY}\" \"B\": 1}}}}"));

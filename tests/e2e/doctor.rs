@@ -45,8 +45,10 @@ fn a_whole_chain_passes_and_only_upstreams_in_use_are_asked_without_a_key() {
     assert_says(&report, "note", &["nothing was saved", "all of it was short"]);
     assert_says(&report, "ok", &["Upstream", &proxy.upstream.url()]);
 
+    proxy.call(&Message::post("/v1beta/models/m:generateContent", "{}"));
+    assert_says(&trommel(&proxy, "doctor", 0), "warning", &["without being understood: 1 × "]);
     proxy.call(&Message::post("/v1/messages", "not json"));
-    assert_says(&trommel(&proxy, "doctor", 0), "warning", &["without being understood"]);
+    assert_says(&trommel(&proxy, "doctor", 0), "warning", &["1 passed on without being understood"]);
 }
 
 #[test]
@@ -113,7 +115,7 @@ fn a_damaged_store_an_older_server_and_an_absent_judge_fail() {
     assert_says(&trommel(&setup, "doctor", 0), "note", &["Service", "no server runs"]);
 
     let mut command = setup.command(&["doctor"]);
-    command.env("TROMMEL_JUDGE__KIND", "laya").env("TROMMEL_JUDGE__LAYA_URL", DEAD);
+    command.env("TROMMEL_JUDGE__TYPE", "laya").env("TROMMEL_JUDGE__LAYA_URL", DEAD);
     assert_says(&output(&mut command, 1), "BROKEN", &["Judge", "cannot be reached"]);
 
     // The mock announces itself as a server does.

@@ -4,6 +4,7 @@ mod harness;
 mod layout;
 mod record;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
@@ -21,7 +22,7 @@ use crate::settings::{Loaded, Sources};
 /// Returns a report for the user.
 pub fn attach(sources: &Sources, harness: Harness) -> anyhow::Result<String> {
     let loaded = sources.load()?;
-    let server = running::find(&loaded.data_dir).with_context(|| {
+    let server = running::accepting(&loaded.data_dir).with_context(|| {
         format!(
             "no trommel is running on the data in {}, so {} would point at a dead port; run `trommel service install` first",
             loaded.data_dir.display(),
@@ -86,7 +87,7 @@ fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Resul
     }
     let mut report = vec![format!("{title}: attached to http://{server} in {file}")];
     let own = survey.addresses().into_iter().filter(|address| !is_trommel(&address.url, Some(server)));
-    report.extend(own.map(|address| format!("Its requests go on to {}", address.url)));
+    report.extend(BTreeSet::from_iter(own.map(|address| format!("Its requests go on to {}", address.url))));
     report.extend(survey.notes.iter().cloned().chain(forward_proxy(server)).map(|note| format!("Note: {note}.")));
     report.push(format!(
         "From its next start it needs trommel to be running. `trommel detach {}` undoes this.",

@@ -75,10 +75,8 @@ impl Survey {
             Harness::Pi => settings.push((Vec::new(), written("--extension")?.into())),
         }
 
-        let named = launch.settings().filter_map(|(key, origin)| {
-            Some((format!("http://{NOWHERE}/via/{}", key.strip_prefix("upstreams.")?), origin.parse().ok()?))
-        });
-        let mut origins: Vec<(String, Url)> = named.collect();
+        let origin = |(index, url): (usize, &Url)| Ok((launch.address(index), url.join("/")?));
+        let mut origins = launch.upstreams().iter().enumerate().map(origin).collect::<anyhow::Result<Vec<_>>>()?;
         // One name may be the start of another.
         origins.sort_by_key(|(stand_in, _)| std::cmp::Reverse(stand_in.len()));
         Ok(Self { notes: std::mem::take(&mut launch.notes), settings, origins, files })

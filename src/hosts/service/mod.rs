@@ -43,7 +43,11 @@ pub fn run(sources: &Sources, action: Action) -> anyhow::Result<String> {
 
 /// Whether a service is installed for these settings' data directory. It need not be running.
 pub fn is_installed(loaded: &Loaded) -> bool {
-    Manager::installed().is_some_and(|manager| manager.serves(&loaded.data_dir))
+    is_installed_for(&loaded.data_dir)
+}
+
+pub fn is_installed_for(data_dir: &Path) -> bool {
+    Manager::installed().is_some_and(|manager| manager.serves(data_dir))
 }
 
 /// Asks for a restart, and does not wait for it. Returns false if no service is installed for this data directory.
