@@ -49,7 +49,17 @@ impl Launch {
             self.origins.push(origin);
             self.origins.len() - 1
         });
-        Ok(format!("http://{}/via/run-{index}{}", self.proxy, url.path().trim_end_matches('/')))
+        Ok(self.address(index) + url.path().trim_end_matches('/'))
+    }
+
+    /// Each origin that the harness is to reach.
+    pub fn upstreams(&self) -> Vec<url::Url> {
+        self.origins.iter().filter_map(|origin| origin.parse().ok()).collect()
+    }
+
+    /// The address that stands for one of those origins.
+    pub fn address(&self, index: usize) -> String {
+        format!("http://{}/via/run-{index}", self.proxy)
     }
 
     /// The proxy's settings for this run.
