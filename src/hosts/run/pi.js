@@ -1,6 +1,6 @@
 // Sends pi's model requests through trommel.
 
-/** @type {Record<string, string>} Each origin's address on the proxy, which `trommel run` fills in. */
+/** @type {Record<string, string>} Each origin's address on the proxy, which trommel fills in. */
 const routes = {};
 const MODEL_CALL = /\/(chat\/completions|messages|responses)$/;
 
@@ -21,6 +21,10 @@ function reroute(input) {
  * @param {ProxyHandler<T>} handler
  */
 function intercept(name, handler) {
+  // In a run of an attached pi there are two of these extensions. The run's is loaded first, and decides.
+  const mark = Symbol.for(`trommel.${name}`);
+  if (Reflect.has(globalThis, mark)) return;
+  Reflect.set(globalThis, mark, true);
   let current = new Proxy(Reflect.get(globalThis, name), handler);
   Object.defineProperty(globalThis, name, {
     configurable: true,
