@@ -15,7 +15,9 @@ use trommel_core::secret::Secret;
 use trommel_io::store::TOKEN_PREFIX;
 use url::Url;
 
+use crate::admin::sign_in::SignedIn;
 use crate::people::{self, People};
+use crate::runs::OfRun;
 
 const TOKEN_HEADER: &str = "x-trommel-token";
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.
@@ -227,7 +229,7 @@ async fn identify(
     let holds = |own: &Secret| {
         own.get().is_some_and(|own| offered.iter().any(|offer| offer.as_bytes().ct_eq(own.as_bytes()).into()))
     };
-    if holds(&settings.admin_token) {
+    if holds(&settings.admin_token) || request.extensions().contains::<SignedIn>() {
         return Ok(Caller::Admin);
     }
     if holds(&settings.gateway_token) {
@@ -250,7 +252,7 @@ async fn identify(
         && !request.extensions().contains::<Named>();
     Ok(if is_local && settings.trust_loopback {
         Caller::Admin
-    } else if holds(&settings.user_token) {
+    } else if holds(&settings.user_token) || request.extensions().contains::<OfRun>() {
         Caller::Member
     } else {
         Caller::Stranger

@@ -14,6 +14,7 @@ mod proxy;
 mod replay;
 mod report;
 mod running;
+mod runs;
 mod server;
 mod service;
 mod settings;

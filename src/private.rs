@@ -12,6 +12,11 @@ pub fn secret() -> String {
     format!("{:032x}", u128::from_le_bytes(bytes))
 }
 
+/// Whether a text has the form of a [`secret`], and so is safe in a path.
+pub fn is_secret(text: &str) -> bool {
+    text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 /// Replaces a file whole.
 pub fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     let write = || -> std::io::Result<()> {

@@ -16,6 +16,7 @@ use trommel_io::store::Store;
 
 use crate::budget::Budget;
 use crate::people::People;
+use crate::runs::Runs;
 use crate::settings::Loaded;
 
 /// What the whole process shares.
@@ -24,6 +25,7 @@ pub struct Service {
     pub shared: Shared,
     pub conversations: Arc<Conversations>,
     pub people: Arc<People>,
+    pub runs: Runs,
     pub budget: Budget,
     /// For the requests that are held to keep their caches warm.
     pub ping_budget: Budget,
@@ -69,6 +71,7 @@ impl Service {
             people: People::new(shared.store.clone()),
             research: Research::start(judge.clone(), &network, shared.metrics.clone()),
             judge,
+            runs: Runs::new(),
             budget: Budget::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
             ping_budget: Budget::new(loaded.settings.keep_warm.memory_mib as usize * (1 << 20)),
             network,

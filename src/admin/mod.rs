@@ -1,5 +1,6 @@
 //! The admin page, and the JSON API under it. `docs/admin.md` describes the API.
 
+pub mod sign_in;
 mod status;
 
 use std::collections::BTreeMap;

@@ -1,11 +1,13 @@
 //! The command line.
 
+mod admin;
 mod logging;
 mod mode;
 mod replay;
 mod report;
 mod research;
 mod status;
+mod statusline;
 mod user;
 
 use std::io::Write;
@@ -24,7 +26,7 @@ use crate::hosts::attach;
 use crate::server;
 use crate::service::Service;
 use crate::settings::{self, Sources};
-use crate::{admin, mcp, running};
+use crate::{mcp, running};
 
 /// A reverse proxy that takes noise out of what a coding agent sends to its model.
 ///
@@ -52,7 +54,7 @@ enum Command {
         #[arg(long, value_name = "URL")]
         upstream: Option<String>,
     },
-    /// Run a coding agent through a proxy of its own, with its usual upstream and login
+    /// Run a coding agent through trommel, with its usual upstream and login
     #[command(
         after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue\n  trommel run --compact-at 200k -- claude"
     )]
@@ -74,6 +76,17 @@ enum Command {
     },
     /// Check each link from your agents to their upstreams, and say what to do. It fails if one is broken
     Doctor,
+    /// Open the running server's admin page, signed in
+    Admin {
+        /// Only print the link, which works once
+        #[arg(long)]
+        print: bool,
+    },
+    /// Give Claude Code's status line the conversation's cost, the saving, and the time until the cache lapses
+    #[command(
+        after_help = "In ~/.claude/settings.json:\n  \"statusLine\": {\"type\": \"command\", \"command\": \"trommel statusline\", \"refreshInterval\": 5}"
+    )]
+    Statusline,
     /// Serve the MCP tools research, evaluate and recall on stdin and stdout
     Mcp {
         /// Also serve the admin page, by default on a free port that is logged
@@ -170,11 +183,13 @@ pub fn run() -> anyhow::Result<ExitCode> {
             print(&findings.to_string());
             return Ok(ExitCode::from(u8::from(findings.is_broken())));
         }
+        Command::Admin { print } => admin::run(&sources, print)?,
+        Command::Statusline => print(&statusline::line(sources)),
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
         Command::Report(arguments) => report::run(&sources, arguments)?,
         Command::Replay(arguments) => replay::run(sources, arguments)?,
         Command::Status { hours, json } => {
-            let status = blocking(&sources, move |service| admin::status(service, hours))?;
+            let status = blocking(&sources, move |service| crate::admin::status(service, hours))?;
             print(&if json { format!("{status:#}") } else { status::report(&status) });
         }
         Command::Mode { decision, mode, conversation } => {

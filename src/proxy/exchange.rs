@@ -7,7 +7,7 @@ use actix_web::HttpRequest;
 use actix_web::http::header::HeaderMap;
 use actix_web::http::{Method, StatusCode};
 use trommel_actors::conversation::Visit;
-use trommel_actors::ledger::{Facts, Record, Report};
+use trommel_actors::ledger::{Facts, Record, Report, Tally};
 use trommel_core::conversation::{Clues, Group, Identity, Role};
 use trommel_core::history::History;
 use trommel_core::time::Timestamp;
@@ -29,6 +29,8 @@ pub struct Exchange {
     pub report: Option<Report>,
     pub facts: Facts,
     pub visit: Option<Visit>,
+    /// That of the run whose request this is.
+    pub tally: Option<Tally>,
     tap: Option<Tap>,
 }
 
@@ -42,6 +44,7 @@ impl Exchange {
             report: None,
             facts: Facts::default(),
             visit: None,
+            tally: None,
             tap: None,
         }
     }
@@ -59,6 +62,7 @@ impl Exchange {
         facts.called = called.map(|name| history.offered_as(&name).to_owned()).collect();
         facts.tool_errors = new_results.filter(|result| result.is_error).count();
         facts.from_person = clues.is_prompted && visit.role == Role::Main;
+        self.service.shared.metrics.tallies.assign(&identity.id, self.tally.as_ref());
         self.visit = Some(visit);
         identity
     }
@@ -125,6 +129,12 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         let metrics = &self.service.shared.metrics;
         metrics.request(self.endpoint.map_or("other", |endpoint| endpoint.format.name()), self.status);
+        if let Some(mut totals) = self.tally.as_ref().map(|tally| tally.lock()) {
+            totals.requests += 1;
+            totals.known_requests += u64::from(self.endpoint.is_some());
+            totals.successes += u64::from(self.status / 100 == 2);
+            totals.upstream_failures += u64::from(self.facts.reason == Some("unreachable"));
+        }
         let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
         if let Some((report, cached)) = self.report.as_ref().zip(reply.usage.and_then(|usage| usage.cached)) {
             self.service.shared.memory.note_cached(report, cached);

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use actix_web::http::header;
 use actix_web::http::{Method, StatusCode};
-use actix_web::{HttpRequest, HttpResponse, web};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse, web};
 use bytes::Bytes;
 use trommel_actors::isolation::isolated;
 use trommel_actors::planner::{Purpose, Request};
@@ -26,6 +26,7 @@ use self::exchange::Exchange;
 use self::refusal::Refusal;
 use self::relay::Outgoing;
 use self::upstreams::Target;
+use crate::runs::{Leg, OfRun};
 use crate::service::ServerThread;
 use crate::settings::Loaded;
 use crate::wire::{self, Endpoint, Format, Parsed};
@@ -64,6 +65,11 @@ async fn forward(
     exchange: &mut Exchange,
 ) -> Result<relay::Answer, Refusal> {
     let loaded = thread.service.settings();
+    let leg = Leg::at(&loaded.data_dir, request.path()).map(|leg| leg.followed(&loaded.data_dir));
+    if let Some(leg) = &leg {
+        request.extensions_mut().insert(OfRun);
+        exchange.tally = Some(thread.service.runs.tally(leg));
+    }
     let caller = loaded.settings.access.admit_to_proxy(request, &thread.service.people).await;
     exchange.facts.user =
         caller.map_err(|(status, why)| Refusal::new(status, why))?.person().unwrap_or_default().into();
@@ -77,7 +83,7 @@ async fn forward(
             "trommel does not carry WebSockets; send the request over HTTP",
         ));
     }
-    let mut target = upstreams::route(&loaded.settings, request.uri(), request.headers())?;
+    let mut target = upstreams::route(&loaded.settings, leg.as_ref(), request.uri(), request.headers())?;
     exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
     let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
     let mut reservation = thread.service.budget.reserve();

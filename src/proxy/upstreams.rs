@@ -5,6 +5,7 @@ use actix_web::http::{StatusCode, Uri};
 use url::Url;
 
 use super::refusal::Refusal;
+use crate::runs::Leg;
 use crate::settings::Settings;
 
 /// Each vendor's upstream name, its hosts, and the ways in which only its keys begin.
@@ -33,9 +34,11 @@ impl Target {
     }
 }
 
-pub fn route(settings: &Settings, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
-    let (mut upstream, mut path) = (&settings.upstream, uri.path());
-    if let Some(rest) = path.strip_prefix("/via/") {
+pub fn route(settings: &Settings, leg: Option<&Leg>, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
+    let (mut upstream, mut path) = (&settings.upstream, leg.map_or(uri.path(), |leg| leg.path));
+    if let Some(own) = leg.and_then(|leg| leg.upstream.as_ref()) {
+        upstream = own;
+    } else if let Some(rest) = path.strip_prefix("/via/") {
         let name;
         (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         upstream = settings.upstreams.get(&name.to_lowercase()).ok_or_else(|| {
@@ -137,7 +140,7 @@ mod tests {
         let settings = Settings { upstream: upstream.parse().unwrap(), ..Settings::built_in() };
         let mut map = HeaderMap::new();
         headers.iter().for_each(|(name, value)| map.append(name.parse().unwrap(), value.parse().unwrap()));
-        let target = route(&settings, &path.parse().unwrap(), &map).map_err(|refusal| refusal.message)?;
+        let target = route(&settings, None, &path.parse().unwrap(), &map).map_err(|refusal| refusal.message)?;
         Ok(format!("{}{}", target.origin.host_str().unwrap(), target.path))
     }
 

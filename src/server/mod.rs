@@ -16,8 +16,9 @@ use anyhow::{Context, anyhow};
 use tokio::net::TcpStream;
 
 use self::socket::Socket;
+use crate::admin::{self, sign_in};
 use crate::service::{ServerThread, Service};
-use crate::{admin, proxy};
+use crate::{proxy, runs};
 
 /// A model may take an hour over one answer, and a shutdown waits for it.
 const SHUTDOWN_SECONDS: u64 = 3600;
@@ -60,9 +61,18 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
         App::new()
             .wrap_fn(move |mut request, routes| {
                 user_header.take_from(&mut request);
+                sign_in::admit(&mut request);
                 routes.call(request)
             })
             .app_data(web::Data::new(ServerThread::start(&service)))
+            .service(web::resource(runs::ROUTE).wrap(from_fn(guards::anyone)).post(runs::standing))
+            .service(
+                web::resource(sign_in::ROUTE)
+                    .wrap(from_fn(guards::anyone))
+                    .wrap(admin::headers())
+                    .get(sign_in::exchange),
+            )
+            .service(web::resource(sign_in::SIGNED_OUT).wrap(admin::headers()).to(sign_in::signed_out))
             .service(web::resource("/healthz").wrap(from_fn(guards::anyone)).to(async || "ok\n"))
             .service(web::resource("/metrics").wrap(from_fn(guards::monitors)).to(metrics))
             .service(web::scope("/mcp").wrap(from_fn(guards::users)).service(mcp.clone().scope()))

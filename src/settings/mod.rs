@@ -1,5 +1,6 @@
 //! Settings: the built-in file, then the user's, then what the admin page saved, then the environment, then flags.
 
+mod chosen;
 mod environment;
 mod layers;
 mod saved;

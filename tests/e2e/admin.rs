@@ -113,6 +113,31 @@ fn an_override_governs_one_conversation() {
 }
 
 #[test]
+fn the_default_mode_stops_its_followers_and_what_is_still_on_is_named() {
+    let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
+    assert!(is_cut(&proxy, &mut chat, 1));
+    run(&proxy, &["mode", "cache.repair", "active"]);
+    let said = run(&proxy, &["mode", "Default", "OFF"]);
+    assert!(
+        said.contains("Off: tool.admission, tool.admission.test-log, context.forget, skills.disclosure\n"),
+        "{said}"
+    );
+    assert!(said.contains("Still active, by a setting of its own: cache.repair\n"), "{said}");
+    assert!(said.contains("changes nothing: tools.disclosure, cache.keep-warm\n"), "{said}");
+    run(&proxy, &["mode", "cache.repair", "reset"]);
+    assert!(!is_cut(&proxy, &mut chat, 2));
+    assert_ne!(proxy.results(&chat)[0], outputs::bulk(1));
+
+    let id = only_conversation(&proxy);
+    run(&proxy, &["mode", "context.forget", "active", "--conversation", &id]);
+    assert!(run(&proxy, &["mode", "default", "observe"]).contains(&format!("Still active in {id}: context.forget")));
+    assert!(!is_cut(&proxy, &mut chat, 3));
+    assert!(run(&proxy, &["mode", "default", "reset"]).starts_with("default is active\n"));
+    assert!(is_cut(&proxy, &mut chat, 4));
+    assert!(!proxy.command(&["mode", "default", "off", "--conversation", &id]).output().unwrap().status.success());
+}
+
+#[test]
 fn the_mode_command_applies_to_a_running_proxy() {
     let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
     assert_eq!(run(&proxy, &["mode", "tool.admission", "off"]), "tool.admission is off\n");

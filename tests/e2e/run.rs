@@ -11,18 +11,18 @@ use serde_json::{Value, json};
 
 use crate::support::{Conversation, Format, Message, Setup, Upstream, Wire, markers, outputs};
 
-fn home(setup: &Setup) -> &Path {
+pub fn home(setup: &Setup) -> &Path {
     setup.data_dir.parent().unwrap()
 }
 
-fn write(setup: &Setup, path: &str, text: impl ToString) -> PathBuf {
+pub fn write(setup: &Setup, path: &str, text: impl ToString) -> PathBuf {
     let path = home(setup).join(path);
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, text.to_string()).unwrap();
     path
 }
 
-fn command(setup: &Setup, harness: &str, arguments: &[&str]) -> Command {
+pub fn command(setup: &Setup, harness: &str, arguments: &[&str]) -> Command {
     command_with(setup, &[], harness, arguments)
 }
 
@@ -36,41 +36,41 @@ fn command_with(setup: &Setup, options: &[&str], harness: &str, arguments: &[&st
     command
 }
 
-fn refusal(command: &mut Command) -> String {
+pub fn refusal(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
     String::from_utf8(output.stderr).unwrap()
 }
 
-struct Session {
+pub struct Session {
     process: Child,
     shown: Vec<String>,
 }
 
 impl Session {
-    fn start(command: &mut Command) -> Self {
+    pub fn start(command: &mut Command) -> Self {
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(process.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
         Self { shown: lines.take_while(|line| line != "ready").collect(), process }
     }
 
-    fn values(&self, name: &str) -> Vec<&str> {
+    pub fn values(&self, name: &str) -> Vec<&str> {
         self.shown.iter().filter_map(|line| line.strip_prefix(name)?.strip_prefix('=')).collect()
     }
 
     /// The JSON in the file that the second argument names.
-    fn settings(&self) -> Value {
+    pub fn settings(&self) -> Value {
         serde_json::from_slice(&fs::read(self.values("argument")[1]).unwrap()).unwrap()
     }
 
-    fn end(mut self, code: u8) -> (Option<i32>, String) {
+    pub fn end(mut self, code: u8) -> (Option<i32>, String) {
         writeln!(self.process.stdin.as_mut().unwrap(), "{code}").unwrap();
         let output = self.process.wait_with_output().unwrap();
         (output.status.code(), String::from_utf8(output.stderr).unwrap())
     }
 }
 
-fn post(base: &str, path: &str, body: &str, key: &str) {
+pub fn post(base: &str, path: &str, body: &str, key: &str) {
     let url = url::Url::parse(&format!("{base}{path}")).unwrap();
     assert_eq!(url.host_str(), Some("127.0.0.1"));
     let mut wire = Wire::new(TcpStream::connect(("127.0.0.1", url.port().unwrap())).unwrap());
@@ -78,7 +78,7 @@ fn post(base: &str, path: &str, body: &str, key: &str) {
     assert_eq!(wire.read().unwrap().status(), 200);
 }
 
-fn dsh(setup: &Setup, upstream: &Upstream) -> Session {
+pub fn dsh(setup: &Setup, upstream: &Upstream) -> Session {
     Session::start(command(setup, "dsh", &[]).env("DEEPSEEK_BASE_URL", upstream.url()))
 }
 
@@ -86,7 +86,8 @@ fn dsh(setup: &Setup, upstream: &Upstream) -> Session {
 fn the_exit_code_passes_through_and_one_line_says_why_nothing_was_saved() {
     let setup = Setup::new();
     let (code, said) = dsh(&setup, &setup.upstream).end(7);
-    assert_eq!((code, said.lines().count()), (Some(7), 1));
+    assert_eq!((code, said.lines().count()), (Some(7), 2));
+    assert!(said.contains("admin page is http://127.0.0.1:"), "{said}");
     assert!(said.contains("nothing saved: no request arrived"), "{said}");
 }
 

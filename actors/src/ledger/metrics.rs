@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -14,6 +13,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use super::Judgment;
 use super::money::{Account, Usage};
+use super::tally::Tallies;
 use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
@@ -27,22 +27,8 @@ type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
 type Amounts = Family<Labels, Counter<f64, AtomicU64>>;
 
-/// What this process has seen, whatever else writes to its store.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ProcessTotals {
-    pub requests: u64,
-    /// Those in a format that trommel reads.
-    pub known_requests: u64,
-    pub successes: u64,
-    pub upstream_failures: u64,
-    pub observed_rewrites: u64,
-    pub tokens_removed: f64,
-    pub cost: f64,
-    pub saved: f64,
-}
-
 pub struct Metrics {
-    totals: Mutex<ProcessTotals>,
+    pub tallies: Tallies,
     registry: Registry,
     requests: Counters,
     added_latency: Histogram,
@@ -136,7 +122,7 @@ impl Default for Metrics {
             store_rows: metric!("store_rows", "Rows in the journal and the archive"),
             archive_bytes: metric!("archive_bytes", "Compressed size of the archived originals"),
             logged: DashMap::new(),
-            totals: Mutex::default(),
+            tallies: Tallies::default(),
             registry,
         }
     }
@@ -160,20 +146,7 @@ impl Metrics {
         text.split_inclusive('\n').map(declare).collect()
     }
 
-    pub fn totals(&self) -> ProcessTotals {
-        *self.totals.lock()
-    }
-
-    fn count(&self, change: impl FnOnce(&mut ProcessTotals)) {
-        change(&mut self.totals.lock());
-    }
-
     pub fn request(&self, format: &'static str, status: u16) {
-        self.count(|totals| {
-            totals.requests += 1;
-            totals.known_requests += u64::from(format != "other");
-            totals.successes += u64::from(status / 100 == 2);
-        });
         self.requests.get_or_create(&labels([("format", format), ("status", &format!("{}xx", status / 100))])).inc();
     }
 
@@ -203,7 +176,6 @@ impl Metrics {
 
     /// Counts and logs something that went wrong.
     pub fn fault(&self, kind: &'static str, cause: &dyn Display) {
-        self.count(|totals| totals.upstream_failures += u64::from(kind == "upstream_unreachable"));
         self.faults.get_or_create(&labels([("kind", kind)])).inc();
         if self.is_time_to_log(kind) {
             tracing::warn!(fault = kind, "{cause}");
@@ -220,7 +192,6 @@ impl Metrics {
 
     pub(super) fn rewrite(&self, decision: Decision, is_applied: bool, bytes: [usize; 2], tokens: [usize; 2]) {
         let (decision, mode) = (("decision", decision.id()), ("mode", if is_applied { "active" } else { "observe" }));
-        self.count(|totals| totals.observed_rewrites += u64::from(!is_applied));
         self.rewrites.get_or_create(&labels([decision, mode])).inc();
         for (index, stage) in ["before", "after"].into_iter().enumerate() {
             let labels = labels([decision, mode, ("stage", stage)]);
@@ -236,11 +207,6 @@ impl Metrics {
     }
 
     pub(super) fn account(&self, model: &str, usage: Option<Usage>, account: &Account, recalls: usize) {
-        self.count(|totals| {
-            totals.tokens_removed += account.tokens_before.round() - account.tokens_after.round();
-            totals.cost += account.cost;
-            totals.saved += account.saved();
-        });
         let model = ("model", model);
         for (stage, tokens) in [("before", account.tokens_before), ("after", account.tokens_after)] {
             self.prompt_tokens.get_or_create(&labels([model, ("stage", stage)])).inc_by(tokens.round());
@@ -293,7 +259,7 @@ impl Metrics {
         self.judge_tokens.inc_by(judgment.tokens);
         self.judge_cost.inc_by(judgment.cost);
         if let Some(decision) = decision {
-            self.count(|totals| totals.saved -= judgment.cost);
+            self.tallies.count(&judgment.conversation, |totals| totals.saved -= judgment.cost);
             self.net_saved.get_or_create(&labels([("decision", decision.id())])).dec_by(judgment.cost);
         }
         if !["answered", "resting"].contains(&judgment.outcome) && self.is_time_to_log(judgment.outcome) {

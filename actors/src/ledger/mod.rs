@@ -4,6 +4,7 @@ mod inbox;
 mod metrics;
 mod money;
 mod rows;
+mod tally;
 mod tokens;
 mod writer;
 
@@ -15,8 +16,9 @@ use actix::Addr;
 use parking_lot::Mutex;
 
 use self::inbox::{Inbox, Item};
-pub use self::metrics::{Metrics, ProcessTotals};
+pub use self::metrics::Metrics;
 pub use self::money::{Usage, dollars};
+pub use self::tally::{Tally, Totals};
 pub use self::tokens::count_tokens;
 use self::writer::{Close, Flush, Retain, Writer};
 use trommel_core::conversation::{Miss, PrefixPart};

@@ -88,6 +88,11 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
     if let Some(report) = report {
         let recalls = report.recalls.max(report.is_recall_trip.into());
         metrics.account(&report.model.name, usage, &account, recalls);
+        metrics.tallies.count(&report.conversation, |totals| {
+            totals.tokens_removed += account.tokens_before.round() - account.tokens_after.round();
+            totals.cost += account.cost;
+            totals.saved += account.saved();
+        });
         metrics.repair(report.repair);
         row = RequestRow {
             conversation: name(&report.conversation),
@@ -179,6 +184,7 @@ fn enter_rewrite(batch: &mut Batch, request: &Rewrites, rewrite: &Rewrite, is_ap
     let (decision, sent) = (rewrite.form.decision, &rewrite.sent);
     let tokens = [count_tokens(&rewrite.original), count_tokens(sent)];
     metrics.rewrite(decision, is_applied, [rewrite.original.len(), sent.len()], tokens);
+    metrics.tallies.count(conversation, |totals| totals.observed_rewrites += u64::from(!is_applied));
     let id = Key::of([&at.0.to_le_bytes(), conversation.as_bytes(), sent.as_bytes(), &batch.rows().to_le_bytes()]);
     // Recalled text is in the archive already, and is not kept a second time past the archive's limits.
     let is_hidden = decision != Decision::Recall;

@@ -79,6 +79,11 @@ impl Store {
         Ok(self.select(&rest, params![id, self.viewer()])?.pop())
     }
 
+    /// An agent's session with its subagents and side calls, the latest first.
+    pub fn conversations_of_session(&self, session: &str) -> Result<Vec<ListedConversation>> {
+        self.select(&format!("{CONVERSATIONS} AND session = $1 ORDER BY last_at DESC"), params![session])
+    }
+
     pub fn requests_of(&self, conversation: &str) -> Result<Vec<RequestRow>> {
         self.rows_of("requests", conversation)
     }

@@ -8,8 +8,10 @@ use std::process::Command;
 use anyhow::{Context, anyhow};
 use tempfile::TempDir;
 use trommel_io::net::BaseUrl;
+use url::Url;
 
 use super::files::variable;
+use super::folder::Folder;
 
 pub struct Launch {
     pub arguments: Vec<OsString>,
@@ -20,8 +22,11 @@ pub struct Launch {
     pub home: PathBuf,
     pub directory: PathBuf,
     proxy: SocketAddr,
-    origins: Vec<String>,
+    name: String,
+    upstreams: Vec<Url>,
     environment: Vec<(&'static str, OsString)>,
+    /// Where files are written. Without a run, that is `scratch`.
+    folder: Option<PathBuf>,
     scratch: Option<TempDir>,
 }
 
@@ -34,44 +39,45 @@ impl Launch {
             home: etcetera::home_dir().context("there is no home folder")?,
             directory: std::env::current_dir().context("there is no working directory")?,
             proxy,
-            origins: Vec::new(),
+            name: "run".to_owned(),
+            upstreams: Vec::new(),
             environment: Vec::new(),
+            folder: None,
             scratch: None,
         })
+    }
+
+    pub fn of_run(self, folder: &Folder) -> Self {
+        Self { name: format!("run-{}", folder.name), folder: Some(folder.path.clone()), ..self }
     }
 
     /// The address that leads to `url` through the proxy. The path stays with the harness, so it arrives unchanged.
     /// An error names `source` and not the URL, which may hold a password.
     pub fn via(&mut self, url: &str, source: &str) -> anyhow::Result<String> {
         let BaseUrl(url) = url.trim().parse().map_err(|problem| anyhow!("{source}: {problem}"))?;
-        let origin = url.origin().ascii_serialization();
-        let index = self.origins.iter().position(|known| *known == origin).unwrap_or_else(|| {
-            self.origins.push(origin);
-            self.origins.len() - 1
+        let index = self.upstreams.iter().position(|known| known.origin() == url.origin()).unwrap_or_else(|| {
+            self.upstreams.push(url.clone());
+            self.upstreams.len() - 1
         });
         Ok(self.address(index) + url.path().trim_end_matches('/'))
     }
 
-    /// Each origin that the harness is to reach.
-    pub fn upstreams(&self) -> Vec<url::Url> {
-        self.origins.iter().filter_map(|origin| origin.parse().ok()).collect()
+    /// The first URL of each origin that the harness is to reach.
+    pub fn upstreams(&self) -> &[Url] {
+        &self.upstreams
     }
 
     /// The address that stands for one of those origins.
     pub fn address(&self, index: usize) -> String {
-        format!("http://{}/via/run-{index}", self.proxy)
-    }
-
-    /// The proxy's settings for this run.
-    pub fn settings(&self) -> impl Iterator<Item = (String, String)> {
-        // A request that has lost its /via/ is refused, and does not take its key to the default upstream.
-        let nowhere = ("upstream".to_owned(), format!("http://{}/via/nowhere", self.proxy));
-        let named = self.origins.iter().enumerate();
-        named.map(|(index, origin)| (format!("upstreams.run-{index}"), origin.clone())).chain([nowhere])
+        format!("http://{}/via/{}-{index}", self.proxy, self.name)
     }
 
     pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
         self.environment.push((name, value.into()));
+    }
+
+    pub fn clear_variables(&mut self) {
+        self.environment.clear();
     }
 
     /// The folder that a variable names, or else `default` in the home folder.
@@ -114,33 +120,35 @@ impl Launch {
 
     /// Writes a file that only the user can read, and that goes when the run ends.
     pub fn write(&mut self, name: &str, text: &str) -> anyhow::Result<PathBuf> {
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let scratch = match self.scratch.take() {
-            Some(scratch) => scratch,
-            None => builder.prefix("trommel-run-").tempdir().context("cannot create a temporary folder")?,
+        let folder = match (&self.folder, self.scratch.take()) {
+            (Some(folder), _) => folder.as_path(),
+            (None, Some(scratch)) => self.scratch.insert(scratch).path(),
+            (None, None) => self.scratch.insert(TempDir::new().context("cannot create a temporary folder")?).path(),
         };
-        let path = self.scratch.insert(scratch).path().join(name);
-        std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        let path = folder.join(name);
+        crate::private::write(&path, text)?;
         Ok(path)
     }
 
     pub fn command(&self, program: &OsStr) -> Command {
-        // Windows itself looks only for an .exe, and npm installs a harness as a .cmd.
-        #[cfg(windows)]
-        let program = which::which(program).unwrap_or_else(|_| program.into());
-        let mut command = Command::new(program);
+        let mut command = bare(program);
         command.args(&self.arguments).envs(self.environment.iter().cloned());
         // A company's proxy cannot reach this machine's loopback. Programs differ in which spelling they read.
         for (name, other) in [("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")] {
             let hosts = match variable(name).or_else(|| variable(other)) {
                 Some(all) if all == "*" => all,
-                Some(own) => format!("{own},127.0.0.1"),
-                None => "127.0.0.1".to_owned(),
+                Some(own) => format!("{own},{}", self.proxy.ip()),
+                None => self.proxy.ip().to_string(),
             };
             command.env(name, hosts);
         }
         command
     }
+}
+
+pub fn bare(program: &OsStr) -> Command {
+    // Windows itself looks only for an .exe, and npm installs a harness as a .cmd.
+    #[cfg(windows)]
+    let program = which::which(program).unwrap_or_else(|_| program.into());
+    Command::new(program)
 }

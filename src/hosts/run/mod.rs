@@ -1,6 +1,6 @@
-//! `trommel run`: one harness, through a proxy that lives as long as it does.
+//! `trommel run`: one harness, through the running server, or else through a proxy that lives as long as it does.
 //!
-//! Each run has its own proxy over the shared data directory, so that no session depends on another's process.
+//! No run uses another run's proxy, so sessions can end in any order.
 
 mod child;
 mod claude;
@@ -9,11 +9,13 @@ mod codex;
 mod compaction;
 mod dsh;
 pub mod files;
+mod folder;
 mod launch;
 mod mini;
 mod opencode;
 mod pi;
 mod qwen;
+mod session;
 mod summary;
 pub mod survey;
 
@@ -23,11 +25,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use trommel_core::time::Timestamp;
 
 use self::launch::Launch;
+use self::session::Session;
+use crate::running;
 use crate::server::{self, Signals};
 use crate::service::Service;
-use crate::settings::Sources;
+use crate::settings::{Loaded, Sources};
 
 type Redirect = fn(&mut Launch) -> anyhow::Result<()>;
 
@@ -53,24 +58,78 @@ pub struct Arguments {
     arguments: Vec<OsString>,
 }
 
-pub fn run(mut sources: Sources, Arguments { compact_at, harness, arguments }: Arguments) -> anyhow::Result<ExitCode> {
-    let (name, redirect) = recognise(&harness)?;
+pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let is_flag = |argument: &OsString| argument == "--bg" || argument == "--background";
+    let is_background = recognise(&arguments.harness)?.0 == "claude"
+        && arguments.arguments.iter().take_while(|argument| *argument != "--").any(is_flag);
+    let loaded = sources.load()?;
+    if let Some(server) = running::accepting(&loaded.data_dir) {
+        let mut session = Session::prepare(&loaded, server, &arguments)?;
+        let needs_server = session.is_attached || is_background;
+        match actix::System::new().block_on(session.standing(&loaded)).map(|standing| standing.differing.join(", ")) {
+            Ok(differing) if differing.is_empty() || needs_server => {
+                if !differing.is_empty() {
+                    say(&format!("the server's own settings apply, and not this run's {differing}"));
+                }
+                if is_background {
+                    session.folder.is_kept = true;
+                    // The settings file is enough. Claude Code's daemon would inherit the variables, and then refuse
+                    // the jobs of a shell that names a gateway.
+                    session.launch.clear_variables();
+                }
+                return through_server(&loaded, session, &arguments.harness);
+            }
+            Ok(differing) => say(&format!("this run has a proxy of its own, as the server differs in {differing}")),
+            Err(error) => say(&format!("the server on {server} is not used, as it gave no proper answer ({error})")),
+        }
+    }
+    if is_background {
+        say("a background job would outlive this run's proxy, so it starts without trommel, and saves nothing; \
+             after `trommel service install` such jobs go through the service");
+        let mut command = launch::bare(&arguments.harness);
+        command.args(&arguments.arguments);
+        return actix::System::new().block_on(child::run(command));
+    }
+    through_own_proxy(sources, &arguments)
+}
+
+fn through_server(loaded: &Loaded, mut session: Session, harness: &OsStr) -> anyhow::Result<ExitCode> {
+    session.launch.notes.iter().for_each(|note| say(note));
+    say(&format!(
+        "using the running server; its admin page is http://{}/admin (`trommel admin` signs in)",
+        session.proxy
+    ));
+    let started_at = Timestamp::now();
+    actix::System::new().block_on(async {
+        let code = child::run(session.launch.command(harness)).await;
+        session.folder.is_kept |= !session.folder.jobs().is_empty();
+        let code = code?;
+        let standing = session.standing(loaded).await;
+        match &standing {
+            Ok(standing) if session.folder.is_kept && standing.totals.requests == 0 => {}
+            Ok(standing) if standing.since > started_at => {
+                say(&format!("since the server restarted, {}", summary::line(standing.totals)))
+            }
+            Ok(standing) => say(&summary::line(standing.totals)),
+            Err(_) => say("the server has stopped answering, so this run's saving is only in `trommel status`"),
+        }
+        if session.folder.is_kept && code == ExitCode::SUCCESS {
+            say("background jobs go on through the server, and `trommel status` will have their saving");
+        }
+        Ok(code)
+    })
+}
+
+fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Result<ExitCode> {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").context("cannot listen on loopback")?;
-    let mut launch = Launch::new(listener.local_addr()?, arguments)?;
-    launch.compact_at = compact_at;
-    redirect(&mut launch).with_context(|| format!("cannot run {name} through trommel"))?;
-    anyhow::ensure!(
-        launch.compact_at.is_none(),
-        "{name} has no setting for the size at which it compacts, so --compact-at works only for claude and codex; \
-         docs/run.md names the nearest setting of its own"
-    );
-    // The keys are made once, and are needed until the process ends.
-    sources.flags.extend(launch.settings().map(|(key, url)| (&*key.leak(), url)));
-    // The harness has no token to send, and this proxy listens on loopback only.
-    sources.flags.push(("access.protect_proxy", "false".to_owned()));
+    let address = listener.local_addr()?;
+    // A request that has lost its /via/ is refused, and does not take its key to the default upstream.
+    sources.flags.push(("upstream", format!("http://{address}/via/nowhere")));
     let loaded = sources.load()?;
     let store = loaded.open_store()?;
-    launch.notes.iter().for_each(|note| say(note));
+    let mut session = Session::prepare(&loaded, address, arguments)?;
+    session.launch.notes.iter().for_each(|note| say(note));
+    say(&format!("this run's admin page is http://{address}/admin"));
 
     // Logging stays off: a line in the middle of the harness's screen would garble it.
     Service::run(loaded, store, async |service| {
@@ -79,11 +138,21 @@ pub fn run(mut sources: Sources, Arguments { compact_at, harness, arguments }: A
         let server = server::start(service.clone(), listener, Signals::Ignore)?;
         let handle = server.handle();
         actix::spawn(server);
-        let code = child::run(launch.command(&harness)).await;
+        let code = child::run(session.launch.command(&arguments.harness)).await;
         handle.stop(false).await;
         service.shared.ledger.flush().await;
         let code = code?;
-        say(&summary::line(service.shared.metrics.totals()));
+        for job in session.folder.jobs() {
+            session.folder.is_kept = true;
+            let remedy = match session.bypass() {
+                Ok(()) => format!("`claude respawn {job}` continues it without trommel"),
+                Err(error) => format!("{error:#}"),
+            };
+            say(&format!(
+                "the background job {job} has lost this run's proxy; {remedy}. A service would outlive the run"
+            ));
+        }
+        say(&summary::line(service.runs.totals(&session.folder.name)));
         Ok(code)
     })
 }

@@ -1,9 +1,9 @@
 //! The line that ends a run.
 
-use trommel_actors::ledger::{ProcessTotals, dollars};
+use trommel_actors::ledger::{Totals, dollars};
 
-pub fn line(totals: ProcessTotals) -> String {
-    let ProcessTotals { known_requests: requests, tokens_removed: cut, saved, .. } = totals;
+pub fn line(totals: Totals) -> String {
+    let Totals { known_requests: requests, tokens_removed: cut, saved, .. } = totals;
     let count = format!("{requests} request{}", if requests == 1 { "" } else { "s" });
     if saved != 0.0 || cut > 0.0 {
         let (saved, bill) = (dollars(saved), dollars(totals.cost));

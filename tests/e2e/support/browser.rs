@@ -67,7 +67,11 @@ impl Browser {
     }
 
     pub fn visit(&self, proxy: &Proxy, page: &str) {
-        self.post("/url", json!({"url": format!("http://{}/admin#{page}", proxy.address)}));
+        self.open(&format!("http://{}/admin#{page}", proxy.address));
+    }
+
+    pub fn open(&self, url: &str) {
+        self.post("/url", json!({"url": url}));
     }
 
     /// Opens a page with `token` as the password.

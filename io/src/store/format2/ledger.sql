@@ -276,6 +276,7 @@ FROM requests
 WHERE conversation <> ''
 GROUP BY conversation;
 CREATE INDEX conversation_totals_by_time ON conversation_totals (last_at);
+CREATE INDEX conversation_totals_by_session ON conversation_totals (session);
 CREATE INDEX conversation_totals_by_cost ON conversation_totals (cost);
 
 DROP TABLE new_spans;

@@ -1,0 +1,100 @@
+//! Signs a browser in to the admin page, without the admin's token.
+//!
+//! Whoever can write to the data directory leaves a code there, which a browser exchanges, once, for a session.
+//! A browser sends a cookie to every port of a host, and so to other people's servers on this machine. So a session has
+//! two secrets: its cookie, and the path under which alone that cookie is sent.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use actix_web::dev::ServiceRequest;
+use actix_web::http::{Uri, header};
+use actix_web::{HttpMessage, HttpResponse, web};
+use subtle::ConstantTimeEq;
+
+use crate::private;
+use crate::service::ServerThread;
+
+pub const ROUTE: &str = "/admin/sign-in/{code}";
+/// Only a request without a valid session still has this path when it is routed.
+pub const SIGNED_OUT: &str = "/admin/session/{rest:.*}";
+const COOKIE: &str = "trommel_session";
+
+/// Marks a request that comes from a signed-in browser.
+pub struct SignedIn;
+
+/// A folder of files with secret names, each of which holds for a time.
+struct Shelf(&'static str, Duration);
+
+/// Long enough for a browser to start, or for the link to be copied.
+const CODES: Shelf = Shelf("sign-in-codes", Duration::from_mins(2));
+const SESSIONS: Shelf = Shelf("sessions", Duration::from_hours(12));
+
+impl Shelf {
+    /// Returns the new file's name.
+    fn add(&self, data_dir: &Path, text: &str) -> anyhow::Result<String> {
+        let (folder, name) = (data_dir.join(self.0), private::secret());
+        for old in fs::read_dir(&folder).into_iter().flatten().flatten().filter(|old| !self.holds(&old.path())) {
+            fs::remove_file(old.path()).ok();
+        }
+        private::write(&folder.join(&name), text)?;
+        Ok(name)
+    }
+
+    fn find(&self, data_dir: &Path, name: &str) -> Option<PathBuf> {
+        private::is_secret(name).then(|| data_dir.join(self.0).join(name)).filter(|file| self.holds(file))
+    }
+
+    fn holds(&self, file: &Path) -> bool {
+        file.metadata().and_then(|own| own.modified()).is_ok_and(|at| at.elapsed().unwrap_or_default() < self.1)
+    }
+}
+
+/// A path at which one browser can sign in.
+pub fn invite(data_dir: &Path) -> anyhow::Result<String> {
+    Ok(ROUTE.replace("{code}", &CODES.add(data_dir, "")?))
+}
+
+pub async fn exchange(thread: web::Data<ServerThread>, code: web::Path<String>) -> HttpResponse {
+    let loaded = thread.service.settings();
+    // Of two who bring the same code, only one can remove it.
+    if CODES.find(&loaded.data_dir, &code).is_none_or(|file| fs::remove_file(file).is_err()) {
+        return HttpResponse::Forbidden().body("this link was used or has expired; run `trommel admin` again\n");
+    }
+    let secret = private::secret();
+    let path = match SESSIONS.add(&loaded.data_dir, &secret) {
+        Ok(name) => format!("/admin/session/{name}/admin"),
+        Err(_) => return HttpResponse::ServiceUnavailable().body("trommel cannot write to its data folder\n"),
+    };
+    let cookie = format!("{COOKIE}={secret}; Path={path}; Max-Age={}; HttpOnly; SameSite=Lax", SESSIONS.1.as_secs());
+    HttpResponse::SeeOther()
+        .insert_header((header::SET_COOKIE, cookie))
+        .insert_header((header::LOCATION, path))
+        .finish()
+}
+
+pub async fn signed_out() -> HttpResponse {
+    HttpResponse::Forbidden().body("this browser is not signed in any more; run `trommel admin` again\n")
+}
+
+/// Turns a session's request into the same one to `/admin`, and marks it. It is called before routing.
+pub fn admit(request: &mut ServiceRequest) {
+    if let Some(uri) = within_session(request) {
+        request.match_info_mut().get_mut().update(&uri);
+        request.head_mut().uri = uri;
+        request.extensions_mut().insert(SignedIn);
+    }
+}
+
+fn within_session(request: &ServiceRequest) -> Option<Uri> {
+    let rest = request.uri().path_and_query()?.as_str().strip_prefix("/admin/session/")?;
+    let (name, inner) = rest.split_at(rest.find('/')?);
+    let uri = inner.parse::<Uri>().ok().filter(|uri| uri.path().split('/').nth(1) == Some("admin"))?;
+    let loaded = request.app_data::<web::Data<ServerThread>>()?.service.settings();
+    let secret = fs::read_to_string(SESSIONS.find(&loaded.data_dir, name)?).ok()?;
+    // Other servers' cookies may hold any bytes.
+    let cookies = request.headers().get_all(header::COOKIE).flat_map(|all| all.as_bytes().split(|byte| *byte == b';'));
+    let own = format!("{COOKIE}={secret}");
+    cookies.map(<[u8]>::trim_ascii).any(|cookie| cookie.ct_eq(own.as_bytes()).into()).then_some(uri)
+}

@@ -1,0 +1,75 @@
+//! `trommel statusline`. It reads the store, and so works with any proxy on this data directory.
+
+use std::io::{IsTerminal, Read};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::Value;
+use trommel_core::time::Timestamp;
+use trommel_io::store::{ListedConversation, Store, Sums};
+
+use crate::settings::{Loaded, Sources};
+
+/// Claude Code's input has a few kilobytes.
+const MOST_BYTES: u64 = 1 << 20;
+/// For a store that is locked or out of reach.
+const PATIENCE: Duration = Duration::from_secs(2);
+const NOTHING_YET: &str = "trommel: no requests yet";
+const NO_SESSION: &str = "trommel: this command expects Claude Code's status line input";
+
+/// Whatever goes wrong, the outcome is one short line.
+pub fn line(sources: Sources) -> String {
+    let Some(session) = session() else { return NO_SESSION.to_owned() };
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || sender.send(figures(&sources, &session).ok()));
+    receiver.recv_timeout(PATIENCE).ok().flatten().unwrap_or("trommel: no figures; see `trommel status`".to_owned())
+}
+
+fn session() -> Option<String> {
+    let (input, mut text) = (Some(std::io::stdin()).filter(|input| !input.is_terminal())?, String::new());
+    input.take(MOST_BYTES).read_to_string(&mut text).ok()?;
+    let input: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    input["session_id"].as_str().filter(|id| !id.is_empty()).map(str::to_owned)
+}
+
+fn figures(sources: &Sources, session: &str) -> anyhow::Result<String> {
+    let loaded = sources.load()?;
+    if loaded.settings.store.url.get().is_none() && !Store::file_in(&loaded.data_dir).exists() {
+        return Ok(NOTHING_YET.to_owned());
+    }
+    let store = loaded.open_store()?;
+    let conversations = store.conversations_of_session(session)?;
+    if conversations.is_empty() {
+        return Ok(NOTHING_YET.to_owned());
+    }
+    let sum =
+        |pick: fn(&Sums) -> Option<f64>| conversations.iter().filter_map(|own| pick(&own.totals.sums)).sum::<f64>();
+    let (cost, saved) = (sum(|sums| sums.cost), sum(|sums| sums.saved));
+    let guess = if sum(|sums| sums.guessed_cost) > 0.0 { " (price guessed)" } else { "" };
+    let mut line = format!("cost {}{guess} · saved {}", dollars(cost), dollars(saved));
+    if let Ok(left) = cache_left(&loaded, &store, &conversations) {
+        line += &match left.as_secs() {
+            0 => " · cache lapsed".to_owned(),
+            seconds @ ..60 => format!(" · cache {seconds}s"),
+            seconds => format!(" · cache {}m", seconds / 60),
+        };
+    }
+    Ok(line)
+}
+
+/// That of the main agent: a subagent's requests do not keep it warm.
+fn cache_left(loaded: &Loaded, store: &Store, latest_first: &[ListedConversation]) -> anyhow::Result<Duration> {
+    let main = latest_first.iter().find(|own| own.role.as_deref() == Some("main")).context("no main agent")?;
+    let step = store.last_step(&main.conversation)?.context("no step")?;
+    let lifetime =
+        loaded.policy.models.find(&step.host, &step.model).lifetime(step.long_cache).context("no lifetime")?;
+    let used_at = step.standing.pinged_at.map_or(step.at, |pinged| pinged.max(step.at));
+    Ok(used_at.plus(lifetime).since(Timestamp::now()))
+}
+
+/// To the cent, or to a tenth of one where that would hide it.
+fn dollars(amount: f64) -> String {
+    let digits = if (0.0005..0.1).contains(&amount.abs()) { 3 } else { 2 };
+    format!("{}${:.digits$}", if amount <= -0.0005 { "-" } else { "" }, amount.abs())
+}

@@ -1,0 +1,93 @@
+//! A harness that is ready to go through one proxy.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use awc::http::Method;
+use serde_json::json;
+use trommel_io::net::Client;
+use url::Url;
+
+use super::folder::Folder;
+use super::launch::Launch;
+use super::{Arguments, recognise};
+use crate::runs::{self, Leg, Standing};
+use crate::settings::Loaded;
+use crate::{private, running};
+
+/// A server answers once its ledger is written, which may wait for a busy store.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Session {
+    pub launch: Launch,
+    pub folder: Folder,
+    pub proxy: SocketAddr,
+    /// Whether the harness's own settings lead to the running server.
+    pub is_attached: bool,
+}
+
+impl Session {
+    pub fn prepare(loaded: &Loaded, proxy: SocketAddr, arguments: &Arguments) -> anyhow::Result<Self> {
+        let (name, redirect) = recognise(&arguments.harness)?;
+        let folder = Folder::create(&loaded.data_dir)?;
+        let mut launch = Launch::new(proxy, arguments.arguments.clone())?.of_run(&folder);
+        launch.compact_at = arguments.compact_at;
+        redirect(&mut launch).with_context(|| format!("cannot run {name} through trommel"))?;
+        ensure!(
+            launch.compact_at.is_none(),
+            "{name} has no setting for the size at which it compacts, so --compact-at works only for claude and codex; \
+             docs/run.md names the nearest setting of its own"
+        );
+
+        // A request that passed trommel twice would be counted twice.
+        let server = running::accepting(&loaded.data_dir);
+        let is_server = |url: &Url| server.is_some_and(|server| is_at(url, server));
+        let is_trommel = |url: &Url| is_server(url) || Leg::at(&loaded.data_dir, url.path()).is_some() || is_down(url);
+        let origin = |url: &Url| (!is_trommel(url)).then(|| url.origin().ascii_serialization());
+        let origins = Vec::from_iter(launch.upstreams().iter().map(origin));
+        private::write(&folder.path.join(runs::UPSTREAMS), &json!(origins).to_string())?;
+        Ok(Self { is_attached: launch.upstreams().iter().any(is_server), launch, folder, proxy })
+    }
+
+    pub async fn standing(&self, loaded: &Loaded) -> anyhow::Result<Standing> {
+        let url = format!("http://{}/via/run-{}", self.proxy, self.folder.name).parse()?;
+        let request = Client::new(&loaded.network).own_request(Method::POST, &url).timeout(PATIENCE).force_close();
+        let mut response = request.send_json(&loaded.chosen_here()).await.map_err(|error| anyhow!("{error}"))?;
+        ensure!(response.status().is_success(), "status {}", response.status());
+        response.json().await.map_err(|error| anyhow!("{error}"))
+    }
+
+    /// Takes the proxy out of Claude Code's settings file, for the jobs that outlive it.
+    pub fn bypass(&self) -> anyhow::Result<()> {
+        let file = self.folder.path.join("settings.json");
+        let mut text = super::files::text(&file)?;
+        // From the last, since `-1` is the start of `-10`.
+        for (index, url) in self.launch.upstreams().iter().enumerate().rev() {
+            text = text.replace(&self.launch.address(index), &url.origin().ascii_serialization());
+        }
+        private::write(&file, &text)
+    }
+}
+
+/// An address of this machine, read without asking a name server.
+fn address(url: &Url) -> Option<SocketAddr> {
+    let ip = match url.host().filter(|_| url.scheme() == "http")? {
+        url::Host::Domain(name) => (name == "localhost").then_some(Ipv4Addr::LOCALHOST)?.into(),
+        url::Host::Ipv4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+        url::Host::Ipv4(ip) => ip.into(),
+        url::Host::Ipv6(ip) => ip.into(),
+    };
+    Some(SocketAddr::new(ip, url.port_or_known_default()?))
+}
+
+fn is_at(url: &Url, server: SocketAddr) -> bool {
+    let is_local = |own: SocketAddr| own.ip().is_loopback() && server.ip().is_loopback();
+    address(url).is_some_and(|own| own == server || (own.port() == server.port() && is_local(own)))
+}
+
+/// Whether it is the address of a local trommel that is not running.
+fn is_down(url: &Url) -> bool {
+    let local = address(url).filter(|own| own.ip().is_loopback() && url.path().starts_with("/via/"));
+    local.is_some_and(|own| TcpStream::connect_timeout(&own, Duration::from_secs(2)).is_err())
+}

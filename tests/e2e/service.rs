@@ -1,0 +1,157 @@
+//! `trommel service`, with a script in the place of systemctl and launchctl. The test starts what the definition says.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+
+use regex::Regex;
+
+use crate::run::{home, write};
+use crate::support::{Message, Setup, Wire, eventually};
+
+const UNIT: &str = ".config/systemd/user/trommel.service";
+const PLIST: &str = "Library/LaunchAgents/trommel.plist";
+const KEY: &str = "key-with 'quotes' and $HOME";
+
+fn setup_with(manager: &str) -> Setup {
+    let mut setup = Setup::new().env("TROMMEL_LISTEN", "127.0.0.1:0").env("TAVILY_API_KEY", KEY);
+    let programs = home(&setup).join("bin");
+    fs::create_dir(&programs).unwrap();
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/support/manager.sh");
+    std::os::unix::fs::symlink(script, programs.join(manager)).unwrap();
+    setup.data_dir.set_file_name(r#"my 100%h $HOME ${X} "<a&b>" \data"#);
+    setup.env("PATH", programs.display()).env("ANTHROPIC_API_KEY", "key-of-the-agent")
+}
+
+fn said(output: Output, code: i32) -> String {
+    assert_eq!(output.status.code(), Some(code), "{output:?}");
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+fn service(setup: &Setup, action: &str, code: i32) -> String {
+    said(setup.command(&["service", action]).output().unwrap(), code)
+}
+
+fn read(setup: &Setup, file: &str) -> String {
+    fs::read_to_string(home(setup).join(file)).unwrap_or_default()
+}
+
+fn kept(setup: &Setup) -> PathBuf {
+    setup.data_dir.join("service-env.toml")
+}
+
+fn token(setup: &Setup) -> String {
+    let variables: toml::Table = fs::read_to_string(kept(setup)).unwrap().parse().unwrap();
+    variables["TROMMEL_ACCESS__ADMIN_TOKEN"].as_str().unwrap().to_owned()
+}
+
+fn captures(pattern: &str, text: &str) -> Vec<String> {
+    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+}
+
+/// The command's words and its one variable, as the manager would read them.
+fn defined(setup: &Setup) -> (Vec<String>, String) {
+    let (unit, plist) = (read(setup, UNIT), read(setup, PLIST));
+    if unit.is_empty() {
+        let words = captures("<string>([^<>]*)</string>", &captures("(?s)<array>(.*)</array>", &plist)[0]);
+        let plain = |word: &String| word.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
+        let value = captures("TRUST_LOOPBACK</key><string>(.*)</string>", &plist).remove(0);
+        return (words.iter().map(plain).collect(), value);
+    }
+    let words = captures(r#""((?:[^"\\%$]|\\.|%%|\$\$)*)""#, &captures("ExecStart=(.*)", &unit)[0]);
+    let plain = |word: &String| Regex::new(r"[\\%$](.)").unwrap().replace_all(word, "$1").into_owned();
+    (words.iter().map(plain).collect(), captures(r#"Environment="\w*TRUST_LOOPBACK=(.*)""#, &unit).remove(0))
+}
+
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+/// Plays the manager, which gives the server none of the shell's variables.
+fn install(setup: &Setup) -> (Server, String) {
+    write(setup, "calls", "");
+    let install = setup.command(&["service", "install"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("it is started", || ["restart", "bootstrap"].iter().any(|verb| read(setup, "calls").contains(verb)));
+    let (words, trust) = defined(setup);
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env_clear().env("HOME", home(setup)).env("TROMMEL_ACCESS__TRUST_LOOPBACK", trust);
+    let server = Server(command.current_dir("/").stderr(Stdio::null()).spawn().unwrap());
+    (server, said(install.wait_with_output().unwrap(), 0))
+}
+
+#[test]
+fn the_service_runs_with_the_shells_settings_and_a_token_and_leaves_cleanly() {
+    for (manager, file, stop) in [("systemctl", UNIT, "disable --now"), ("launchctl", PLIST, "bootout")] {
+        let setup = setup_with(manager);
+        assert!(service(&setup, "status", 1).contains("no service is installed"));
+        let (server, report) = install(&setup);
+        assert_eq!(Path::new(&defined(&setup).0[3]), setup.data_dir);
+        let (token, variables) = (token(&setup), fs::read_to_string(kept(&setup)).unwrap());
+        assert!(report.contains("TAVILY_API_KEY") && variables.contains(KEY) && !variables.contains("of-the-agent"));
+        assert!([report, read(&setup, file)].iter().all(|text| !text.contains(&token) && !text.contains("key-with")));
+        assert_eq!(kept(&setup).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+        let address = captures(r"http://(\S+)", &service(&setup, "status", 0)).remove(0);
+        let settings = |token: &str| {
+            let mut wire = Wire::new(TcpStream::connect(&address).unwrap());
+            wire.send(&Message::get("/admin/api/settings").with("authorization", format!("Bearer {token}")));
+            wire.read().unwrap()
+        };
+        assert_eq!(settings("guess").status(), 401);
+        let settings = settings(&token).json();
+        let key = settings.as_array().unwrap().iter().find(|own| own["key"] == "research.tavily_api_key").unwrap();
+        assert_eq!(key["is_set"], true);
+
+        drop(server);
+        assert!(service(&setup, "status", 1).contains("is not running"));
+        drop(install(&setup));
+        assert_eq!(self::token(&setup), token);
+
+        write(&setup, "calls", "");
+        fs::write(setup.data_dir.join("trommel.toml"), "damaged").unwrap();
+        assert!(service(&setup, "uninstall", 0).contains("trommel detach"));
+        assert!(read(&setup, "calls").contains(stop) && read(&setup, file).is_empty() && !kept(&setup).exists());
+        assert!(setup.data_dir.join("trommel.db").exists());
+        assert!(service(&setup, "uninstall", 0).contains("No service"));
+    }
+}
+
+#[test]
+fn systemd_finds_no_fault_in_the_unit() {
+    let setup = setup_with("systemctl");
+    let _server = install(&setup);
+    let unit = read(&setup, UNIT);
+    assert!(unit.contains("\nRestart=always\n") && unit.contains("\nTimeoutStopSec=20\n"));
+    let mut verify = Command::new("systemd-analyze");
+    verify.args(["--user", "verify"]).arg(home(&setup).join(UNIT)).env("HOME", home(&setup));
+    match verify.env("XDG_RUNTIME_DIR", home(&setup)).output() {
+        Ok(output) => assert!(!said(output, 0).contains("trommel.service")),
+        Err(error) => assert_eq!(error.kind(), std::io::ErrorKind::NotFound),
+    }
+}
+
+#[test]
+fn an_install_that_cannot_work_says_why_and_leaves_nothing() {
+    assert!(service(&setup_with("other"), "install", 1).contains("neither systemctl nor launchctl"));
+
+    let setup = setup_with("systemctl");
+    let broken = write(&setup, "broken", "");
+    assert!(service(&setup, "install", 1).contains("Failed to connect to bus"));
+    assert!(read(&setup, UNIT).is_empty() && !kept(&setup).exists());
+    fs::remove_file(broken).unwrap();
+
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let setup = setup.env("TROMMEL_LISTEN", taken.local_addr().unwrap());
+    assert!(service(&setup, "install", 1).contains("is in use"));
+    let proxy = setup.start();
+    assert!(service(&proxy, "install", 1).contains("`trommel serve` is running"));
+    write(&proxy, UNIT, "ExecStart=trommel serve --data-dir \"/elsewhere\"");
+    assert!(service(&proxy, "install", 1).contains("another data folder"));
+}
