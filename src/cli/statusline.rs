@@ -1,15 +1,17 @@
 //! `trommel statusline`. It reads the store, and so works with any proxy on this data directory.
 
 use std::io::{IsTerminal, Read};
+use std::mem::ManuallyDrop;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::Value;
+use trommel_core::models::Models;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{ListedConversation, Store, Sums};
 
-use crate::settings::{Loaded, Sources};
+use crate::settings::Sources;
 
 /// Claude Code's input has a few kilobytes.
 const MOST_BYTES: u64 = 1 << 20;
@@ -34,11 +36,9 @@ fn session() -> Option<String> {
 }
 
 fn figures(sources: &Sources, session: &str) -> anyhow::Result<String> {
-    let loaded = sources.load()?;
-    if loaded.settings.store.url.get().is_none() && !Store::file_in(&loaded.data_dir).exists() {
-        return Ok(NOTHING_YET.to_owned());
-    }
-    let store = loaded.open_store()?;
+    let Some((store, models)) = sources.store_and_models()? else { return Ok(NOTHING_YET.to_owned()) };
+    // Closing it would wait for the disk, and nothing was written.
+    let store = ManuallyDrop::new(store);
     let conversations = store.conversations_of_session(session)?;
     if conversations.is_empty() {
         return Ok(NOTHING_YET.to_owned());
@@ -48,7 +48,7 @@ fn figures(sources: &Sources, session: &str) -> anyhow::Result<String> {
     let (cost, saved) = (sum(|sums| sums.cost), sum(|sums| sums.saved));
     let guess = if sum(|sums| sums.guessed_cost) > 0.0 { " (price guessed)" } else { "" };
     let mut line = format!("cost {}{guess} · saved {}", dollars(cost), dollars(saved));
-    if let Ok(left) = cache_left(&loaded, &store, &conversations) {
+    if let Ok(left) = cache_left(&models, &store, &conversations) {
         line += &match left.as_secs() {
             0 => " · cache lapsed".to_owned(),
             seconds @ ..60 => format!(" · cache {seconds}s"),
@@ -59,11 +59,10 @@ fn figures(sources: &Sources, session: &str) -> anyhow::Result<String> {
 }
 
 /// That of the main agent: a subagent's requests do not keep it warm.
-fn cache_left(loaded: &Loaded, store: &Store, latest_first: &[ListedConversation]) -> anyhow::Result<Duration> {
+fn cache_left(models: &Models, store: &Store, latest_first: &[ListedConversation]) -> anyhow::Result<Duration> {
     let main = latest_first.iter().find(|own| own.role.as_deref() == Some("main")).context("no main agent")?;
     let step = store.last_step(&main.conversation)?.context("no step")?;
-    let lifetime =
-        loaded.policy.models.find(&step.host, &step.model).lifetime(step.long_cache).context("no lifetime")?;
+    let lifetime = models.find(&step.host, &step.model).lifetime(step.long_cache).context("no lifetime")?;
     let used_at = step.standing.pinged_at.map_or(step.at, |pinged| pinged.max(step.at));
     Ok(used_at.plus(lifetime).since(Timestamp::now()))
 }

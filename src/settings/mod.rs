@@ -120,8 +120,23 @@ impl Sources {
         self.load_with(data_dir, &saved, stamp)
     }
 
-    fn load_with(&self, data_dir: PathBuf, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
-        let environment = Environment::read(self.env_file.as_deref(), &data_dir)?;
+    /// The store, if there is one yet, and the models. Most of the time of `load` goes into patterns that these lack.
+    pub fn store_and_models(&self) -> anyhow::Result<Option<(Store, Models)>> {
+        let data_dir = self.data_dir()?;
+        let settings: Settings = self.layers(&data_dir, &Saved::read(&data_dir)?)?.0.resolve()?;
+        let store = match settings.store.url.get() {
+            Some(url) => {
+                let network = Network::new(&settings.network).map_err(|problem| anyhow!(problem))?;
+                Store::connect(url, &network, &settings.store)?
+            }
+            None if Store::file_in(&data_dir).exists() => Store::open(&data_dir, &settings.store)?,
+            None => return Ok(None),
+        };
+        Ok(Some((store, models(&data_dir)?)))
+    }
+
+    fn layers(&self, data_dir: &Path, saved: &Saved) -> anyhow::Result<(Layers, Environment)> {
+        let environment = Environment::read(self.env_file.as_deref(), data_dir)?;
         let mut layers = Layers::new(DEFAULTS);
         let file = self.config.clone().unwrap_or_else(|| data_dir.join("trommel.toml"));
         if let Some(table) = read_table(&file, self.config.is_some())? {
@@ -134,13 +149,16 @@ impl Sources {
         for (key, value) in &self.flags {
             layers.set_text(key, value, Source::Flag(key))?;
         }
+        Ok((layers, environment))
+    }
+
+    fn load_with(&self, data_dir: PathBuf, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
+        let (layers, environment) = self.layers(&data_dir, saved)?;
         let settings: Settings = layers.resolve()?;
         settings.judge.check().and(settings.research.check()).map_err(|problem| anyhow!(problem))?;
         settings.experiment.check().and(settings.keep_warm.check()).map_err(|problem| anyhow!(problem))?;
 
-        let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
-        let models = models.with_list(include_str!("../../config/prices.tsv"));
-        models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
+        let models = models(&data_dir)?;
         let policy = Policy {
             modes: settings.modes.clone(),
             overrides: saved.overrides(),
@@ -221,6 +239,13 @@ impl Settings {
     pub fn built_in() -> Self {
         Layers::new(DEFAULTS).resolve().unwrap()
     }
+}
+
+fn models(data_dir: &Path) -> anyhow::Result<Models> {
+    let models: Models = knowledge(include_str!("../../config/models.toml"), &data_dir.join("models.toml"))?;
+    let models = models.with_list(include_str!("../../config/prices.tsv"));
+    models.check().map_err(|problem| anyhow!("models.toml: {problem}"))?;
+    Ok(models)
 }
 
 /// A built-in table, with the user's file of the same name added to it.
