@@ -3,9 +3,12 @@
 //! The server holds a lock for as long as it lives, so the address of one that was killed is never believed.
 
 use std::fs::{File, TryLockError};
+use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::time::Duration;
+
+use crate::settings::create_private;
 
 /// Apart from the address, because Windows lets nobody read a locked file.
 const LOCK: &str = "serving.lock";
@@ -13,7 +16,7 @@ const ADDRESS: &str = "serving.address";
 
 /// Makes this process known until the result is dropped. Of several servers, the first is the one that is found.
 pub fn announce(data_dir: &Path, mut address: SocketAddr) -> std::io::Result<Option<File>> {
-    let lock = File::create(data_dir.join(LOCK))?;
+    let lock = create_private(&data_dir.join(LOCK))?;
     loop {
         match lock.try_lock() {
             Ok(()) => break,
@@ -26,7 +29,7 @@ pub fn announce(data_dir: &Path, mut address: SocketAddr) -> std::io::Result<Opt
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
-    std::fs::write(data_dir.join(ADDRESS), address.to_string())?;
+    create_private(&data_dir.join(ADDRESS))?.write_all(address.to_string().as_bytes())?;
     Ok(Some(lock))
 }
 

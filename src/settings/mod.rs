@@ -24,6 +24,7 @@ use trommel_io::store::{self, Store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
+pub use self::saved::create_private;
 use self::saved::{Saved, Stamp};
 use crate::access;
 

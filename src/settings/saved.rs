@@ -133,15 +133,18 @@ impl Loaded {
     }
 }
 
+/// An empty file that only its owner can read, as every file in the data directory is.
+pub fn create_private(file: &Path) -> std::io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(true).open(file)
+}
+
 impl Sources {
     /// Edits the file under a lock. It is replaced whole, and only if the settings still load with it.
     fn change(&self, data_dir: &Path, edit: impl FnOnce(&mut Saved)) -> anyhow::Result<()> {
-        let create = |name: &str| -> std::io::Result<File> {
-            let mut options = OpenOptions::new();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-            options.write(true).create(true).truncate(true).open(data_dir.join(name))
-        };
+        let create = |name: &str| create_private(&data_dir.join(name));
         let unwritable = || format!("cannot write to {}", data_dir.display());
         let lock = create("saved.lock").with_context(unwritable)?;
         lock.lock()?;
