@@ -1,5 +1,5 @@
 //! How often the experiment calls equal groups different, and how often it finds a real saving, when the person looks
-//! every day. `cargo bench --bench experiment -- USAGE.jsonl.gz`; `docs/experiment.md` describes the file.
+//! every day. `cargo bench --bench experiment -- USAGE.jsonl.gz`; `docs/figures.md` describes the file.
 
 mod usage;
 

@@ -1,4 +1,4 @@
-//! Reads a file of recorded usage. `docs/experiment.md` describes it, and `docs/figures.md` adds to that.
+//! Reads a file of recorded usage. `docs/figures.md` describes it.
 
 // Each benchmark reads its own part of a record.
 #![allow(dead_code)]
