@@ -90,7 +90,7 @@ impl Settings {
     /// Refuses to listen where others can connect, unless they can be told apart.
     pub fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
         let tokens = self.user_token.get().zip(self.admin_token.get());
-        let advice = "set TROMMEL_ACCESS__USER_TOKEN and TROMMEL_ACCESS__ADMIN_TOKEN to two different secrets";
+        let advice = "set access.user_token and access.admin_token to two different secrets";
         ensure!(tokens.is_none_or(|(user, admin)| user != admin), "the two access tokens are the same; {advice}");
         ensure!(
             tokens.is_some() || address.ip().is_loopback(),
@@ -99,15 +99,15 @@ impl Settings {
         let gateway = self.gateway_token.get();
         ensure!(
             gateway.is_some() == self.user_header.0.is_some(),
-            "a gateway needs both access.user_header and TROMMEL_ACCESS__GATEWAY_TOKEN; set the other one too"
+            "a gateway needs both access.user_header and access.gateway_token; set the other one too"
         );
         ensure!(
             gateway.is_none() || ![self.user_token.get(), self.admin_token.get()].contains(&gateway),
-            "whoever has the gateway's token can act as anyone; set TROMMEL_ACCESS__GATEWAY_TOKEN to a secret of its own"
+            "whoever has the gateway's token can act as anyone; set access.gateway_token to a secret of its own"
         );
         ensure!(
             self.trust_loopback || self.admin_token.get().is_some(),
-            "with access.trust_loopback off, nobody could open /admin; set TROMMEL_ACCESS__ADMIN_TOKEN to a secret"
+            "with access.trust_loopback off, nobody could open /admin; set access.admin_token to a secret"
         );
         Ok(())
     }

@@ -22,6 +22,7 @@ use crate::mcp::{self, Question};
 use crate::people;
 use crate::report::{By, Report, Window, csv, from_ledger};
 use crate::service::{ServerThread, Service};
+use crate::settings::plain;
 
 /// Each file's path under `/admin`, its type and its text.
 const FILES: &[(&str, &str, &str)] = &[
@@ -59,8 +60,8 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         routes.route(path, web::get().to(serve));
     }
     routes
-        .app_data(web::JsonConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
-        .app_data(web::QueryConfig::default().error_handler(|error, _| problem(StatusCode::BAD_REQUEST, error)))
+        .app_data(web::JsonConfig::default().error_handler(|error, _| bad_request(&error)))
+        .app_data(web::QueryConfig::default().error_handler(|error, _| bad_request(&error)))
         .service(web::redirect("/", "../admin"))
         .route("/api/caller", web::get().to(async |caller: Who| web::Json(json!({"user": caller.person()}))))
         .route("/api/status", web::get().to(overview))
@@ -82,6 +83,10 @@ type Who = web::ReqData<Caller>;
 fn problem(status: StatusCode, message: impl std::fmt::Display) -> actix_web::Error {
     let response = HttpResponse::build(status).json(json!({"error": {"message": format!("{message:#}")}}));
     InternalError::from_response("", response).into()
+}
+
+fn bad_request(error: &impl ToString) -> actix_web::Error {
+    problem(StatusCode::BAD_REQUEST, plain(&error.to_string()))
 }
 
 fn not_found(what: &str) -> actix_web::Error {

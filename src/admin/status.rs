@@ -21,8 +21,9 @@ pub(super) fn status_of(service: &Service, person: Option<&str>, hours: Option<u
     let since = hours.map_or(Timestamp(0), |hours| now.minus(Duration::from_hours(hours.into())));
     let overview = store.overview(since, now)?;
 
-    let latest = overview.judgments.iter().max_by_key(|(_, sums)| sums.last_at.0).map(|(outcome, _)| outcome.as_str());
-    let health = if service.shared.judge_state.is_resting() { "resting" } else { latest.unwrap_or("not_asked") };
+    let latest = store.latest_outcome(&loaded.settings.judge.choose().id())?;
+    let health =
+        if service.shared.judge_state.is_resting() { "resting" } else { latest.as_deref().unwrap_or("not_asked") };
     let decision = |decision: Decision| {
         let sums = overview.decisions.get(decision.id()).cloned().unwrap_or_default();
         merged(describe(decision, &loaded.policy.modes), sums)
@@ -54,7 +55,7 @@ pub(super) fn status_of(service: &Service, person: Option<&str>, hours: Option<u
         "judgments": Value::from_iter(overview.judgments.iter().map(judgment)),
         "recalls": overview.recalls,
         "records": overview.records,
-        "judge": {"name": service.judge_in_use(), "health": health},
+        "judge": {"name": service.judge_in_use(), "health": health, "latest": latest},
         "explanation": explanation,
         "data_dir": loaded.sources.named_data_dir().filter(|_| person.is_none()).map(std::path::absolute).transpose()?.map(|path| path.display().to_string()),
         "version": env!("CARGO_PKG_VERSION"),

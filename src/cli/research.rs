@@ -82,6 +82,9 @@ fn report(findings: &Value) -> Result<String, std::fmt::Error> {
             )?;
         }
     }
+    if let Some(explanation) = findings[0]["explanation"].as_str() {
+        writeln!(report, "{explanation}\n")?;
+    }
     for note in list(&findings[0]["metadata"]["diagnostics"]) {
         writeln!(report, "{}: {} {}", text(&note["code"]), text(&note["message"]), text(&note["url"]))?;
     }
@@ -94,5 +97,6 @@ fn report(findings: &Value) -> Result<String, std::fmt::Error> {
     };
     table.set_header(row("", &|metadata| text(&metadata["mode"])));
     table.add_rows(FUNNEL.map(|stage| row(stage, &|metadata| metadata[stage].as_u64().unwrap_or(0).to_string())));
+    table.add_row(row("milliseconds", &|metadata| metadata["timings"]["total_ms"].to_string()));
     Ok(format!("{report}{table}"))
 }

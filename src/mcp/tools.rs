@@ -15,6 +15,7 @@ use trommel_core::recall::{self, Lines};
 use trommel_io::store::{Reader, Store};
 
 use crate::service::Service;
+use crate::settings::plain;
 
 /// Room for a judge's longest `Retry-After`, and an answer after it.
 const EVALUATE_DEADLINE: Duration = Duration::from_secs(90);
@@ -38,7 +39,8 @@ pub async fn call(
 }
 
 fn parse<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T, String> {
-    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| format!("bad arguments: {error}"))
+    serde_path_to_error::deserialize(Value::Object(arguments))
+        .map_err(|error| format!("bad arguments: {}", plain(&error.to_string())))
 }
 
 #[derive(Deserialize)]
@@ -67,7 +69,11 @@ pub async fn research(
         secrets: loaded.policy.secrets.clone(),
         progress,
     };
-    service.research.ask(ask).await.map_err(|cause| format!("the research was not done: {cause}"))
+    let mut all = service.research.ask(ask).await.map_err(|cause| format!("the research was not done: {cause}"))?;
+    for error in all.iter_mut().filter_map(|findings| findings.error.as_mut()) {
+        error.message = loaded.with_sources(&error.message);
+    }
+    Ok(all)
 }
 
 async fn research_tool(

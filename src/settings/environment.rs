@@ -29,8 +29,8 @@ const VENDORS: [(&str, &str); 16] = [
     ("HF_ENDPOINT", "judge.hub_url"),
 ];
 
-/// By upper-case name. A variable that is empty counts as not set.
-pub struct Environment(BTreeMap<String, String>);
+/// Each variable's name as it was written, and its value, by upper-case name. One that is empty counts as not set.
+pub struct Environment(BTreeMap<String, (String, String)>);
 
 impl Environment {
     /// The working directory's `.env` is never read: a cloned repository must not be able to redirect keys.
@@ -56,12 +56,12 @@ impl Environment {
         let own =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let set = pairs.into_iter().chain(own).filter(|(_, value)| !value.trim().is_empty());
-        Self(set.map(|(name, value)| (name.to_uppercase(), value.trim().to_owned())).collect())
+        Self(set.map(|(name, value)| (name.to_uppercase(), (name, value.trim().to_owned()))).collect())
     }
 
     /// Those of the process's own variables that give settings.
     pub fn of_shell() -> BTreeMap<String, String> {
-        Self::over([]).settings().map(|(_, name, value)| (name.to_owned(), value.to_owned())).collect()
+        Self::over([]).settings().map(|(_, name, value)| (name.to_uppercase(), value.to_owned())).collect()
     }
 
     /// Every command reads this file, and so agrees with the service on its address, its store and its token.
@@ -76,21 +76,22 @@ impl Environment {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.0.get(name).map(|(_, value)| value.as_str())
     }
 
     /// The variables that give settings, the weakest first: each one's dotted key, name and value.
     pub fn settings(&self) -> impl Iterator<Item = (String, &str, &str)> {
-        let vendors = VENDORS.into_iter().filter_map(|(name, key)| Some((key.to_owned(), name, self.get(name)?)));
+        let vendors = VENDORS.into_iter().filter_map(|(name, key)| Some((key.to_owned(), self.0.get(name)?)));
         // Kubernetes sets the last two for a service that is called trommel.
         let is_setting =
             |name: &str| ![DATA_DIR, "TROMMEL_PORT", "TROMMEL_SERVICE_"].iter().any(|start| name.starts_with(start));
-        vendors.chain(self.0.iter().filter(move |(name, _)| is_setting(name)).filter_map(|(name, value)| {
-            Some((name.strip_prefix("TROMMEL_")?.to_lowercase().replace("__", "."), name.as_str(), value.as_str()))
-        }))
+        let own = self.0.iter().filter(move |(name, _)| is_setting(name)).filter_map(|(name, variable)| {
+            Some((name.strip_prefix("TROMMEL_")?.to_lowercase().replace("__", "."), variable))
+        });
+        vendors.chain(own).map(|(key, (name, value))| (key, name.as_str(), value.as_str()))
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = Secret> {
-        self.0.iter().filter(|(name, _)| is_secret_name(name)).map(|(_, value)| Secret::new(value))
+        self.0.iter().filter(|(name, _)| is_secret_name(name)).map(|(_, (_, value))| Secret::new(value))
     }
 }

@@ -1,6 +1,6 @@
 //! Lays the sources of settings over each other, and remembers where each value came from.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -8,10 +8,14 @@ use anyhow::{anyhow, bail};
 use toml::{Table, Value};
 use trommel_core::secret::Secret;
 
+use super::plain;
+
 /// The one table whose keys are the user's to choose.
 const OPEN_TABLE: &str = "upstreams";
 /// Settings that take one of a few words, in any letter case.
 const WORDS: [&str; 5] = ["modes.", "research.provider", "forgetting.objective", "log.", "judge.type"];
+
+pub const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -66,7 +70,7 @@ impl Layers {
             }
             None | Some(Value::String(_)) => text.into(),
             Some(Value::Array(_)) if text.parse::<Value>().ok().is_none_or(|value| !value.is_array()) => {
-                text.split(',').map(str::trim).filter(|item| !item.is_empty()).collect::<Vec<_>>().into()
+                items(text).into()
             }
             Some(_) => text.parse().or_else(|_| text.to_lowercase().parse()).unwrap_or_else(|_| text.into()),
         };
@@ -89,6 +93,28 @@ impl Layers {
         Ok(())
     }
 
+    /// Adds to a message where each setting that it names has got its value, unless that is the default.
+    pub fn with_sources(&self, message: &str) -> String {
+        let words = message.split(|letter: char| !letter.is_alphanumeric() && !"._".contains(letter));
+        let named: BTreeSet<_> = words.filter(|word| word.contains('.')).collect();
+        let set = self.0.iter().filter(|(key, (_, source))| named.contains(key.as_str()) && *source != Source::Default);
+        set.fold(message.to_owned(), |message, (key, (_, source))| format!("{message} ({key} comes from {source})"))
+    }
+
+    /// The settings whose value makes a part of trommel fail every time, each with what is wrong.
+    pub fn useless(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.iter().filter_map(|(key, (value, _))| {
+            let why = match (key.as_str(), value) {
+                ("judge.deadline_ms" | "research.judge_deadline_ms" | "research.fetch_seconds", Value::Integer(0)) => {
+                    "must be at least 1, since nothing can answer in no time"
+                }
+                ("judge.model", Value::String(name)) if name.is_empty() => "must name a model, such as jev-latest",
+                _ => return None,
+            };
+            Some((key.as_str(), format!("{key} {why}")))
+        })
+    }
+
     pub fn secrets(&self) -> impl Iterator<Item = Secret> {
         self.0.iter().filter(|(key, _)| is_secret(key)).filter_map(|(_, (value, _))| value.as_str().map(Secret::new))
     }
@@ -108,10 +134,20 @@ impl Layers {
             let path = error.path().to_string();
             let key = path.split('[').next().unwrap_or_default();
             let source = self.0.get(key).map_or(&Source::Default, |(_, source)| source);
-            let why = if is_secret(key) { "expected text in quotes" } else { error.inner().message() };
-            anyhow!("{source}: {key} has a bad value: {why}")
+            let why =
+                if is_secret(key) { "expected text in quotes".to_owned() } else { plain(error.inner().message()) };
+            let place = if *source == Source::Default { String::new() } else { format!("{source}: ") };
+            anyhow!("{place}{key} has a bad value: {why}")
         })
     }
+}
+
+/// The names in a list, however a person parts and quotes them.
+fn items(text: &str) -> Vec<&str> {
+    // The brackets of an IPv6 address are its own.
+    let text = if text.contains(':') { text } else { text.trim_matches(['[', ']']) };
+    let parts = text.split(|letter: char| letter.is_whitespace() || ",;，".contains(letter));
+    parts.map(|item| item.trim_matches(QUOTES)).filter(|item| !item.is_empty()).collect()
 }
 
 /// Whether a setting's value must never be shown.

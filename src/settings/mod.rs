@@ -4,6 +4,7 @@ mod chosen;
 mod environment;
 mod layers;
 mod saved;
+mod wording;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub use self::environment::Environment;
 use self::layers::{Layers, Source};
 pub use self::saved::create_private;
 use self::saved::{Saved, Stamp};
+pub use self::wording::plain;
 use crate::access;
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
@@ -111,7 +113,19 @@ pub struct Loaded {
     pub network: Arc<Network>,
     pub sources: Sources,
     layers: Layers,
+    /// The keys in `saved.toml`, including those that a variable overrides.
+    saved_keys: Vec<String>,
     stamp: Stamp,
+}
+
+impl Settings {
+    fn resolve(layers: &Layers) -> anyhow::Result<Self> {
+        let settings: Self = layers.resolve()?;
+        let Self { judge, research, experiment, keep_warm, .. } = &settings;
+        let checked = judge.check().and(research.check()).and(experiment.check()).and(keep_warm.check());
+        checked.map_err(|problem| anyhow!(layers.with_sources(&problem)))?;
+        Ok(settings)
+    }
 }
 
 impl Sources {
@@ -155,9 +169,7 @@ impl Sources {
 
     fn load_with(&self, data_dir: PathBuf, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
         let (layers, environment) = self.layers(&data_dir, saved)?;
-        let settings: Settings = layers.resolve()?;
-        settings.judge.check().and(settings.research.check()).map_err(|problem| anyhow!(problem))?;
-        settings.experiment.check().and(settings.keep_warm.check()).map_err(|problem| anyhow!(problem))?;
+        let settings = Settings::resolve(&layers)?;
 
         let models = models(&data_dir)?;
         let policy = Policy {
@@ -175,7 +187,8 @@ impl Sources {
             models: Arc::new(models),
         };
         let evaluator = settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY"));
-        let network = Arc::new(Network::new(&settings.network).map_err(|problem| anyhow!(problem))?);
+        let network =
+            Arc::new(Network::new(&settings.network).map_err(|problem| anyhow!(layers.with_sources(&problem)))?);
         Ok(Loaded {
             network,
             settings,
@@ -185,6 +198,7 @@ impl Sources {
             data_dir,
             sources: self.clone(),
             layers,
+            saved_keys: saved.settings.keys().cloned().collect(),
             stamp,
         })
     }
@@ -207,6 +221,16 @@ impl Sources {
 }
 
 impl Loaded {
+    /// Adds to a message where the settings that it names were set.
+    pub fn with_sources(&self, message: &str) -> String {
+        self.layers.with_sources(message)
+    }
+
+    /// Values that cannot be saved, but that do not stop the start: all else works with them.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.layers.useless().map(|(_, problem)| self.with_sources(&problem))
+    }
+
     /// Whether settings have been saved since these were loaded, by this process or another.
     pub fn is_outdated(&self) -> bool {
         saved::stamp(&self.data_dir) != self.stamp
@@ -254,7 +278,7 @@ fn knowledge<T: serde::de::DeserializeOwned>(built_in: &str, file: &Path) -> any
     let mut table = built_in.parse()?;
     layers::extend(&mut table, read_table(file, false)?.unwrap_or_default());
     serde_path_to_error::deserialize(toml::Value::Table(table))
-        .map_err(|error| anyhow!("{}: {}: {}", file.display(), error.path(), error.inner().message()))
+        .map_err(|error| anyhow!("{}: {}: {}", file.display(), error.path(), plain(error.inner().message())))
 }
 
 /// A text with plain line ends, however it was saved. `None` if the file does not exist and need not.
@@ -272,6 +296,6 @@ fn read_table(file: &Path, required: bool) -> anyhow::Result<Option<toml::Table>
     text.parse().map(Some).map_err(|error: toml::de::Error| {
         let line =
             1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
-        anyhow!("{}, line {line}: {}", file.display(), error.message().replace('\n', "; "))
+        anyhow!("{}, line {line}: {}", file.display(), plain(error.message()).replace('\n', "; "))
     })
 }

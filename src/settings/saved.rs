@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::Table;
@@ -14,8 +14,8 @@ use trommel_core::decision::{Decision, Mode};
 use twox_hash::XxHash3_64;
 use url::Url;
 
-use super::layers::{Source, is_secret};
-use super::{Loaded, Sources};
+use super::layers::{QUOTES, Source, is_secret};
+use super::{DEFAULTS, Loaded, Settings, Sources, plain};
 
 /// Addresses are left out: whoever could change one could have a stored key sent to it.
 const EDITABLE: [&str; 5] = ["modes.", "admission.", "forgetting.", "judge.", "research."];
@@ -46,7 +46,7 @@ impl Saved {
     pub fn read(data_dir: &Path) -> anyhow::Result<Self> {
         let file = file(data_dir);
         let table = super::read_table(&file, false)?.unwrap_or_default();
-        table.try_into().map_err(|error: toml::de::Error| anyhow!("{}: {}", file.display(), error.message()))
+        table.try_into().map_err(|error: toml::de::Error| anyhow!("{}: {}", file.display(), plain(error.message())))
     }
 
     pub fn overrides(&self) -> HashMap<(String, Decision), Mode> {
@@ -59,18 +59,23 @@ fn is_editable(key: &str) -> bool {
     EDITABLE.iter().any(|start| key.starts_with(start)) && !FIXED.iter().any(|end| key.ends_with(end))
 }
 
+/// The built-in file up to a setting's own line.
+fn before(key: &str) -> &'static str {
+    let (section, name) = key.split_once('.').unwrap_or(("", key));
+    let start = DEFAULTS.find(&format!("\n[{section}]")).unwrap_or(0);
+    // An upstream of the user's own has no line.
+    &DEFAULTS[..start + DEFAULTS[start..].find(&format!("\n{name} = ")).unwrap_or(0)]
+}
+
 /// The comment right above a setting in the built-in file.
 fn help(key: &str) -> String {
-    let (section, name) = key.split_once('.').unwrap_or(("", key));
-    let text = super::DEFAULTS.split_once(&format!("\n[{section}]")).map_or(super::DEFAULTS, |(_, rest)| rest);
-    let before = text.split_once(&format!("\n{name} = ")).map_or("", |(before, _)| before);
-    let mut comment: Vec<_> = before.lines().rev().map_while(|line| line.strip_prefix("# ")).collect();
+    let mut comment: Vec<_> = before(key).lines().rev().map_while(|line| line.strip_prefix("# ")).collect();
     comment.reverse();
     comment.join(" ")
 }
 
 impl Loaded {
-    /// Every setting with its source. A key's value is never shown.
+    /// Every setting with its source, in the order of the built-in file. A key's value is never shown.
     pub fn describe(&self) -> serde_json::Value {
         let describe = |(key, (value, source)): (&String, &(toml::Value, Source))| {
             json!({
@@ -80,22 +85,41 @@ impl Loaded {
                 "secret": is_secret(key),
                 "is_set": value.as_str() != Some(""),
                 "source": source.to_string(),
-                "saved": *source == Source::Saved,
+                "saved": self.is_saved(key),
+                "warning": self.layers.useless().find(|(own, _)| *own == key.as_str()).map(|(_, problem)| problem),
                 "editable": is_editable(key) && !source.outranks_saved(),
             })
         };
-        self.layers.0.iter().map(describe).collect()
+        let mut all: Vec<_> = self.layers.0.iter().collect();
+        all.sort_by_cached_key(|(key, _)| before(key).len());
+        all.into_iter().map(describe).collect()
+    }
+
+    fn is_saved(&self, key: &str) -> bool {
+        self.saved_keys.iter().any(|saved| saved == key)
     }
 
     /// Saves values as typed. `None` goes back to the settings file's value or the default.
-    pub fn save(&self, changes: Vec<(String, Option<String>)>) -> anyhow::Result<()> {
-        for (key, _) in &changes {
-            match self.layers.0.get(key).filter(|_| is_editable(key)) {
-                None => bail!("{key:?} is not a setting that can be changed here"),
-                Some((_, source)) if source.outranks_saved() => bail!("{key} is set by {source}; change it there"),
-                Some(_) => {}
+    pub fn save(&self, mut changes: Vec<(String, Option<String>)>) -> anyhow::Result<()> {
+        let mut trial = self.layers.clone();
+        for (key, typed) in &mut changes {
+            let key = key.as_str();
+            let Some((_, source)) = self.layers.0.get(key).filter(|_| is_editable(key)) else {
+                bail!("{key:?} is not a setting that can be changed here");
+            };
+            let is_removal = typed.is_none() && self.is_saved(key);
+            ensure!(is_removal || !source.outranks_saved(), "{key} is set by {source}; change it there");
+            if let Some(text) = typed {
+                // People copy the quotation marks that a file needs.
+                *text = text.trim().trim_matches(QUOTES).to_owned();
+                // It stands in no file yet, so an error names none.
+                trial.set_text(key, text, Source::Default)?;
+                if let Some((_, problem)) = trial.useless().find(|(own, _)| *own == key) {
+                    bail!(problem);
+                }
             }
         }
+        Settings::resolve(&trial)?;
         self.sources.change(&self.data_dir, |saved| {
             for (key, value) in changes {
                 saved.settings.remove(&key);

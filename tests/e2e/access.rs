@@ -118,7 +118,7 @@ fn a_listed_site_gets_the_proxy_routes_and_no_more() {
 #[test]
 fn without_trust_in_loopback_local_callers_need_a_token_and_the_commands_do_not() {
     let wary = |setup: Setup| setup.env("TROMMEL_ACCESS__TRUST_LOOPBACK", false);
-    assert!(wary(Setup::new()).refusal().contains("TROMMEL_ACCESS__ADMIN_TOKEN"));
+    assert!(wary(Setup::new()).refusal().contains("access.admin_token"));
 
     let proxy = wary(with_tokens(USER, ADMIN)).start();
     for (path, statuses) in

@@ -20,7 +20,7 @@ pub fn save(proxy: &Proxy, changes: Value) -> Message {
     proxy.call(&change("PATCH", "settings", changes))
 }
 
-fn setting(proxy: &Proxy, key: &str) -> Value {
+pub fn setting(proxy: &Proxy, key: &str) -> Value {
     proxy.admin("settings").as_array().unwrap().iter().find(|setting| setting["key"] == key).unwrap().clone()
 }
 

@@ -22,7 +22,7 @@ fn booked(proxy: &Proxy, requests: u64) {
 }
 
 #[track_caller]
-fn assert_fits(browser: &Browser) {
+pub fn assert_fits(browser: &Browser) {
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth > innerWidth"), false, "it scrolls sideways");
 }
 

@@ -19,7 +19,7 @@ fn bulk(seed: usize) -> Conversation {
     ran("./ship", &outputs::bulk(seed))
 }
 
-fn log(seed: usize) -> Conversation {
+pub fn log(seed: usize) -> Conversation {
     let end = format!("{FAILURE}\n===== 1 failed, 300 passed in 2.00s =====\n");
     ran("pytest -v", &outputs::test_log(seed, &outputs::bulk(seed), &end))
 }
@@ -246,9 +246,9 @@ fn a_judge_that_answers_at_random_removes_no_failure() {
 }
 
 /// The match that the task names. The rules cut it, though their marker may give the name.
-const NEEDLE: &str = "weigh(tare_offset, scale)";
+pub const NEEDLE: &str = "weigh(tare_offset, scale)";
 
-fn needle() -> Conversation {
+pub fn needle() -> Conversation {
     let mut conversation = ran("rg -n weigh", &outputs::search(1).replace("crate_1_166,", "tare_offset,"));
     conversation.task = "Find out why tare_offset is wrong.".into();
     assert!(!by_rules(&conversation).contains(NEEDLE));
@@ -269,14 +269,4 @@ fn fetch_model_refuses_a_wrong_file() {
     assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("not the expected file"));
     assert!(hub.take_one().path().ends_with("tokenizer.json"));
     assert_eq!(cache.path().read_dir().unwrap().count(), 0);
-}
-
-#[test]
-#[ignore = "asks the real Jev, which needs TYPESAFE_API_KEY and costs a fee"]
-fn the_real_jev_gives_valid_answers() {
-    let key = std::env::var("TYPESAFE_API_KEY").expect("TYPESAFE_API_KEY is set");
-    let proxy = Setup::new().env("TYPESAFE_API_KEY", key).env("TROMMEL_JUDGE__DEADLINE_MS", 30_000).start();
-    assert!(proxy.last_result(&needle()).contains(NEEDLE));
-    proxy.results(&log(1));
-    await_outcome(&proxy, "answered", 2.0);
 }

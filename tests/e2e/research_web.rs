@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use crate::support::{Message, Setup, Upstream, Wire, gzip};
 
-const QUESTION: &str = "How does a semaphore limit concurrent access?";
-const ANSWER: &str = "A semaphore limits concurrent access by handing out a fixed number of permits to tasks.";
+pub const QUESTION: &str = "How does a semaphore limit concurrent access?";
+pub const ANSWER: &str = "A semaphore limits concurrent access by handing out a fixed number of permits to tasks.";
 const KEY: &str = "key-of-the-test";
 
 /// Every provider's address is `upstream`, and only `sites` may be fetched.
-fn setup(provider: &str, sites: &[&Upstream]) -> Setup {
+pub fn setup(provider: &str, sites: &[&Upstream]) -> Setup {
     let setup = Setup::new();
     let url = setup.upstream.url();
     let allowed: Vec<_> = sites.iter().map(|site| site.url().replace("http://", "")).collect();
@@ -25,7 +25,7 @@ fn setup(provider: &str, sites: &[&Upstream]) -> Setup {
 }
 
 #[track_caller]
-fn research(setup: &Setup, question: &str) -> Value {
+pub fn research(setup: &Setup, question: &str) -> Value {
     let output = setup.command(&["research", question, "--json"]).output().unwrap();
     let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(!stdout.contains(KEY) && !stderr.contains(KEY), "the key is shown: {stdout}{stderr}");
@@ -34,24 +34,24 @@ fn research(setup: &Setup, question: &str) -> Value {
     result
 }
 
-fn reply(status: u16, body: Value) -> Message {
+pub fn reply(status: u16, body: Value) -> Message {
     Message::response(status).with("content-type", "application/json").with_body(body.to_string())
 }
 
-fn page(content_type: &str, body: impl Into<Vec<u8>>) -> Message {
+pub fn page(content_type: &str, body: impl Into<Vec<u8>>) -> Message {
     Message::response(200).with("content-type", content_type).with_body(body)
 }
 
-fn article(text: &str) -> Message {
+pub fn article(text: &str) -> Message {
     page("text/html", format!("<html><body><h1>Semaphore</h1><p>{text}</p></body></html>"))
 }
 
-fn redirect(location: &str) -> Message {
+pub fn redirect(location: &str) -> Message {
     Message::response(302).with("location", location).with_body("")
 }
 
 /// In a shape that each provider's reader takes.
-fn hits(urls: impl Iterator<Item = String>, snippet: &str) -> Vec<Value> {
+pub fn hits(urls: impl Iterator<Item = String>, snippet: &str) -> Vec<Value> {
     urls.map(|url| json!({"title": snippet, "url": url, "description": snippet, "content": snippet})).collect()
 }
 
@@ -60,14 +60,14 @@ fn numbered(site: &Upstream, range: Range<usize>) -> Vec<Value> {
 }
 
 /// Researches with one search result for each of `sites`.
-fn visit(setup: &Setup, sites: &[&Upstream], question: &str) -> Value {
+pub fn visit(setup: &Setup, sites: &[&Upstream], question: &str) -> Value {
     let urls = sites.iter().map(|site| format!("{}/page", site.url()));
     setup.upstream.reply(reply(200, json!({"results": hits(urls, question)})));
     research(setup, question)
 }
 
 #[track_caller]
-fn diagnostic<'a>(result: &'a Value, site: &Upstream) -> &'a Value {
+pub fn diagnostic<'a>(result: &'a Value, site: &Upstream) -> &'a Value {
     let url = format!("{}/page", site.url());
     let found = result["metadata"]["diagnostics"].as_array().into_iter().flatten().find(|entry| entry["url"] == url);
     found.unwrap_or_else(|| panic!("no diagnostic for {url}: {result}"))
@@ -156,17 +156,23 @@ fn each_providers_errors_say_what_to_do() {
     let outage = json!({"results": [], "unresponsive_engines": [["wikipedia", "timeout"]]});
     let keyless = json!({"error": {"code": "limit", "message": "used up", "retry_after_seconds": 600}});
     let cases = [
-        ("brave", 422, brave("SUBSCRIPTION_TOKEN_INVALID"), "search_auth", "BRAVE_API_KEY"),
+        (
+            "brave",
+            422,
+            brave("SUBSCRIPTION_TOKEN_INVALID"),
+            "search_auth",
+            "research.brave_api_key comes from BRAVE_API_KEY",
+        ),
         ("brave", 422, brave("VALIDATION"), "search_failed", "query"),
         ("brave", 429, brave("QUOTA_LIMITED"), "search_rate_limited", "later"),
         ("brave", 503, json!(null), "search_unavailable", "later"),
         ("searxng", 403, json!(null), "search_not_configured", "search.formats"),
         ("searxng", 400, json!({"error": "No query"}), "search_failed", "No query"),
-        ("searxng", 200, outage, "search_unavailable", "wikipedia"),
+        ("searxng", 200, outage, "search_unavailable", "wikipedia (timeout)"),
         ("searxng", 200, json!("a home page"), "search_failed", "SEARXNG_URL"),
-        ("tavily", 401, json!({"detail": {"error": "Unauthorized"}}), "search_auth", "TAVILY_API_KEY"),
-        ("tavily", 429, keyless, "search_rate_limited", "600 s, or set TAVILY_API_KEY"),
-        ("tavily", 432, json!({}), "search_rate_limited", "TAVILY_API_KEY"),
+        ("tavily", 401, json!({"detail": {"error": "Unauthorized"}}), "search_auth", "research.tavily_api_key"),
+        ("tavily", 429, keyless, "search_rate_limited", "10 minutes, or set research.tavily_api_key"),
+        ("tavily", 432, json!({}), "search_rate_limited", "research.tavily_api_key"),
     ];
     for (provider, status, body, code, advice) in cases {
         let setup = setup(provider, &[]).env("BRAVE_API_KEY", KEY);

@@ -112,7 +112,8 @@ impl Does<Evaluation> for Kernel {
 
     async fn run(&self, Evaluation { body, endpoint, context }: Evaluation) -> Self::Answer {
         let started = Instant::now();
-        let mut judgment = Judgment { at: Timestamp::now(), asker: "evaluate", ..Judgment::default() };
+        let mut judgment =
+            Judgment { at: Timestamp::now(), asker: "evaluate", judge: endpoint.id(), ..Judgment::default() };
         let reply = transport::post(&self.client, &endpoint, body.to_string().into(), context.deadline).await;
         let checked = reply.and_then(|reply| {
             kernel::charge(&mut judgment, &reply, endpoint.price);

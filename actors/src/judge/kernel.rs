@@ -34,16 +34,18 @@ pub struct Kernel {
 impl Kernel {
     pub async fn judge(&self, inquiry: Inquiry) -> Result<Ratings, Failure> {
         let (started, topic) = (Instant::now(), inquiry.topic);
+        let choice = inquiry.context.settings.choose();
         let judgment = RefCell::new(Judgment {
             at: Timestamp::now(),
             conversation: inquiry.context.conversation.clone(),
             asker: topic.asker,
             question: format!("{}/{}", topic.name, topic.version),
+            judge: choice.id(),
             model: "local".to_owned(),
             outcome: "answered",
             ..Judgment::default()
         });
-        let result = match inquiry.context.settings.choose() {
+        let result = match choice {
             Choice::Local if matches!(topic.local, Local::Abstains) => {
                 return Ok(Ratings::none(inquiry.topic, inquiry.items.len()));
             }

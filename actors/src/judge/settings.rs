@@ -57,6 +57,24 @@ pub struct Endpoint {
     pub window: usize,
 }
 
+impl Choice {
+    /// What the ledger knows this judge by.
+    pub fn id(&self) -> String {
+        match self {
+            Self::Local => "local".to_owned(),
+            Self::Remote(endpoint) => endpoint.id(),
+        }
+    }
+}
+
+impl Endpoint {
+    /// It changes with the key, and is far too short to give the key away.
+    pub(super) fn id(&self) -> String {
+        let parts = [self.url.as_str(), self.model.as_deref().unwrap_or_default(), self.key.get().unwrap_or_default()];
+        blake3::hash(parts.join("\n").as_bytes()).to_hex()[..6].to_owned()
+    }
+}
+
 impl Settings {
     pub fn deadline(&self) -> Duration {
         Duration::from_millis(self.deadline_ms.into())
@@ -103,7 +121,7 @@ impl Settings {
     pub fn check(&self) -> Result<(), String> {
         if self.kind == Kind::SystemOne && self.system_one().is_none() {
             return Err(
-                "judge.type is system-one, but nothing says where it is; set TYPESAFE_API_KEY or judge.base_url".into(),
+                "judge.type is system-one, but nothing says where it is; set judge.api_key or judge.base_url".into()
             );
         }
         if self.window_tokens < 256 {

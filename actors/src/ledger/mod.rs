@@ -85,6 +85,8 @@ pub struct Judgment {
     pub asker: &'static str,
     /// The topic and its version.
     pub question: String,
+    /// The judge's `id`.
+    pub judge: String,
     pub model: String,
     pub latency: Duration,
     pub tokens: u64,

@@ -161,6 +161,7 @@ pub fn enter_judgment(batch: &mut Batch, judgment: Judgment, metrics: &Metrics) 
         conversation: name(&conversation),
         asker: asker.to_owned(),
         question,
+        judge: judgment.judge,
         model: name(&model),
         milliseconds: latency.as_secs_f64() * 1000.0,
         tokens: tokens(judgment.tokens as f64),

@@ -28,6 +28,9 @@ pub struct Findings {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub query: String,
     pub sources: Vec<Source>,
+    /// If there are neither sources nor an error: why, and what to try.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<String>,
     pub metadata: Metadata,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Problem>,

@@ -1,12 +1,14 @@
 //! The research actor: searches, fetches, and selects evidence.
 
 mod assemble;
+mod explain;
 mod findings;
 mod parse;
 mod pipeline;
 mod rating;
 mod select;
 mod settings;
+mod wall;
 mod web;
 
 use std::pin::pin;

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use foldhash::HashSet;
 use futures_util::{StreamExt, stream};
 
 use super::assemble::{Document, assemble};
@@ -9,7 +10,7 @@ use super::findings::{Findings, Metadata, Mode, Source};
 use super::parse::parse;
 use super::rating::Rater;
 use super::web::{Hit, Web};
-use super::{Ask, Problem, select};
+use super::{Ask, Problem, explain, select, wall};
 use crate::isolation::{Panicked, isolated};
 use crate::judge::Judge;
 use crate::ledger::count_tokens;
@@ -33,6 +34,10 @@ struct Reading {
 
 impl Pipeline<'_> {
     pub async fn run(&self) -> Vec<Findings> {
+        if self.is_comparison() {
+            // The first count loads the tokenizer, which would be charged to the first mode alone.
+            isolated(usize::MAX, || count_tokens("warm")).await.ok();
+        }
         let started = Instant::now();
         let hits = self.search().await;
         let search_ms = milliseconds(started);
@@ -46,9 +51,14 @@ impl Pipeline<'_> {
             (metadata.timings.search_ms, metadata.timings.total_ms) = (search_ms, search_ms + milliseconds(started));
             let (sources, error) = sources.map_or_else(|error| (Vec::new(), Some(error)), |sources| (sources, None));
             let query = self.ask.query.chars().take(self.ask.settings.max_query_chars).collect();
-            all.push(Findings { query, sources, metadata, error });
+            let explanation = (sources.is_empty() && error.is_none()).then(|| explain::no_evidence(&metadata));
+            all.push(Findings { query, sources, explanation, metadata, error });
         }
         all
+    }
+
+    fn is_comparison(&self) -> bool {
+        self.ask.modes.len() > 1
     }
 
     fn report(&self, stage: String) {
@@ -105,12 +115,13 @@ impl Pipeline<'_> {
 
         self.report("Assembling the evidence".to_owned());
         let has_picks = !picks.is_empty();
-        let (sources, tokens) = isolated(usize::MAX, move || assemble(&documents, picks, max_sources, budget)).await?;
+        let (sources, _) = isolated(usize::MAX, move || assemble(&documents, picks, max_sources, budget)).await?;
         if has_picks && sources.is_empty() {
             metadata.note("", "over_budget", "no matching block fits; raise max_evidence_tokens");
         }
         metadata.blocks_selected = sources.iter().map(|source| source.evidence.len()).sum();
-        metadata.tokens_after = tokens;
+        let kept = |source: &Source| size(source.evidence.iter().map(|block| (&block.parent_heading, &block.text)));
+        metadata.tokens_after = sources.iter().map(kept).sum();
         Ok(sources)
     }
 
@@ -148,15 +159,21 @@ impl Pipeline<'_> {
     }
 
     async fn read(&self, hit: &Hit, authority: f32) -> Result<Reading, Problem> {
+        if self.is_comparison() {
+            // Each mode fetches for itself, or the later one would seem to take no time.
+            self.web.forget(&hit.url);
+        }
         let (page, title) = (self.web.fetch(hit.url.as_str(), &self.ask.settings).await?, hit.title.clone());
         // Even a small page goes to a thread: the first count loads the tokenizer.
         let reading = isolated(usize::MAX, move || {
             let blocks = parse(&page.text, &page.media)?;
-            let tokens = count_tokens(&blocks.iter().map(|block| block.text.as_str()).collect::<Vec<_>>().join("\n"));
+            wall::check(&page, &blocks)?;
+            let tokens = size(blocks.iter().map(|block| (&block.section.heading, &block.text)));
             let document = Document { title, url: page.url.clone(), authority, blocks };
             Ok(Reading { document, tokens, is_truncated: page.truncated })
         });
-        reading.await?
+        // A wall may be gone at the next try.
+        reading.await?.inspect_err(|_| self.web.forget(&hit.url))
     }
 }
 
@@ -164,6 +181,16 @@ impl From<Panicked> for Problem {
     fn from(_: Panicked) -> Self {
         Self { code: "internal", message: "trommel failed on this content".to_owned() }
     }
+}
+
+/// The tokens of one page's blocks, and of each of their headings once. What was read and what is kept are both
+/// measured by this, so the part cannot exceed the whole.
+fn size<'a>(blocks: impl Iterator<Item = (&'a String, &'a String)>) -> usize {
+    let mut headings = HashSet::default();
+    let tokens = |(heading, text): (&'a String, &'a String)| {
+        count_tokens(text) + if headings.insert(heading) { count_tokens(heading) } else { 0 }
+    };
+    blocks.map(tokens).sum()
 }
 
 fn milliseconds(since: Instant) -> u64 {

@@ -40,7 +40,8 @@ pub(super) struct ForwardProxy {
 
 impl Network {
     pub fn new(settings: &Settings) -> Result<Self, String> {
-        let bad_proxy = "network.https_proxy (HTTPS_PROXY) must look like http://host:port; SOCKS and https:// proxies are not supported";
+        let bad_proxy =
+            "network.https_proxy must look like http://host:port; SOCKS and https:// proxies are not supported";
         let proxy = settings.https_proxy.get().map(|address| ForwardProxy::at(address).ok_or(bad_proxy)).transpose()?;
         let extra_roots = match settings.ca_file.as_str() {
             "" => Vec::new(),

@@ -61,6 +61,13 @@ impl Store {
         Ok(rows.iter().map(|row| row.text(0).to_owned()).collect())
     }
 
+    /// How it went when this judge was last asked.
+    pub fn latest_outcome(&self, judge: &str) -> Result<Option<String>> {
+        let statement =
+            "SELECT outcome FROM judgments WHERE judge = $1 AND outcome <> 'resting' ORDER BY at DESC LIMIT 1";
+        Ok(self.read(|sql| sql.query(statement, params![judge]))?.first().map(|row| row.text(0).to_owned()))
+    }
+
     fn timeline(&self, period: Period, now: Timestamp) -> Result<BTreeMap<Timestamp, Sums>> {
         let statement = "SELECT MIN(at) FROM request_totals
                          WHERE span = $1 AND dimension = 'model' AND viewer = $2 AND at >= $3";

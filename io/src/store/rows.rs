@@ -117,6 +117,8 @@ columns! {
         pub conversation: String,
         pub asker: String,
         pub question: String,
+        /// Tells one judge from another, and from itself under another key.
+        pub judge: String,
         pub model: String,
         pub milliseconds: f64,
         pub tokens: i64,

@@ -24,10 +24,18 @@ export const apiUrl = (path) => `${location.origin}${location.pathname}/api/${pa
 export async function api(path, method = "GET", body) {
   // A read that hangs would stop the refresh without a sign.
   const signal = method === "GET" ? AbortSignal.timeout(30_000) : null;
-  const response = await fetch(apiUrl(path), { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body), signal });
-  if (response.ok) return response.json();
-  const isJson = response.headers.get("content-type")?.includes("json");
-  throw new Error(isJson ? (await response.json()).error.message : await response.text());
+  /** @type {Response} */ let response;
+  /** @type {string} */ let text;
+  try {
+    response = await fetch(apiUrl(path), { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body), signal });
+    text = await response.text();
+  } catch (cause) {
+    throw new Error("trommel does not answer. Check that it is still running, and try again.", { cause });
+  }
+  const type = response.headers.get("content-type") ?? "";
+  if (response.ok && type.includes("json")) return JSON.parse(text);
+  const message = type.includes("json") ? JSON.parse(text).error?.message : !type.includes("html") && text;
+  throw new Error(message || `Something in front of trommel answered in its place (${response.status}). Reload the page.`);
 }
 
 /** @param {unknown} error */

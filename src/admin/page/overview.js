@@ -18,7 +18,7 @@ import { person } from "./viewer.js";
  * @property {{kind: string, count: number}[]} not_understood
  * @property {{outcome: string, count: number, cost: number, milliseconds: number}[]} judgments
  * @property {Record<string, Record<string, {cuts: number, recalls: number}>>} recalls
- * @property {{name: string, health: string}} judge
+ * @property {{name: string, health: string, latest: string | null}} judge
  * @property {{code: string, message: string} | null} explanation
  * @property {string | null} data_dir
  */
@@ -160,14 +160,30 @@ function decisions({ decisions }) {
   }));
 }
 
+/** What the latest inquiry to the judge in use came to. @type {Record<string, string>} */
+const JUDGE_OUTCOMES = {
+  not_asked: "It has not been asked yet.",
+  answered: "It answered the latest inquiry.",
+  truncated: "It answered the latest inquiry, but read only the start of it. Lower judge.window_tokens in Settings.",
+  unauthorized: "It refused the key at the latest inquiry. Check the key in Settings, and its account's credit.",
+  rate_limited: "It was too busy for the latest inquiry. If that goes on, check your plan's limits.",
+  timeout: "It did not answer the latest inquiry in time. If that goes on, raise its deadline in Settings.",
+  unreachable: "It could not be reached for the latest inquiry. Check its address and the network.",
+  refused: "It answered the latest inquiry with an error. Check judge.model in Settings.",
+  overflow: "The latest inquiry was too large for it. Lower judge.window_tokens in Settings.",
+  invalid: "Its latest answer could not be understood. Check that its address leads to a judge.",
+};
+
 /** @param {Status} status */
-function judge({ judge: { name, health }, judgments }) {
+function judge({ judge: { name, health, latest }, judgments }) {
   const rows = judgments.map((row) => [row.outcome, count(row.count), `${count(row.milliseconds)} ms`, dollars(row.cost)]);
   const isWell = health === "answered" || health === "not_asked";
   return card("Judge",
     muted("A small model that rates which parts of a text bear on the task."),
     el("p", { id: "judge" }, name),
-    isWell ? muted(rows.length ? "It answered the latest inquiry." : "It has not been asked yet.")
-      : el("p", { class: "bad" }, `Latest outcome: ${health.replaceAll("_", " ")}.`),
+    el("p", { id: "health", class: isWell ? "muted" : "bad" },
+      JUDGE_OUTCOMES[latest ?? "not_asked"] ?? "It failed on the latest inquiry.",
+      health === "resting" && " After several failures in a row, it is left alone for a while."),
+    rows.length > 0 && muted("The table counts every judge that was asked, also the local one, which steps in when another fails."),
     rows.length > 0 && table(["Outcome", "Inquiries", "Mean time", "Fees"], rows, 1));
 }

@@ -3,13 +3,22 @@ import { api, card, count, el, muted, report, table } from "./dom.js";
 /** @typedef {{title?: string, url: string, domain: string, evidence: {text: string, type: string, parent_heading?: string, score: number}[]}} Source */
 /**
  * @typedef {Record<"search_results" | "selected_results" | "documents_fetched" | "blocks_seen" | "blocks_selected" | "tokens_before" | "tokens_after", number>
- *   & {mode: string, timings: {total_ms: number}, judge?: {name: string}, diagnostics?: {url?: string, message: string}[]}} Metadata
+ *   & {mode: string, timings: Record<"total_ms" | "search_ms" | "fetch_ms" | "judge_ms", number>, judge?: {name: string}, diagnostics?: {url?: string, message: string}[]}} Metadata
  */
 
-export function research() {
-  const query = el("input", { name: "query", type: "search", required: true, "aria-label": "Question", placeholder: "How do I cancel a tokio task?" });
-  const [compare, button] = [el("input", { type: "checkbox" }), el("button", {}, "Search")];
-  const [output, results] = [el("output"), el("div", { class: "pair" })];
+/** @typedef {{sources: Source[], explanation?: string, metadata: Metadata, error?: {message: string}}} Findings */
+
+/** It is built once, so a question, and a search that is under way, outlast a visit to another page. @type {HTMLElement | undefined} */
+let page;
+
+export const research = () => (page ??= build());
+
+function build() {
+  /** The tab's last search, for a reload. @type {{query?: string, compare?: boolean, all?: Findings[]}} */
+  const last = JSON.parse(sessionStorage.getItem("research") ?? "{}");
+  const query = el("input", { name: "query", type: "search", required: true, "aria-label": "Question", placeholder: "How do I cancel a tokio task?", value: last.query ?? "" });
+  const [compare, button] = [el("input", { type: "checkbox", checked: !!last.compare }), el("button", {}, "Search")];
+  const [output, results] = [el("output"), el("div", { class: "pair" }, ...(last.all ?? []).map(findings))];
   const form = el("form", { class: "card" },
     el("div", { class: "row" }, query, button), el("p", {}, el("label", {}, compare, " Compare with the keyword baseline")), output);
   form.onsubmit = async (event) => {
@@ -17,16 +26,23 @@ export function research() {
     button.disabled = true;
     results.replaceChildren();
     await report(output, "Searching, fetching and judging…", async () => {
-      results.append(...(await api("research", "POST", { query: query.value, compare: compare.checked })).map(findings));
-      return "";
+      const asked = { query: query.value, compare: compare.checked };
+      sessionStorage.setItem("research", JSON.stringify(asked));
+      /** @type {Findings[]} */
+      const all = await api("research", "POST", asked);
+      results.append(...all.map(findings));
+      sessionStorage.setItem("research", JSON.stringify({ ...asked, all }));
+      return asked.compare ? "Both sides share one search, and each fetched its own pages afresh." : "";
     });
     button.disabled = false;
   };
   return el("div", {}, el("h1", {}, "Research"), muted("Searches the web, and keeps the passages that bear on the question."), form, results);
 }
 
-/** @param {{sources: Source[], metadata: Metadata, error?: {message: string}}} result */
-function findings({ sources, metadata, error }) {
+/** @param {Findings} result */
+function findings({ sources, explanation, metadata, error }) {
+  if (error) return el("div", {}, el("p", { class: "notice bad" }, error.message));
+  const { total_ms: total, search_ms: search, fetch_ms: fetching, judge_ms: judging } = metadata.timings;
   /** @type {[string, number, number][]} */
   const stages = [
     ["Search results", metadata.search_results, metadata.selected_results],
@@ -35,14 +51,13 @@ function findings({ sources, metadata, error }) {
     ["Tokens", metadata.tokens_before, metadata.tokens_after],
   ];
   const rows = stages.map(([name, seen, kept]) =>
-    [name, el("progress", { max: seen || 1, value: kept, "aria-label": `${name} kept` }), count(kept), count(Math.max(0, seen - kept))]);
+    [name, el("progress", { max: seen || 1, value: kept, "aria-label": `${name} kept` }), count(kept), count(seen - kept)]);
   return el("div", {},
-    error && el("p", { class: "notice bad" }, error.message),
+    explanation && el("p", { class: "notice" }, explanation),
     card(metadata.mode === "baseline" ? "Keyword baseline" : `Judged by ${metadata.judge?.name ?? "the judge"}`,
       table(["Stage", "Share kept", "Kept", "Cut"], rows, 2),
-      muted(`${count(metadata.timings.total_ms)} ms in all`),
+      muted(`${count(total)} ms in all: ${count(search)} to search, ${count(fetching)} to fetch and ${count(judging)} to judge.`),
       ...(metadata.diagnostics ?? []).map(({ url, message }) => muted(url ? `${url}: ${message}` : message))),
-    !error && sources.length === 0 && muted("Nothing that was found bears on the question."),
     ...sources.map(source));
 }
 

@@ -1,9 +1,8 @@
-import { api, card, el, muted, report, select } from "./dom.js";
+import { api, card, el, messageOf, muted, report, select } from "./dom.js";
 import { MODES } from "./modes.js";
 
-/** @typedef {{key: string, value: unknown, help: string, secret: boolean, is_set: boolean, source: string, saved: boolean, editable: boolean}} Setting */
+/** @typedef {{key: string, value: unknown, help: string, secret: boolean, is_set: boolean, source: string, saved: boolean, warning: string | null, editable: boolean}} Setting */
 
-const MODES_HELP = 'For each decision that is left at "default". "observe" records what it would save, and changes nothing.';
 /** @type {Record<string, string[]>} */
 const CHOICES = {
   "modes.default": MODES,
@@ -11,20 +10,14 @@ const CHOICES = {
   "judge.type": ["auto", "local", "system-one", "laya"],
   "research.provider": ["auto", "brave", "searxng", "tavily"],
 };
-/** A setting goes in the first group that takes it. @type {[string, RegExp][]} */
-const GROUPS = [
-  ["Modes", /^modes\./], ["Keys", /^(judge|research)\..*_key$/], ["Admission and forgetting", /^(admission|forgetting)\./],
-  ["Judge", /^judge\./], ["Research", /^research\./],
-];
+/** The sections that the page shows, with their titles. @type {Record<string, string>} */
+const SECTIONS = { modes: "Modes", admission: "Shortening tool output", forgetting: "Forgetting", judge: "Judge", research: "Research" };
 
 export async function settings() {
   /** @type {Setting[]} */
   const all = await api("settings");
-  all.sort((a, b) => Number(b.key in CHOICES) - Number(a.key in CHOICES));
-  const cards = GROUPS.map((group) => {
-    const own = all.filter(({ key }) => GROUPS.find(([, pattern]) => pattern.test(key)) === group);
-    return card(group[0], ...own.map((setting) => field(setting)));
-  });
+  const cards = Object.entries(SECTIONS).map(([section, title]) =>
+    card(title, ...all.filter(({ key }) => key.startsWith(`${section}.`)).map((setting) => field(setting))));
   return el("div", {}, el("h1", {}, "Settings"),
     muted("A change applies at once and survives a restart. A saved key is never shown again. Addresses are set in trommel.toml or the environment."),
     ...cards);
@@ -36,27 +29,37 @@ function control({ key, value, secret, is_set, editable }) {
   const choices = CHOICES[key] ?? (key.startsWith("modes.") && ["default", ...MODES]);
   if (choices) return select(attributes, [...new Set([...choices, String(value)])], String(value));
   if (secret) return el("input", { ...attributes, type: "password", autocomplete: "off", required: true, placeholder: is_set ? "set" : "not set" });
-  return el("input", { ...attributes, value: String(value), inputmode: typeof value === "number" && "decimal" });
+  return el("input", { ...attributes, value: Array.isArray(value) ? value.join(", ") : String(value), inputmode: typeof value === "number" && "decimal" });
 }
 
 /** @param {Setting} setting @returns {HTMLFormElement} */
 function field(setting, news = "") {
   const { key, editable } = setting;
+  const isOverridden = setting.saved && setting.source !== "saved.toml";
   const [input, output] = [control(setting), el("output", { class: "good" }, news)];
-  const reset = el("button", { type: "button", class: "quiet" }, setting.secret ? "Remove" : "Reset");
+  const reset = el("button", { type: "button", class: "quiet" }, setting.secret || isOverridden ? "Remove" : "Reset");
   const form = el("form", { class: "setting" },
-    el("div", {}, el("label", { for: key }, el("code", {}, key)), el("div", { class: "muted" }, key === "modes.default" ? MODES_HELP : setting.help)),
+    el("div", {}, el("label", { for: key }, el("code", {}, key)), el("div", { class: "muted" }, setting.help)),
     el("div", {},
-      el("div", { class: "row" }, input, editable && setting.saved && reset, editable && el("button", { class: "quiet" }, "Save")),
-      el("span", { class: "muted" }, `From ${setting.source}${editable ? "" : ", locked"}. `), output));
+      el("div", { class: "row" }, input, setting.saved && reset, editable && el("button", { class: "quiet" }, "Save")),
+      el("span", { class: "muted" }, `From ${setting.source}${editable ? "" : ", locked"}. `, isOverridden && "It overrides a value that is saved here. "),
+      output, setting.warning && el("p", { class: "bad" }, `${setting.warning}.`)));
   /** @param {string | null} value */
   const save = (value) => report(output, "Saving…", async () => {
+    // What is typed meanwhile would be lost when the field is drawn anew.
+    input.toggleAttribute("readonly", true);
     /** @type {Setting[]} */
-    const all = await api("settings", "PATCH", { [key]: value });
-    form.replaceWith(field(all.find((other) => other.key === key) ?? setting, value === null ? "Reset." : "Saved."));
+    const all = await api("settings", "PATCH", { [key]: value })
+      .catch((cause) => Promise.reject(new Error(`Not saved: ${messageOf(cause)}`, { cause })))
+      .finally(() => input.removeAttribute("readonly"));
+    form.replaceWith(field(all.find((other) => other.key === key) ?? setting, value !== null ? "Saved." : setting.secret || isOverridden ? "Removed." : "Reset."));
     document.getElementById(key)?.focus();
     return "";
   });
+  form.oninput = () => {
+    output.className = "muted";
+    output.textContent = "Not saved yet.";
+  };
   reset.onclick = () => save(null);
   form.onsubmit = (event) => {
     event.preventDefault();

@@ -79,6 +79,10 @@ impl Browser {
         self.post("/url", json!({"url": format!("http://anyone:{token}@{}/admin#{page}", proxy.address)}));
     }
 
+    pub fn reload(&self) {
+        self.post("/refresh", json!({}));
+    }
+
     /// Gives the page the width of a phone, which is less than a window can have.
     pub fn as_phone(&self) {
         let metrics = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});

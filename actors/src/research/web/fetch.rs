@@ -8,7 +8,7 @@ use awc::http::{Method, StatusCode, header};
 use futures_util::StreamExt;
 use url::{ParseError, Url};
 
-use super::{Page, Problem, decode, problem};
+use super::{Page, Problem, decode, in_words, is_challenge, problem};
 use crate::research::Settings;
 use trommel_io::net::{Client, Refused};
 
@@ -27,9 +27,10 @@ pub fn target(parsed: Result<Url, ParseError>) -> Result<Url, Problem> {
 /// `client` must be a guarded one.
 pub async fn fetch(client: &Client, url: Url, settings: &Settings) -> Result<Page, Problem> {
     // One deadline for every hop and byte, which a page that trickles cannot renew.
-    let seconds = settings.fetch_seconds;
-    let late = |_| problem("timeout", format!("the page took over {seconds} s; research.fetch_seconds allows more"));
-    tokio::time::timeout(Duration::from_secs(seconds.into()), follow(client, url, settings)).await.map_err(late)?
+    let limit = Duration::from_secs(settings.fetch_seconds.into());
+    let late =
+        |_| problem("timeout", format!("the page took over {}; research.fetch_seconds allows more", in_words(limit)));
+    tokio::time::timeout(limit, follow(client, url, settings)).await.map_err(late)?
 }
 
 async fn follow(client: &Client, mut url: Url, settings: &Settings) -> Result<Page, Problem> {
@@ -43,8 +44,7 @@ async fn follow(client: &Client, mut url: Url, settings: &Settings) -> Result<Pa
             url = target(url.join(&location))?;
             continue;
         }
-        // Cloudflare and AWS mark their challenges, which come under various statuses.
-        check_status(status, field("cf-mitigated").or_else(|| field("x-amzn-waf-action")).is_some())?;
+        check_status(status, is_challenge(response.headers()))?;
         let content_type = field("content-type").unwrap_or_default().into_owned();
         let media = decode::media(&content_type, url.path())?;
         let is_gzip = match field("content-encoding").unwrap_or_default().to_ascii_lowercase().as_str() {

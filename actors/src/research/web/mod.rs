@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use awc::http::header::HeaderMap;
 use serde::Serialize;
 use url::Url;
 
@@ -55,6 +56,19 @@ fn problem(code: &'static str, message: impl Into<String>) -> Problem {
     Problem { code, message: message.into() }
 }
 
+/// In the largest unit of which it holds two, rounded up.
+fn in_words(span: Duration) -> String {
+    let units = [(86_400.0, "day"), (3600.0, "hour"), (60.0, "minute")];
+    let (size, unit) = units.into_iter().find(|(size, _)| span.as_secs_f64() >= 2.0 * size).unwrap_or((1.0, "second"));
+    let count = (span.as_secs_f64() / size).ceil() as u64;
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Cloudflare and AWS mark their challenges, which come under various statuses.
+fn is_challenge(headers: &HeaderMap) -> bool {
+    headers.contains_key("cf-mitigated") || headers.contains_key("x-amzn-waf-action")
+}
+
 #[derive(Clone)]
 pub struct Web {
     network: Arc<Network>,
@@ -91,6 +105,13 @@ impl Web {
             pages.cache.insert(url, (Instant::now(), page.clone()));
         }
         Ok(page)
+    }
+
+    /// Has the next `fetch` of this page ask the site.
+    pub fn forget(&self, url: &str) {
+        if let (Ok(url), Some(pages)) = (fetch::target(Url::parse(url)), &*self.pages.borrow()) {
+            pages.cache.remove(&url);
+        }
     }
 
     fn pages(&self, rules: &Rules) -> Rc<Pages> {

@@ -6,7 +6,7 @@ use awc::http::header::{self, HeaderMap};
 use awc::http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::{Hit, Problem, problem};
+use super::{Hit, Problem, in_words, is_challenge, problem};
 use crate::research::{Provider, Settings};
 use trommel_io::net::{BaseUrl, Client};
 
@@ -37,6 +37,9 @@ struct Reply {
     wait: Option<Duration>,
     /// Null if it is not JSON.
     body: Value,
+    /// Whether it is a web page, or leads to one.
+    is_page: bool,
+    is_challenge: bool,
 }
 
 pub async fn search(client: &Client, query: &str, settings: &Settings) -> Result<Vec<Hit>, Problem> {
@@ -78,8 +81,12 @@ impl<'a> Engine<'a> {
         let missing = |message| problem("search_not_configured", message);
         match settings.provider {
             Provider::Auto => Ok(brave.or(searxng).unwrap_or(tavily)),
-            Provider::Brave => brave.ok_or_else(|| missing("Brave needs a key; set BRAVE_API_KEY")),
-            Provider::Searxng => searxng.ok_or_else(|| missing("SearXNG needs an address; set SEARXNG_URL")),
+            Provider::Brave => brave.ok_or_else(|| {
+                missing("Brave needs a key; set research.brave_api_key, or choose another research.provider")
+            }),
+            Provider::Searxng => searxng.ok_or_else(|| {
+                missing("SearXNG needs an address; set research.searxng_url, or choose another research.provider")
+            }),
             Provider::Tavily => Ok(tavily),
         }
     }
@@ -87,8 +94,8 @@ impl<'a> Engine<'a> {
     /// Its name, and the setting that holds its address.
     fn names(self) -> (&'static str, &'static str) {
         match self {
-            Self::Brave { .. } => ("Brave", "BRAVE_BASE_URL"),
-            Self::Searxng { .. } => ("SearXNG", "SEARXNG_URL"),
+            Self::Brave { .. } => ("Brave", "research.brave_url"),
+            Self::Searxng { .. } => ("SearXNG", "research.searxng_url"),
             Self::Tavily { .. } => ("Tavily", "research.tavily_url"),
         }
     }
@@ -106,6 +113,7 @@ impl<'a> Engine<'a> {
             let reply = self.send(client, query, page, settings).await?;
             match reply.wait.filter(|wait| reply.status == StatusCode::TOO_MANY_REQUESTS && *wait <= MAX_WAIT) {
                 Some(wait) if retries.next().is_some() => tokio::time::sleep(wait).await,
+                _ if self.is_wall(&reply) => return Err(self.blocked(reply.status)),
                 _ if reply.status.is_success() && reply.body["error"].is_null() => return self.read(&reply.body),
                 _ => return Err(self.refusal(&reply)),
             }
@@ -146,7 +154,10 @@ impl<'a> Engine<'a> {
             let mut response = sent.await.map_err(|error| error.to_string())?;
             let bytes = response.body().limit(MAX_REPLY_BYTES).await.map_err(|error| error.to_string())?;
             let body = serde_json::from_slice(&bytes).unwrap_or_default();
-            Ok(Reply { status: response.status(), wait: asked_wait(response.headers(), &body), body })
+            let (status, headers) = (response.status(), response.headers());
+            let is_html = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim_start().starts_with('<');
+            let (is_page, is_challenge) = (is_html || status.is_redirection(), is_challenge(headers));
+            Ok(Reply { status, wait: asked_wait(headers, &body), body, is_page, is_challenge })
         };
         let outcome = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err("it timed out".to_owned()));
         let (name, setting) = self.names();
@@ -174,8 +185,11 @@ impl<'a> Engine<'a> {
         };
         let down = &body["unresponsive_engines"];
         if results.is_empty() && !down[0].is_null() {
+            let word = |value: &Value| self.quote(value.as_str().unwrap_or_default());
+            let engine = |pair: &Value| format!("{} ({})", word(&pair[0]), word(&pair[1]));
+            let engines = self.quote(&down.as_array().into_iter().flatten().map(engine).collect::<Vec<_>>().join(", "));
             let message =
-                format!("SearXNG's engines did not answer: {}; try again later", self.quote(&down.to_string()));
+                format!("SearXNG's engines did not answer: {engines}; try again later, or turn on other engines");
             return Err(problem("search_unavailable", message));
         }
         let text = |value: &Value| match value.as_str().unwrap_or_default() {
@@ -189,14 +203,34 @@ impl<'a> Engine<'a> {
         Ok((results.iter().filter_map(hit).collect(), has_more))
     }
 
-    fn refusal(self, Reply { status, wait, body }: &Reply) -> Problem {
+    /// The services answer in JSON, so a web page comes from something that stands in front of them.
+    fn is_wall(self, reply: &Reply) -> bool {
+        reply.is_challenge
+            || match (self, reply.status.as_u16()) {
+                // SearXNG's own way to say that JSON is turned off.
+                (Self::Searxng { .. }, 403) => false,
+                (_, 200..=399 | 401 | 403) => reply.is_page,
+                _ => false,
+            }
+    }
+
+    fn blocked(self, status: StatusCode) -> Problem {
+        let ((name, setting), status) = (self.names(), status.as_u16());
+        let message = format!(
+            "{name} answered {status} with a web page in place of results, as a CAPTCHA, a block page or a login does; \
+             try again later, check {setting}, or choose another research.provider"
+        );
+        problem("search_blocked", message)
+    }
+
+    fn refusal(self, Reply { status, wait, body, .. }: &Reply) -> Problem {
         let (name, setting) = self.names();
         let reason = body["error"]["code"].as_str().unwrap_or_default();
         let is_about_key = reason.contains("TOKEN") || body["error"]["meta"]["component"] == "authentication";
-        let later = wait.map_or("try again later".to_owned(), |wait| format!("try again in {} s", wait.as_secs()));
+        let later = wait.map_or("try again later".to_owned(), |wait| format!("try again in {}", in_words(wait)));
         let (code, advice) = match (self, status.as_u16()) {
             (Self::Brave { .. }, status @ (401 | 403 | 422)) if status != 422 || is_about_key => {
-                ("search_auth", "check BRAVE_API_KEY and its plan".to_owned())
+                ("search_auth", "check research.brave_api_key and its plan".to_owned())
             }
             (Self::Searxng { .. }, 403) => {
                 ("search_not_configured", "add json to search.formats in its settings.yml".to_owned())
@@ -205,11 +239,16 @@ impl<'a> Engine<'a> {
             (Self::Tavily { key: None }, status)
                 if matches!(status, 429 | 432 | 433) || wait.is_some() && status < 500 =>
             {
-                ("search_rate_limited", format!("{later}, or set TAVILY_API_KEY, BRAVE_API_KEY or SEARXNG_URL"))
+                (
+                    "search_rate_limited",
+                    format!("{later}, or set research.tavily_api_key, research.brave_api_key or research.searxng_url"),
+                )
             }
-            (Self::Tavily { .. }, 401 | 403) => ("search_auth", "set TAVILY_API_KEY to a valid key".to_owned()),
+            (Self::Tavily { .. }, 401 | 403) => {
+                ("search_auth", "set research.tavily_api_key to a valid key".to_owned())
+            }
             (Self::Tavily { .. }, 432 | 433) => {
-                ("search_rate_limited", "raise the limit of TAVILY_API_KEY's plan".to_owned())
+                ("search_rate_limited", "raise the limit of the plan behind research.tavily_api_key".to_owned())
             }
             (_, 429) => ("search_rate_limited", later),
             (_, 500..) => ("search_unavailable", later),

@@ -282,3 +282,6 @@ CREATE INDEX conversation_totals_by_cost ON conversation_totals (cost);
 DROP TABLE new_spans;
 DROP TABLE new_sums;
 DROP TABLE new_dimensions;
+
+ALTER TABLE judgments ADD COLUMN judge TEXT NOT NULL DEFAULT '';
+CREATE INDEX judgments_by_judge ON judgments (judge, at);
