@@ -23,7 +23,8 @@ fn assert_plain(message: &str) {
 #[test]
 fn no_value_of_any_setting_gets_an_error_in_rusts_words() {
     let proxy = Setup::as_shipped().start();
-    for setting in proxy.admin("settings").as_array().unwrap() {
+    // The others are set by the tests' own variables, which override a file.
+    for setting in proxy.admin("settings").as_array().unwrap().iter().filter(|own| own["source"] == "the default") {
         let key = setting["key"].as_str().unwrap();
         let wrong = if setting["value"].is_string() || setting["secret"] == true { "7" } else { "[[]]" };
         let complaint = with_file("trommel.toml", &format!("{key} = {wrong}")).command(&["status"]).output().unwrap();
