@@ -33,7 +33,6 @@ columns! {
         pub input_tokens: Option<i64>,
         pub cached_tokens: Option<i64>,
         pub written_tokens: Option<i64>,
-        pub long_written_tokens: Option<i64>,
         pub new_tokens: Option<i64>,
         pub output_tokens: Option<i64>,
         pub batches: Option<i64>,
@@ -61,7 +60,6 @@ impl From<&RequestRow> for Sums {
             input_tokens: [row.cached_tokens, row.written_tokens, row.new_tokens].into_iter().sum(),
             cached_tokens: row.cached_tokens,
             written_tokens: row.written_tokens,
-            long_written_tokens: row.long_written_tokens,
             new_tokens: row.new_tokens,
             output_tokens: row.output_tokens,
             batches: Some(row.batches),
@@ -121,22 +119,20 @@ pub struct Dimension {
 impl Dimension {
     /// The only one of the requests' dimensions that also holds judges' fees.
     pub const MODEL: Self = Self::of_requests("model");
-    pub const OUTCOME: Self = Self::of_requests("outcome");
-    pub const KIND: Self = Self::of_requests("kind");
+    pub(super) const OUTCOME: Self = Self::of_requests("outcome");
     pub const PROJECT: Self = Self::of_requests("project");
     pub const USER: Self = Self::of_requests("user");
     /// Only the requests that saved nothing.
-    pub const REASON: Self = Self::of_requests("reason");
+    pub(super) const REASON: Self = Self::of_requests("reason");
     /// Only the requests that missed the cache.
     pub const MISS_CAUSE: Self = Self::of_requests("miss_cause");
     /// Only the requests that were not understood, most of which are in no other dimension.
     pub(super) const UNREAD: Self = Self::of_requests("unread");
     pub(super) const DECISION: Self = Self { table: "decision_totals", name: "decision" };
     pub(super) const JUDGMENT: Self = Self { table: "judgment_totals", name: "outcome" };
-    pub(super) const ALL: [Self; 10] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::MODEL,
         Self::OUTCOME,
-        Self::KIND,
         Self::PROJECT,
         Self::USER,
         Self::REASON,
@@ -155,7 +151,6 @@ impl Dimension {
         let always = [
             (Self::MODEL, &*row.model),
             (Self::OUTCOME, &row.outcome),
-            (Self::KIND, &row.kind),
             (Self::PROJECT, &row.project),
             (Self::USER, &row.user_name),
         ];

@@ -124,7 +124,6 @@ CREATE TABLE request_totals (
     input_tokens BIGINT,
     cached_tokens BIGINT,
     written_tokens BIGINT,
-    long_written_tokens BIGINT,
     new_tokens BIGINT,
     output_tokens BIGINT,
     batches BIGINT,
@@ -186,7 +185,6 @@ CREATE TABLE conversation_totals (
     input_tokens BIGINT,
     cached_tokens BIGINT,
     written_tokens BIGINT,
-    long_written_tokens BIGINT,
     new_tokens BIGINT,
     output_tokens BIGINT,
     batches BIGINT,
@@ -228,7 +226,7 @@ WHERE span = source AND model = 'judge'
 GROUP BY 1, 2, 3;
 
 CREATE TABLE new_dimensions (dimension TEXT);
-INSERT INTO new_dimensions (dimension) VALUES ('model'), ('outcome'), ('reason'), ('kind'), ('project'), ('user');
+INSERT INTO new_dimensions (dimension) VALUES ('model'), ('outcome'), ('reason'), ('project'), ('user');
 
 INSERT INTO request_totals (
     span, dimension, at, name, requests, failures, cost, guessed_cost, saved, tokens_before, tokens_after, input_tokens,
@@ -237,7 +235,7 @@ INSERT INTO request_totals (
 SELECT
     span, dimension, at / span * span,
     CASE dimension
-        WHEN 'model' THEN model WHEN 'outcome' THEN outcome WHEN 'reason' THEN reason WHEN 'kind' THEN 'agent' ELSE ''
+        WHEN 'model' THEN model WHEN 'outcome' THEN outcome WHEN 'reason' THEN reason ELSE ''
     END,
     SUM(requests), SUM(failures), SUM(cost), SUM(guessed_cost), SUM(saved), SUM(tokens_before), SUM(tokens_after),
     SUM(input_tokens), SUM(cached_tokens), SUM(written_tokens), SUM(new_tokens), SUM(output_tokens), SUM(batches),
@@ -277,7 +275,6 @@ WHERE conversation <> ''
 GROUP BY conversation;
 CREATE INDEX conversation_totals_by_time ON conversation_totals (last_at);
 CREATE INDEX conversation_totals_by_session ON conversation_totals (session);
-CREATE INDEX conversation_totals_by_cost ON conversation_totals (cost);
 
 DROP TABLE new_spans;
 DROP TABLE new_sums;
