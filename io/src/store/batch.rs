@@ -7,10 +7,11 @@ use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
 use trommel_core::time::Timestamp;
 
-use super::columns::{self, Earliest, Latest, columns};
+use super::columns::{self, Earliest, Latest};
 use super::prefix::PrefixAdditions;
 use super::rows::{JUDGE, JudgmentRow, RequestRow, RewriteRow, SavingRow};
-use super::totals::{Additions, ConversationSums, DAY, DecisionSums, Dimension, JudgmentSums, Sums, floor, tally};
+use super::sums::{ConversationSums, DecisionSums, JudgmentSums, Sums};
+use super::totals::{Additions, Dimension, accumulate};
 use super::{Result, Sql, Store, params};
 
 /// Rows that are stored together or not at all.
@@ -32,15 +33,6 @@ pub struct Batch {
 pub struct BatchId {
     pub writer: i64,
     pub number: i64,
-}
-
-columns! {
-    total
-    pub struct RecallSums {
-        pub cuts: i64,
-        pub recalls: i64,
-        pub recalled_bytes: i64,
-    }
 }
 
 /// Whose each conversation of a batch is. The name is empty if it is nobody's.
@@ -150,24 +142,17 @@ impl Batch {
         for row in &self.requests {
             let sums = Sums { saved: Some(row.saved), ..row.into() };
             let (session, model) = (row.session.clone(), row.model.clone());
-            tally(&mut totals, &*row.conversation, &ConversationSums { session, model, ..part(row.at, sums) });
+            accumulate(&mut totals, &*row.conversation, &ConversationSums { session, model, ..part(row.at, sums) });
         }
         for row in self.judgments.iter().filter(|row| row.cost > 0.0) {
-            tally(&mut totals, &row.conversation, &part(row.at, Sums { saved: Some(-row.cost), ..Sums::default() }));
+            accumulate(
+                &mut totals,
+                &row.conversation,
+                &part(row.at, Sums { saved: Some(-row.cost), ..Sums::default() }),
+            );
         }
         totals.remove("");
         let rows = totals.into_iter().map(|(id, total)| (vec![id.into()], total));
         columns::add(sql, "conversation_totals", &["conversation"], rows)
-    }
-
-    fn add_recall_counts(&self, sql: &mut dyn Sql) -> Result<()> {
-        let mut totals = BTreeMap::new();
-        for (at, model, hidden, count) in &self.recall_counts {
-            let [cuts, recalls, recalled_bytes] = [count.cuts, count.recalls, count.recalled_bytes].map(|it| it as i64);
-            tally(&mut totals, (floor(at.0, DAY), model, hidden.name()), &RecallSums { cuts, recalls, recalled_bytes });
-        }
-        let rows =
-            totals.into_iter().map(|((at, model, kind), sums)| (vec![at.into(), model.into(), kind.into()], sums));
-        columns::add(sql, "recall_counts", &["at", "model", "kind"], rows)
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use trommel_core::time::Timestamp;
 
 use super::Result;
-use super::sql::{Row, Sql, Value};
+use super::sql::{Row, Sql, Value, placeholders};
 
 /// A column's value, or a struct of them. A struct in a struct adds its own columns.
 pub(super) trait Columns: Sized {
@@ -161,8 +161,7 @@ pub(super) fn read<T: Columns>(row: Row) -> T {
 }
 
 fn insertion(table: &str, names: &[&str]) -> String {
-    let places: Vec<_> = (1..=names.len()).map(|number| format!("${number}")).collect();
-    format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), places.join(", "))
+    format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), placeholders(1, names.len()))
 }
 
 pub(super) fn insert<T: Columns>(sql: &mut dyn Sql, table: &str, rows: &[T]) -> Result<()> {

@@ -60,20 +60,6 @@ impl Store {
         }
         Ok(())
     }
-
-    /// Deletes the conversations that have taken no step since `oldest`, and their keys.
-    pub(super) fn expire_conversations(&self, oldest: Timestamp) -> Result<()> {
-        let old = format!("SELECT id FROM conversations WHERE last_at < $1 LIMIT {ROWS_AT_ONCE}");
-        let statement = format!("DELETE FROM conversations WHERE id IN ({old})");
-        while self.write(|sql| Ok(sql.execute(&statement, params![oldest])? > 0))? {}
-
-        let orphans = "SELECT key, conversation FROM conversation_keys
-                       WHERE at < $1 AND NOT EXISTS (SELECT 1 FROM conversations WHERE id = conversation)";
-        for rows in self.read(|sql| sql.query(orphans, params![oldest]))?.chunks(ROWS_AT_ONCE) {
-            self.write(|sql| rows.iter().try_for_each(|row| unlink(sql, row).map(drop)).map(|()| true))?;
-        }
-        Ok(())
-    }
 }
 
 struct Tables<'a> {
@@ -97,7 +83,7 @@ impl Directory for Tables<'_> {
                          WHERE key = $1 AND at >= COALESCE(last_at, 0) ORDER BY at DESC LIMIT 1";
         // Another replica may take a link between the two statements.
         while let Some(row) = self.sql.query(statement, params![key])?.pop() {
-            if unlink(self.sql, &row)? {
+            if self.sql.execute("DELETE FROM conversation_keys WHERE key = $1 AND conversation = $2", &row.0)? > 0 {
                 return Ok(Some(row.text(1).to_owned()));
             }
         }
@@ -130,11 +116,6 @@ impl Directory for Tables<'_> {
 
 fn missing() -> Error {
     Error::of("a conversation was not stored")
-}
-
-/// `row` is a key and a conversation. Returns whether they were linked.
-fn unlink(sql: &mut dyn Sql, row: &Row) -> Result<bool> {
-    Ok(sql.execute("DELETE FROM conversation_keys WHERE key = $1 AND conversation = $2", &row.0)? > 0)
 }
 
 fn insert(sql: &mut dyn Sql, identity: &Identity, at: Timestamp, on_conflict: &str) -> Result<u64> {

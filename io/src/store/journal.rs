@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::sql::{Row, Value};
+use super::sql::{Row, Value, placeholders};
 use super::{Error, Result, Sql, Store, params};
 use trommel_core::history::{Key, RecallId};
 use trommel_core::planning::Step;
@@ -48,7 +48,7 @@ impl Store {
     fn steps(&self, column: &str, keys: &[Key]) -> Result<Vec<Step>> {
         let statement = format!(
             "SELECT point, subject, form, decided_at, batches, observed FROM journal WHERE {column} IN ({})",
-            places(1)
+            placeholders(1, KEYS_AT_ONCE)
         );
         let rows =
             self.read(|sql| padded(keys).map(|keys| sql.query(&statement, &keys)).collect::<Result<Vec<_>>>())?;
@@ -96,7 +96,8 @@ impl Store {
             .chain(padded(&ids).map(|ids| ("archive", "id", ids)));
         for (table, column, mut keys) in lists {
             keys.insert(0, now.into());
-            let statement = format!("UPDATE {table} SET used_at = $1 WHERE {column} IN ({})", places(2));
+            let statement =
+                format!("UPDATE {table} SET used_at = $1 WHERE {column} IN ({})", placeholders(2, KEYS_AT_ONCE));
             self.write(|sql| sql.execute(&statement, &keys).map(|_| true))?;
         }
         Ok(())
@@ -109,7 +110,7 @@ impl Store {
             "INSERT INTO archive_holders (original, user_name, conversation)
              SELECT id, CAST($1 AS TEXT), CAST($2 AS TEXT) FROM archive
              WHERE COALESCE(owner, '') <> $1 AND id IN ({}) ON CONFLICT DO NOTHING",
-            places(3)
+            placeholders(3, KEYS_AT_ONCE)
         );
         padded(&ids).try_for_each(|ids| {
             let values = [vec![person.unwrap_or_default().into(), conversation.into()], ids].concat();
@@ -164,10 +165,6 @@ fn add_row(step: &mut Step, row: &Row) -> Result<()> {
         step.batches = Some(batches.as_chunks().0.iter().copied().map(Key).collect());
     }
     Ok(())
-}
-
-fn places(first: usize) -> String {
-    (first..first + KEYS_AT_ONCE).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")
 }
 
 fn padded<K: Copy + Into<Value>>(keys: &[K]) -> impl Iterator<Item = Vec<Value>> {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::columns::{self, Columns, columns};
 use super::rows::{RequestRow, RewriteSummary};
-use super::totals::ConversationSums;
+use super::sums::ConversationSums;
 use super::{Reader, Result, Store, Value, params};
 
 const LISTED: u32 = 200;
@@ -97,7 +97,7 @@ impl Store {
         let statement = "SELECT original, sent, conversation FROM rewrites WHERE id = $1";
         match self.read(|sql| sql.query(statement, params![id]))?.pop() {
             Some(row) if self.may_see(row.text(2))? => {
-                let reader = self.1.as_deref().map_or(Reader::Admin, |person| Reader::Person(Some(person)));
+                let reader = self.person.as_deref().map_or(Reader::Admin, |person| Reader::Person(Some(person)));
                 Ok(Some((self.original(row.text(0), reader)?, row.blob(1).map(super::decompress).transpose()?)))
             }
             _ => Ok(None),

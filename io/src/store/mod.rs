@@ -7,16 +7,19 @@ mod experiment;
 mod journal;
 mod listing;
 mod overview;
+mod period;
 mod pings;
 mod pool;
 mod postgres;
 mod prefix;
+mod recalls;
 mod report;
 mod retention;
 mod rows;
 mod schema;
 mod sql;
 mod sqlite;
+mod sums;
 mod totals;
 mod users;
 
@@ -28,25 +31,27 @@ use backon::{BlockingRetryable, ConstantBuilder};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
+use trommel_core::secret::Secret;
 
 pub use self::batch::{Batch, BatchId};
 pub use self::conversations::Progress;
-pub use self::journal::{Commit, Outcome, Reader, compress, decompress};
+use self::journal::decompress;
+pub use self::journal::{Commit, Outcome, Reader, compress};
 pub use self::listing::{ListedConversation, Listing, Sort};
 pub use self::overview::Overview;
+pub use self::period::Period;
 use self::pool::{Location, Pool};
 pub use self::prefix::{PrefixItem, PrefixSums};
 pub use self::retention::Usage;
 pub use self::rows::{CostSplit, JUDGE, JudgmentRow, RequestRow, RewriteRow, RewriteSummary, SavingRow};
-pub use self::sql::{Row, Sql, Value};
-pub use self::totals::{ConversationSums, DecisionSums, Dimension, JudgmentSums, Period, Sums};
+use self::sql::{Row, Sql, Value, params};
+pub use self::sums::{DecisionSums, JudgmentSums, Sums};
+pub use self::totals::Dimension;
 pub use self::users::{TOKEN_PREFIX, User};
 use crate::net::Network;
-pub use crate::params;
-use trommel_core::secret::Secret;
 
 /// How long a request waits for a connection, and again for a lock, before it goes on without the store.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WAIT_LIMIT: Duration = Duration::from_secs(1);
 /// The connections that requests may hold, and those that remain for the ledger and the admin page.
 const CONNECTIONS: u32 = 8;
 const SPARE_CONNECTIONS: u32 = 4;
@@ -82,16 +87,19 @@ impl Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A pool of connections. Its methods block; async code reaches them through `ask`. The second field is
-/// the person to whom `seen_by` has narrowed it.
+/// A pool of connections. Its methods block; async code reaches them through `ask`.
 #[derive(Clone)]
-pub struct Store(Arc<Shared>, Option<Arc<str>>);
+pub struct Store {
+    shared: Arc<Shared>,
+    /// The person to whom `seen_by` has narrowed it.
+    person: Option<Arc<str>>,
+}
 
 struct Shared {
     pool: Pool,
     settings: Settings,
     secret: [u8; 32],
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// SQLite takes one writer, and makes the others poll. Queueing here is quicker.
     writer: Option<Mutex<()>>,
 }
@@ -125,39 +133,39 @@ impl Store {
             pool: Pool::new(location, connection, CONNECTIONS + SPARE_CONNECTIONS),
             settings: settings.clone(),
             secret,
-            turns: Arc::new(Semaphore::new(CONNECTIONS as usize)),
+            permits: Arc::new(Semaphore::new(CONNECTIONS as usize)),
         };
-        Ok(Self(Arc::new(shared), None))
+        Ok(Self { shared: Arc::new(shared), person: None })
     }
 
     /// The key under which recall ids are derived.
     pub fn secret(&self) -> [u8; 32] {
-        self.0.secret
+        self.shared.secret
     }
 
     /// Runs `job` off the calling thread.
     pub async fn ask<T: Send + 'static>(&self, job: impl FnOnce(&Store) -> Result<T> + Send + 'static) -> Result<T> {
-        let waiting = tokio::time::timeout(PATIENCE, self.0.turns.clone().acquire_owned());
-        let (turn, store) = (waiting.await.map_err(|_| Error::Busy)?, self.clone());
+        let waiting = tokio::time::timeout(WAIT_LIMIT, self.shared.permits.clone().acquire_owned());
+        let (permit, store) = (waiting.await.map_err(|_| Error::Busy)?, self.clone());
         let finish = move || {
-            let _turn = turn;
+            let _permit = permit;
             job(&store)
         };
         tokio::task::spawn_blocking(finish).await.map_err(Error::of)?
     }
 
-    pub fn read<T>(&self, job: impl Fn(&mut dyn Sql) -> Result<T>) -> Result<T> {
+    fn read<T>(&self, job: impl Fn(&mut dyn Sql) -> Result<T>) -> Result<T> {
         // The server may have restarted. If a commit did land before the line broke, its repeat is overtaken by it.
-        (|| self.0.pool.run(&job))
+        (|| self.shared.pool.run(&job))
             .retry(ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(1))
             .when(|error| matches!(error, Error::Disconnected(_)))
             .call()
     }
 
     /// Runs `job` in a transaction, which is kept if `job` returns true.
-    pub fn write(&self, job: impl Fn(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
-        let _turn =
-            self.0.writer.as_ref().map(|writer| writer.try_lock_for(PATIENCE).ok_or(Error::Busy)).transpose()?;
+    fn write(&self, job: impl Fn(&mut dyn Sql) -> Result<bool>) -> Result<bool> {
+        let _permit =
+            self.shared.writer.as_ref().map(|writer| writer.try_lock_for(WAIT_LIMIT).ok_or(Error::Busy)).transpose()?;
         let transact = |sql: &mut dyn Sql| {
             sql.begin()?;
             let keep = job(sql)?;

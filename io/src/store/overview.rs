@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use trommel_core::history::Hidden;
-use trommel_core::pricing::{RecallCount, RecallCounts};
+use trommel_core::pricing::RecallCounts;
 use trommel_core::time::Timestamp;
 
-use super::columns::Total;
-use super::totals::{DAY, DecisionSums, Dimension, HOUR, JudgmentSums, MINUTE, MINUTES_KEPT, Period, Sums, floor};
-use super::{Result, Store, Usage, params};
+use super::period::{DAY, HOUR, MINUTE, MINUTES_KEPT, floor};
+use super::{DecisionSums, Dimension, JudgmentSums, Period, Result, Store, Sums, Usage, params};
 
 const TIMELINE_POINTS: i64 = 96;
 
@@ -36,18 +34,17 @@ impl Store {
     /// Everything from `since` on.
     pub fn overview(&self, since: Timestamp, now: Timestamp) -> Result<Overview> {
         let period = Period::new(since, None, now);
-        let (models, mut totals) = (self.sums_by(Dimension::MODEL, period)?, Sums::default());
-        models.values().for_each(|sums| totals.add(sums));
+        let models = self.sums_by(Dimension::MODEL, period)?;
         let is_whole = self.viewer().is_empty();
         Ok(Overview {
-            totals,
+            totals: Sums::of(models.values()),
             models,
             users: self.sums_by(Dimension::USER, period)?,
             outcomes: self.sums_by(Dimension::OUTCOME, period)?,
             reasons: self.sums_by(Dimension::REASON, period)?,
             unread: self.sums_by(Dimension::UNREAD, period)?,
             timeline: self.timeline(period, now)?,
-            decisions: self.by_name(Dimension::DECISION, period)?,
+            decisions: self.decision_sums(period)?,
             judgments: self.by_name(Dimension::JUDGMENT, period)?,
             recalls: if is_whole { self.recall_counts(Timestamp(floor(since.0, DAY)))? } else { RecallCounts::new() },
             records: is_whole.then(|| self.usage()).transpose()?,
@@ -81,17 +78,5 @@ impl Store {
         };
         let step = (length / TIMELINE_POINTS / span + 1) * span;
         self.gather(Dimension::MODEL, period, span, |at, _| Timestamp(floor(at, step)))
-    }
-
-    pub fn recall_counts(&self, since: Timestamp) -> Result<RecallCounts> {
-        let statement = "SELECT model, kind, cuts, recalls, recalled_bytes FROM recall_counts WHERE at >= $1";
-        let mut counts = RecallCounts::new();
-        for row in self.read(|sql| sql.query(statement, params![since]))? {
-            let Some(hidden) = Hidden::ALL.into_iter().find(|hidden| hidden.name() == row.text(1)) else { continue };
-            let [cuts, recalls, recalled_bytes] = [2, 3, 4].map(|column| row.integer(column) as u64);
-            *counts.entry(row.text(0).to_owned()).or_default().entry(hidden).or_default() +=
-                RecallCount { cuts, recalls, recalled_bytes };
-        }
-        Ok(counts)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use trommel_core::keep_warm::{Gaps, Wait};
 use trommel_core::time::Timestamp;
 
-use super::totals::{DAY, floor};
+use super::period::{DAY, floor};
 use super::{Result, Store, Value, params};
 
 /// The long gaps after the latest requests: whose they are, the next request's kind, and their ends.

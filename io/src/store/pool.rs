@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::{Error, PATIENCE, Result, Sql, off_runtime, postgres, sqlite};
+use super::{Error, Result, Sql, WAIT_LIMIT, off_runtime, postgres, sqlite};
 
 pub enum Location {
     File(PathBuf),
@@ -27,24 +27,24 @@ pub struct Pool {
     /// `None` only while it is dropped.
     connections: Option<r2d2::Pool<Connector>>,
     /// How often a connection was cut. Those made before the last time are taken to be cut too.
-    cuts: Arc<AtomicU64>,
+    disconnects: Arc<AtomicU64>,
 }
 
 impl Pool {
     /// `first` is a connection that is open already.
     pub fn new(location: Location, first: Box<dyn Sql>, size: u32) -> Self {
-        let cuts = Arc::<AtomicU64>::default();
+        let disconnects = Arc::<AtomicU64>::default();
         let connections = r2d2::Pool::builder()
             .max_size(size)
             .min_idle(Some(0))
-            .connection_timeout(PATIENCE)
+            .connection_timeout(WAIT_LIMIT)
             // On a full disk an open connection can still read, and a new one cannot.
             .idle_timeout(None)
             .max_lifetime(None)
             // The caller gets the error, and reports it.
             .error_handler(Box::new(r2d2::NopErrorHandler))
-            .build_unchecked(Connector { location, first: Mutex::new(Some(first)), cuts: cuts.clone() });
-        Self { connections: Some(connections), cuts }
+            .build_unchecked(Connector { location, first: Mutex::new(Some(first)), disconnects: disconnects.clone() });
+        Self { connections: Some(connections), disconnects }
     }
 
     /// Runs `job` on a connection. One on which it fails or panics is closed, which also ends its transaction.
@@ -54,7 +54,7 @@ impl Pool {
         let done = job(connection.sql.as_mut());
         connection.is_sound = done.is_ok();
         if matches!(done, Err(Error::Disconnected(_))) {
-            self.cuts.fetch_max(connection.cuts_before + 1, Relaxed);
+            self.disconnects.fetch_max(connection.disconnects_before + 1, Relaxed);
         }
         done
     }
@@ -69,13 +69,13 @@ impl Drop for Pool {
 struct Connection {
     sql: Box<dyn Sql>,
     is_sound: bool,
-    cuts_before: u64,
+    disconnects_before: u64,
 }
 
 struct Connector {
     location: Location,
     first: Mutex<Option<Box<dyn Sql>>>,
-    cuts: Arc<AtomicU64>,
+    disconnects: Arc<AtomicU64>,
 }
 
 impl r2d2::ManageConnection for Connector {
@@ -85,12 +85,12 @@ impl r2d2::ManageConnection for Connector {
     fn connect(&self) -> Result<Connection> {
         let first = self.first.lock().take();
         let sql = first.map_or_else(|| self.location.connect(), Ok)?;
-        Ok(Connection { sql, is_sound: true, cuts_before: self.cuts.load(Relaxed) })
+        Ok(Connection { sql, is_sound: true, disconnects_before: self.disconnects.load(Relaxed) })
     }
 
     /// Asking the server would add a round trip to every use.
     fn is_valid(&self, connection: &mut Connection) -> Result<()> {
-        let is_current = connection.cuts_before == self.cuts.load(Relaxed);
+        let is_current = connection.disconnects_before == self.disconnects.load(Relaxed);
         if is_current { Ok(()) } else { Err(Error::Disconnected("the connection was cut".to_owned())) }
     }
 

@@ -9,11 +9,11 @@ use postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::sql::{Row, Sql, Value};
-use super::{Error, PATIENCE, Result, params};
+use super::{Error, Result, WAIT_LIMIT, params};
 use crate::net::{Network, unverified_tls};
 
 /// How long a server that has gone silent can hold a request up.
-const SILENCE: Duration = Duration::from_secs(3);
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(3);
 /// Far above what any of a request's statements takes, and enough for the admin page's sums.
 const STATEMENT_LIMIT: Duration = Duration::from_secs(30);
 const PREPARED_STATEMENTS: usize = 128;
@@ -28,7 +28,11 @@ impl Server {
         // The driver knows neither mode by name, and under `require` it checks what both ask for.
         let url = url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
         let mut config: Config = url.parse().map_err(|_| Error::of("store.url is not a valid postgres:// address"))?;
-        config.connect_timeout(SILENCE).tcp_user_timeout(SILENCE).keepalives_idle(SILENCE).application_name("trommel");
+        config
+            .connect_timeout(NETWORK_TIMEOUT)
+            .tcp_user_timeout(NETWORK_TIMEOUT)
+            .keepalives_idle(NETWORK_TIMEOUT)
+            .application_name("trommel");
         let tls = match config.get_ssl_mode() {
             // As in libpq, the default takes any certificate: a server's self-signed one is better than plain text.
             SslMode::Prefer | SslMode::Disable => unverified_tls().map_err(Error::of)?,
@@ -39,7 +43,7 @@ impl Server {
 
     pub fn connect(&self) -> Result<Box<dyn Sql>> {
         let mut client = self.config.connect(self.tls.clone())?;
-        let (lock, statement) = (PATIENCE.as_millis(), STATEMENT_LIMIT.as_millis());
+        let (lock, statement) = (WAIT_LIMIT.as_millis(), STATEMENT_LIMIT.as_millis());
         client.batch_execute(&format!("SET lock_timeout = {lock}; SET statement_timeout = {statement}"))?;
         Ok(Box::new(Connection { client, prepared: HashMap::new() }))
     }

@@ -6,7 +6,8 @@ use serde::Serialize;
 use trommel_core::conversation::server_of;
 
 use super::columns::{self, columns};
-use super::totals::{DAY, floor, tally};
+use super::period::{DAY, floor};
+use super::totals::accumulate;
 use super::{Period, RequestRow, Result, Sql, Store, params};
 
 columns! {
@@ -28,7 +29,7 @@ pub struct PrefixAdditions(BTreeMap<(i64, &'static str, String, String, String),
 impl PrefixAdditions {
     pub fn add(&mut self, request: &RequestRow, kind: &'static str, name: &str, sums: &PrefixSums) {
         let key = (floor(request.at.0, DAY), kind, name.to_owned(), request.user_name.clone(), request.project.clone());
-        tally(&mut self.0, key, sums);
+        accumulate(&mut self.0, key, sums);
     }
 
     pub(super) fn write(&self, sql: &mut dyn Sql) -> Result<()> {

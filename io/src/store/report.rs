@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use trommel_core::time::Timestamp;
 
-use super::columns::Total;
-use super::totals::{HOUR, tally};
+use super::period::HOUR;
+use super::totals::accumulate;
 use super::{DecisionSums, Dimension, ListedConversation, Period, RequestRow, Result, Store, Sums, params};
 
 /// In these, `$1` and `$2` are a period's ends. A conversation lies within it, or across one of them.
@@ -14,14 +14,6 @@ const WITHIN: &str = "first_at >= $1 AND last_at < $2";
 const ACROSS: &str = "last_at >= $1 AND first_at < $2 AND (first_at < $1 OR last_at >= $2)";
 /// `$3` is the viewer.
 const VISIBLE: &str = "($3 = '' OR user_name = $3)";
-
-impl Sums {
-    pub fn of<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut total = Self::default();
-        parts.into_iter().for_each(|part| total.add(part));
-        total
-    }
-}
 
 impl Store {
     pub fn has_requests(&self) -> Result<bool> {
@@ -46,7 +38,7 @@ impl Store {
         let across = format!("SELECT conversation FROM conversation_totals WHERE {ACROSS}");
         let rows = format!("FROM requests WHERE conversation IN ({across}) AND {DURING} AND {VISIBLE}");
         for row in self.select::<RequestRow>(&rows, ends)? {
-            tally(&mut sums, row.conversation.clone(), &Sums::from(&row));
+            accumulate(&mut sums, row.conversation.clone(), &Sums::from(&row));
         }
         Ok(sums)
     }

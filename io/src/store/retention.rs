@@ -1,9 +1,9 @@
 //! Keeps the store within its limits of age and size.
 
-use super::sql::Value;
-use super::totals::{DAY, Dimension, MINUTE, MINUTES_KEPT, SPANS};
-use super::{Result, Store, params};
 use trommel_core::time::{Timestamp, days};
+
+use super::period::{DAY, MINUTE, MINUTES_KEPT, SPANS};
+use super::{Dimension, Result, Row, Store, params};
 
 /// Rows deleted in one transaction: few enough that a request's commit hardly waits behind it.
 const ROWS_AT_ONCE: usize = 200;
@@ -18,32 +18,28 @@ pub struct Usage {
 impl Store {
     /// Deletes what is past the limits. The size limit takes only originals: losing an edit would change a history.
     pub fn expire(&self, now: Timestamp) -> Result<Usage> {
-        let settings = &self.0.settings;
+        let settings = &self.shared.settings;
         let oldest = now.minus(days(settings.archive_days)).0;
         let mut room = i64::from(settings.archive_mib) << 20;
         let originals =
-            self.read(|sql| sql.query("SELECT id, size, used_at FROM archive ORDER BY used_at DESC", &[]))?;
-        let expired = originals.iter().filter(|row| {
-            room -= row.integer(1);
-            room < 0 || row.integer(2) < oldest
+            self.read(|sql| sql.query("SELECT id, used_at, size FROM archive ORDER BY used_at DESC", &[]))?;
+        let expired = originals.into_iter().filter_map(|mut row| {
+            room -= row.integer(2);
+            row.0.truncate(2);
+            (room < 0 || row.integer(1) < oldest).then_some(row)
         });
-        self.delete(
-            "DELETE FROM archive WHERE id = $1 AND used_at <= $2",
-            expired.map(|row| [row.0[0].clone(), row.0[2].clone()]),
-        )?;
+        self.delete("DELETE FROM archive WHERE id = $1 AND used_at <= $2", &expired.collect::<Vec<_>>())?;
 
         let orphans = "SELECT DISTINCT original FROM archive_holders
                        WHERE NOT EXISTS (SELECT 1 FROM archive WHERE id = original)";
         let orphans = self.read(|sql| sql.query(orphans, &[]))?;
-        self.delete("DELETE FROM archive_holders WHERE original = $1", orphans.iter().map(|row| [row.0[0].clone()]))?;
+        self.delete("DELETE FROM archive_holders WHERE original = $1", &orphans)?;
 
         let unused = now.minus(days(settings.journal_days));
-        let points =
+        let mut points =
             self.read(|sql| sql.query("SELECT DISTINCT point FROM journal WHERE used_at < $1", params![unused]))?;
-        self.delete(
-            "DELETE FROM journal WHERE point = $1 AND used_at < $2",
-            points.iter().map(|row| [row.0[0].clone(), unused.into()]),
-        )?;
+        points.iter_mut().for_each(|row| row.0.push(unused.into()));
+        self.delete("DELETE FROM journal WHERE point = $1 AND used_at < $2", &points)?;
 
         self.expire_conversations(now.minus(days(settings.ledger_days)))?;
         let texts = format!("SELECT id FROM rewrites WHERE sent IS NOT NULL AND at < $1 LIMIT {ROWS_AT_ONCE}");
@@ -53,9 +49,19 @@ impl Store {
         self.usage()
     }
 
+    /// Deletes the conversations that have taken no step since `oldest`, and their keys.
+    fn expire_conversations(&self, oldest: Timestamp) -> Result<()> {
+        let old = format!("SELECT id FROM conversations WHERE last_at < $1 LIMIT {ROWS_AT_ONCE}");
+        self.repeat(&format!("DELETE FROM conversations WHERE id IN ({old})"), oldest.0)?;
+        let orphans = "SELECT key, conversation FROM conversation_keys
+                       WHERE at < $1 AND NOT EXISTS (SELECT 1 FROM conversations WHERE id = conversation)";
+        let orphans = self.read(|sql| sql.query(orphans, params![oldest]))?;
+        self.delete("DELETE FROM conversation_keys WHERE key = $1 AND conversation = $2", &orphans)
+    }
+
     /// A total goes once the last of the rows in it has.
     fn expire_ledger(&self, now: Timestamp) -> Result<()> {
-        let oldest = now.minus(days(self.0.settings.ledger_days)).0;
+        let oldest = now.minus(days(self.shared.settings.ledger_days)).0;
         let delete = |table: &str, part: &str, time: &str, before: i64| {
             let old =
                 format!("SELECT {time} FROM {table} WHERE {part} AND {time} < $1 ORDER BY 1 LIMIT {ROWS_AT_ONCE}");
@@ -93,9 +99,10 @@ impl Store {
         self.read(|sql| sql.tidy())
     }
 
-    fn delete<const N: usize>(&self, statement: &str, rows: impl Iterator<Item = [Value; N]>) -> Result<()> {
-        for rows in rows.collect::<Vec<_>>().chunks(ROWS_AT_ONCE) {
-            self.write(|sql| rows.iter().try_for_each(|row| sql.execute(statement, row).map(drop)).map(|()| true))?;
+    /// Runs a statement once for each row, with that row's values as its parameters.
+    fn delete(&self, statement: &str, rows: &[Row]) -> Result<()> {
+        for rows in rows.chunks(ROWS_AT_ONCE) {
+            self.write(|sql| rows.iter().try_for_each(|row| sql.execute(statement, &row.0).map(drop)).map(|()| true))?;
         }
         Ok(())
     }

@@ -39,9 +39,14 @@ pub enum Value {
     Blob(Vec<u8>),
 }
 
-#[macro_export]
 macro_rules! params {
     ($($value:expr),* $(,)?) => { &[$($value.into()),*] };
+}
+pub(super) use params;
+
+/// Such as `$2, $3, $4`.
+pub fn placeholders(first: usize, count: usize) -> String {
+    (first..first + count).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")
 }
 
 macro_rules! convert {

@@ -9,10 +9,10 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 
 use super::sql::{Row, Sql, Value};
-use super::{Error, PATIENCE, Result, params};
+use super::{Error, Result, WAIT_LIMIT, params};
 
 /// How long a process that starts waits for another one to migrate the store.
-const MIGRATION_PATIENCE: Duration = Duration::from_mins(30);
+const MIGRATION_WAIT_LIMIT: Duration = Duration::from_mins(30);
 
 pub fn connect(file: &Path) -> Result<Box<dyn Sql>> {
     // SQLite gives its side files the permissions of this one. An existing file is not opened here, because closing it
@@ -25,7 +25,7 @@ pub fn connect(file: &Path) -> Result<Box<dyn Sql>> {
         _ => {}
     }
     let connection = Connection::open(file)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(WAIT_LIMIT)?;
     connection.set_prepared_statement_cache_capacity(64);
     // With a write-ahead log, NORMAL survives a killed process without a disk flush for each commit. Checkpoints do
     // flush, so `tidy` runs them, and the automatic one is only a backstop.
@@ -56,9 +56,9 @@ impl Sql for Connection {
     }
 
     fn begin_alone(&mut self) -> Result<()> {
-        self.busy_timeout(MIGRATION_PATIENCE)?;
+        self.busy_timeout(MIGRATION_WAIT_LIMIT)?;
         self.begin()?;
-        Ok(self.busy_timeout(PATIENCE)?)
+        Ok(self.busy_timeout(WAIT_LIMIT)?)
     }
 
     fn has_table(&mut self, name: &str) -> Result<bool> {
@@ -72,16 +72,16 @@ impl Sql for Connection {
         }
         // Changing the journal mode does not wait for a lock, and several processes may start on one new directory.
         let set = || self.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL");
-        Ok(set.retry(ConstantBuilder::new().with_delay(PATIENCE / 50).with_max_times(50)).call()?)
+        Ok(set.retry(ConstantBuilder::new().with_delay(WAIT_LIMIT / 50).with_max_times(50)).call()?)
     }
 
     /// The write-ahead log holds earlier states of pages. While a reader needs it, this is left to the next call.
     fn erase_deleted(&mut self) -> Result<()> {
         // Emptying the log keeps writers out, so the copying is done first and readers get only a moment.
         self.query("PRAGMA wal_checkpoint(PASSIVE)", &[])?;
-        self.busy_timeout(PATIENCE / 20)?;
+        self.busy_timeout(WAIT_LIMIT / 20)?;
         self.query("PRAGMA wal_checkpoint(TRUNCATE)", &[])?;
-        Ok(self.busy_timeout(PATIENCE)?)
+        Ok(self.busy_timeout(WAIT_LIMIT)?)
     }
 
     fn tidy(&mut self) -> Result<()> {

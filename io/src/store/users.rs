@@ -47,16 +47,16 @@ impl Store {
 
     /// The same store, with a ledger that holds only this person's conversations. `None` is everyone's.
     pub fn seen_by(&self, person: Option<&str>) -> Self {
-        Self(self.0.clone(), person.map(Into::into))
+        Self { shared: self.shared.clone(), person: person.map(Into::into) }
     }
 
     /// The person to whom the ledger is narrowed. It is empty for everyone, as in the tables of totals.
     pub(super) fn viewer(&self) -> &str {
-        self.1.as_deref().unwrap_or_default()
+        self.person.as_deref().unwrap_or_default()
     }
 
     pub fn may_see(&self, conversation: &str) -> Result<bool> {
         let own = "SELECT id FROM conversations WHERE id = $1 AND user_name = $2";
-        Ok(self.1.is_none() || !self.read(|sql| sql.query(own, params![conversation, self.viewer()]))?.is_empty())
+        Ok(self.person.is_none() || !self.read(|sql| sql.query(own, params![conversation, self.viewer()]))?.is_empty())
     }
 }
