@@ -2,6 +2,9 @@
 
 use std::ops::AddAssign;
 
+/// No provider caches a shorter prompt.
+pub const CACHEABLE_TOKENS: u64 = 1024;
+
 /// A provider's token counts. The three kinds of input do not overlap.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {

@@ -7,9 +7,10 @@ use actix_web::HttpRequest;
 use actix_web::http::header::HeaderMap;
 use actix_web::http::{Method, StatusCode};
 use trommel_actors::conversation::Visit;
-use trommel_actors::ledger::{Facts, Record, Report, Tally};
+use trommel_actors::ledger::{Facts, Record, Tally};
 use trommel_core::conversation::{Clues, Group, Identity, Role};
 use trommel_core::history::History;
+use trommel_core::planning::Report;
 use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;

@@ -11,7 +11,7 @@ use trommel_core::time::Timestamp;
 use trommel_io::store::Progress;
 
 use super::Conversations;
-use super::keep_warm::{Pause, Prospect};
+use super::keep_warm::{Pause, PingPlan};
 
 pub const IDLE_LIMIT: Duration = Duration::from_mins(10);
 
@@ -139,19 +139,19 @@ impl Handler<Compacting> for Conversation {
 /// The provider has answered a step.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Finished(pub Progress, pub Option<Prospect>);
+pub struct Finished(pub Progress, pub Option<PingPlan>);
 
 impl Handler<Finished> for Conversation {
     type Result = ();
 
-    fn handle(&mut self, Finished(mut progress, prospect): Finished, context: &mut Context<Self>) {
+    fn handle(&mut self, Finished(mut progress, plan): Finished, context: &mut Context<Self>) {
         self.stay_for(IDLE_LIMIT);
         if self.is_stopped {
             Arc::make_mut(&mut progress.step).standing.is_stopped = true;
         }
         if self.remember(&progress.step) {
             self.past.is_compacting = false;
-            self.begin_pause(&progress, prospect, context);
+            self.begin_pause(&progress, plan, context);
             self.all.save_soon(progress);
         }
     }

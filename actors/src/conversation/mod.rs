@@ -20,7 +20,7 @@ use trommel_core::history::{History, Key};
 use trommel_io::store::{Progress, Store};
 
 use self::actor::Conversation;
-use self::keep_warm::Warming;
+use self::keep_warm::KeepWarm;
 pub use self::keep_warm::{Ending, Offer, PingSettings, Pinger};
 pub use self::visit::Visit;
 use crate::ledger::{Ledger, Metrics};
@@ -47,7 +47,7 @@ pub struct Conversations {
     /// By id.
     unsaved: Mutex<BTreeMap<String, Progress>>,
     saving: tokio::sync::Mutex<()>,
-    warming: Warming,
+    keep_warm: KeepWarm,
 }
 
 impl Conversations {
@@ -60,7 +60,7 @@ impl Conversations {
             live: DashMap::new(),
             unsaved: Mutex::default(),
             saving: tokio::sync::Mutex::default(),
-            warming: Warming::new(ledger, memory),
+            keep_warm: KeepWarm::new(ledger, memory),
         });
         let saver = all.clone();
         actix::spawn(async move {

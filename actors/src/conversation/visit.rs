@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use actix::Addr;
 use actix::dev::Request;
+use trommel_core::bill::Usage;
 use trommel_core::conversation::{Circumstances, Clues, Identity, Kind, Miss, Role, Snapshot};
 use trommel_core::history::Key;
 use trommel_core::planning::Report;
@@ -15,10 +16,10 @@ use trommel_io::store::Progress;
 use super::Conversations;
 use super::actor::{Begin, Compacting, Conversation, Finished, Past};
 use super::keep_warm::{Ending, Offer, Outcome};
-use crate::ledger::{Facts, Usage};
+use crate::ledger::Facts;
 
 /// The longest that a response waits for an actor which is still reading the store.
-const PATIENCE: Duration = Duration::from_millis(250);
+const WAIT_LIMIT: Duration = Duration::from_millis(250);
 
 pub struct Visit {
     pub identity: Arc<Identity>,
@@ -66,7 +67,7 @@ impl Visit {
     pub async fn learn_past(&mut self) {
         if let Some(step) = &mut self.step
             && let Some(asked) = step.asked.take()
-            && let Ok(Ok(past)) = tokio::time::timeout(PATIENCE, asked).await
+            && let Ok(Ok(past)) = tokio::time::timeout(WAIT_LIMIT, asked).await
         {
             step.past = past;
         }
@@ -109,7 +110,7 @@ impl Visit {
             report.repair.change = Change::between(previous, &snapshot, circumstances);
         }
         let outcome = Outcome { previous, circumstances, report, usage, ending, role: self.role };
-        let prospect = all.warming.settle(&outcome, &mut snapshot, facts, self.offer);
-        actor.do_send(Finished(Progress { identity: self.identity, step: snapshot.into(), tail }, prospect));
+        let plan = all.keep_warm.settle(&outcome, &mut snapshot, facts, self.offer);
+        actor.do_send(Finished(Progress { identity: self.identity, step: snapshot.into(), tail }, plan));
     }
 }

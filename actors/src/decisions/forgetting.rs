@@ -21,21 +21,21 @@ pub struct Forget(pub OldResults, pub Arc<JudgeContext>);
 impl Does<Forget> for Forgetting {
     type Answer = Result<Vec<(usize, Rewrite)>, Panicked>;
 
-    async fn run(&self, Forget(review, context): Forget) -> Self::Answer {
-        let weight = review.items.len() * PLANNING_BYTES;
-        let (mut batch, mut review) = isolated(weight, move || (review.choose(), review)).await?;
+    async fn run(&self, Forget(old, context): Forget) -> Self::Answer {
+        let weight = old.items.len() * PLANNING_BYTES;
+        let (mut batch, mut old) = isolated(weight, move || (old.choose(), old)).await?;
         if !batch.is_empty() && matches!(context.settings.choose(), Choice::Remote(_)) {
-            consult(&review, &batch, context, &self.0).await;
-            (batch, review) = isolated(weight, move || (review.choose(), review)).await?;
+            consult(&old, &batch, context, &self.0).await;
+            (batch, old) = isolated(weight, move || (old.choose(), old)).await?;
         }
-        let size = batch.iter().map(|(item, _)| review.items[*item].original_size).sum();
-        isolated(size, move || review.stubs(&batch)).await
+        let size = batch.iter().map(|(item, _)| old.items[*item].original_size).sum();
+        isolated(size, move || old.stubs(&batch)).await
     }
 }
 
 /// Asks the judge about the batch's results that it has not seen. Its answer, or its failure, stays with each.
-async fn consult(review: &OldResults, batch: &[(usize, &str)], context: Arc<JudgeContext>, judge: &Judge) {
-    let asked = batch.iter().map(|(item, _)| (&review.items[*item], &review.history.results[*item]));
+async fn consult(old: &OldResults, batch: &[(usize, &str)], context: Arc<JudgeContext>, judge: &Judge) {
+    let asked = batch.iter().map(|(item, _)| (&old.items[*item], &old.history.results[*item]));
     let (asked, results): (Vec<_>, Vec<_>) = asked.filter(|(item, _)| item.profile.needed.get().is_none()).unzip();
     if asked.is_empty() {
         return;
@@ -44,14 +44,14 @@ async fn consult(review: &OldResults, batch: &[(usize, &str)], context: Arc<Judg
         let text = result.decode().unwrap_or_default().concat();
         format!("{}\n{}", item.profile.intent.description(), start_of(&text, 4000))
     };
-    let latest = review.items.iter().rev().take(5).rev().map(|item| item.profile.intent.description());
+    let latest = old.items.iter().rev().take(5).rev().map(|item| item.profile.intent.description());
     let inquiry = Inquiry {
         topic: &questions::OLD_RESULT,
         context,
-        goal: review.history.task(),
+        goal: old.history.task(),
         activity: latest.collect::<Vec<_>>().join("\n"),
         items: asked.iter().zip(results).map(excerpt).collect(),
-        stake: Some(review.costs.dollars(asked.iter().map(|item| item.size).sum())),
+        stake: Some(old.costs.dollars(asked.iter().map(|item| item.size).sum())),
     };
     let ratings = judge.ask(inquiry).await.unwrap_or_default();
     for (item, probability) in asked.iter().zip(ratings.firsts().chain(std::iter::repeat(None))) {

@@ -12,8 +12,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::Judgment;
-use super::money::{Account, Usage};
+use super::money::Account;
 use super::tally::Tallies;
+use trommel_core::bill::Usage;
 use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;

@@ -17,14 +17,15 @@ use parking_lot::Mutex;
 
 use self::inbox::{Inbox, Item};
 pub use self::metrics::Metrics;
-pub use self::money::{Usage, dollars};
+pub use self::money::dollars;
 pub use self::tally::{Tally, Totals};
 pub use self::tokens::count_tokens;
 use self::writer::{Close, Flush, Retain, Writer};
+use trommel_core::bill::Usage;
 use trommel_core::conversation::{Miss, PrefixPart};
 use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
-pub use trommel_core::planning::{Batch, Removed, Report, Rewrites};
+use trommel_core::planning::{Report, Rewrites};
 use trommel_core::pricing::{RecallCount, RecallCounts};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, SavingRow, Store};

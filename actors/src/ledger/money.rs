@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::{Facts, Removed, Report};
-use trommel_core::bill::Split;
-pub use trommel_core::bill::Usage;
+use trommel_core::bill::{CACHEABLE_TOKENS, Split, Usage};
 use trommel_core::decision::Decision;
 use trommel_core::models::{BYTES_PER_TOKEN, Cache};
+use trommel_core::planning::{Removed, Report};
 use trommel_core::repair::{Change, Marker};
+
+use super::Facts;
 
 /// The shell call with which a model recalls, and a sentence before it.
 const RECALL_CALL_TOKENS: f64 = 40.0;
-/// A shorter prompt is not cached, with a marker or without.
-const CACHEABLE_TOKENS: f64 = 1024.0;
 
 #[derive(Debug, Default)]
 pub struct Account {
@@ -36,7 +35,7 @@ impl Account {
     pub fn of(report: &Report, reported: Option<Usage>, facts: &Facts) -> Self {
         let missed_tokens = facts.miss.as_ref().map_or(0, |miss| miss.tokens);
         let usage = reported.filter(|usage| usage.billed().input() > 0).map(|usage| report.with_lifetime(usage));
-        let sent_bytes = (report.size as i64 - report.removed_now()).max(1) as f64;
+        let sent_bytes = report.sent_bytes().max(1) as f64;
         let tokens_after = usage.map_or(sent_bytes / BYTES_PER_TOKEN, |usage| usage.input() as f64);
         let tokens = |bytes: i64| bytes as f64 * tokens_after / sent_bytes;
 
@@ -100,8 +99,7 @@ impl Account {
         }
         let tokens_before = tokens_after + tokens(report.removed_now());
         let (repair, uses_cache) = (report.repair, cached > 0.0 || billed.written > 0);
-        let readable =
-            facts.miss.as_ref().filter(|_| repair.change != Change::Other).map_or(0, |miss| miss.tokens) as f64;
+        let readable = if repair.change == Change::Other { 0.0 } else { missed_tokens as f64 };
         match repair.marker {
             _ if usage.is_none() || report.is_recall_trip => {}
             Marker::Added if uses_cache => {
@@ -109,7 +107,7 @@ impl Account {
                 let others: f64 = shares.values().map(|(_, saved)| saved).sum();
                 shares.insert(Decision::CacheRepair, (0.0, (tokens_before * rates.input - input_cost) / 1e6 - others));
             }
-            Marker::Missing if repair.is_observing && !uses_cache && tokens_after >= CACHEABLE_TOKENS => {
+            Marker::Missing if repair.is_observing && !uses_cache && tokens_after >= CACHEABLE_TOKENS as f64 => {
                 let marked = readable * rates.cached + (tokens_after - readable) * rates.write;
                 would_save.insert(Decision::CacheRepair, (input_cost - marked) / 1e6);
             }

@@ -202,6 +202,6 @@ fn enter_rewrite(batch: &mut Batch, request: &Rewrites, rewrite: &Rewrite, is_ap
         },
         conversation: name(conversation),
         original: rewrite.form.recall.as_ref().filter(|_| is_hidden).map(|id| id.as_str().to_owned()),
-        sent: store::compress(&mask(sent, secrets)).ok().filter(|_| decision != Decision::Recall),
+        sent: is_hidden.then(|| store::compress(&mask(sent, secrets)).ok()).flatten(),
     });
 }

@@ -19,7 +19,7 @@ use super::{Metrics, rows};
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(300);
 /// How long a process that ends waits for a store that cannot be written.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
+const CLOSING_WAIT_LIMIT: Duration = Duration::from_secs(10);
 /// Few enough for a transaction that a request's commit hardly waits behind.
 const ROWS_AT_ONCE: usize = 200;
 
@@ -161,6 +161,6 @@ impl Handler<Close> for Writer {
             if self.waiting.is_empty() { Ok(()) } else { Err(self.inbox.lock().backlog.money_records) }
         };
         let pauses = ConstantBuilder::new().with_delay(FLUSH_INTERVAL).without_max_times();
-        flush.retry(pauses).when(|_| start.elapsed() < CLOSING_PATIENCE).call().err().unwrap_or(0)
+        flush.retry(pauses).when(|_| start.elapsed() < CLOSING_WAIT_LIMIT).call().err().unwrap_or(0)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use trommel_core::decision::Decision;
 use trommel_core::history::{Key, RecallId};
-use trommel_core::planning::{Beginning, Entry, Plan, Position, Recovery, Step, Timeline};
+use trommel_core::planning::{Entry, FirstTools, Plan, Position, Recovery, Step, Timeline};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Commit, Outcome, Store};
 
@@ -34,7 +34,7 @@ impl Journal<'_> {
         check_new: bool,
     ) -> store::Result<Recovery> {
         timeline.positions.iter_mut().for_each(|position| position.step = self.memory.step(position.key));
-        self.look_up_beginning(request, &mut timeline.beginning, check_new).await?;
+        self.look_up_first_tools(request, &mut timeline.first_tools, check_new).await?;
         // A step that this process failed to store may have been decided otherwise by another one since.
         let unsure = || timeline.positions.iter().filter(|at| !at.step.as_ref().is_some_and(|step| is_stored(step)));
         let is_fresh = |position: &Position| position.is_new && position.is_on_chain() && position.step.is_none();
@@ -59,10 +59,10 @@ impl Journal<'_> {
     }
 
     /// Nearly always the conversation's own step is in memory, and says that its tools went as they came.
-    async fn look_up_beginning(
+    async fn look_up_first_tools(
         &self,
         request: &Request,
-        beginning: &mut Beginning,
+        first_tools: &mut FirstTools,
         check_new: bool,
     ) -> store::Result<()> {
         let history = &request.history;
@@ -70,15 +70,15 @@ impl Journal<'_> {
             return Ok(());
         }
         let recall = |entry: Entry| Entry { step: self.memory.step(entry.key), ..entry };
-        beginning.own =
+        first_tools.own =
             (!request.conversation.is_empty()).then(|| recall(Entry::of_conversation(&request.conversation)));
-        let own = beginning.own.as_ref().and_then(|own| own.step.clone());
+        let own = first_tools.own.as_ref().and_then(|own| own.step.clone());
         if own.as_ref().is_some_and(|step| is_stored(step) && !step.changes_anything()) {
             return Ok(());
         }
         let by_history = Entry::of_history(history, request.first_turn, self.owner.is_some()).into_iter().map(recall);
-        beginning.by_history = by_history.take(if own.is_some() { 1 } else { usize::MAX }).collect();
-        let unsure = beginning.entries().filter(|entry| !entry.step.as_ref().is_some_and(|step| is_stored(step)));
+        first_tools.by_history = by_history.take(if own.is_some() { 1 } else { usize::MAX }).collect();
+        let unsure = first_tools.entries().filter(|entry| !entry.step.as_ref().is_some_and(|step| is_stored(step)));
         let (keys, is_first): (Vec<_>, _) = (unsure.map(|entry| entry.key).collect(), history.turns == 0);
         if keys.is_empty() || (is_first && own.is_none() && !check_new) {
             return Ok(());
@@ -90,7 +90,7 @@ impl Journal<'_> {
         };
         for step in found.into_iter().map(Arc::new) {
             self.memory.keep_step(&step);
-            let entries = beginning.own.iter_mut().chain(&mut beginning.by_history);
+            let entries = first_tools.own.iter_mut().chain(&mut first_tools.by_history);
             entries.filter(|entry| entry.key == step.position).for_each(|entry| entry.step = Some(step.clone()));
         }
         Ok(())
@@ -110,8 +110,8 @@ impl Journal<'_> {
     /// Stores a plan's steps and originals, along with earlier steps that the store failed to take.
     pub async fn commit(&self, timeline: &Timeline<'_>, plan: &Plan) -> store::Result<Outcome> {
         let known = || {
-            let beginning = timeline.beginning.entries().map(|entry| &entry.step);
-            beginning.chain(timeline.positions.iter().map(|position| &position.step)).flatten()
+            let first_tools = timeline.first_tools.entries().map(|entry| &entry.step);
+            first_tools.chain(timeline.positions.iter().map(|position| &position.step)).flatten()
         };
         let steps: Vec<_> = known().filter(|step| !is_stored(step)).chain(&plan.steps).cloned().collect();
         if !steps.is_empty() {

@@ -53,10 +53,6 @@ impl Default for Memory {
     }
 }
 
-fn cache_owner(request: &Request) -> Key {
-    Key::of([&request.conversation, &request.host, &request.history.model])
-}
-
 impl Memory {
     /// Learns from a provider's count of cached tokens whether it caches at all.
     pub fn note_cached(&self, report: &Report, tokens: u64) {
@@ -69,16 +65,16 @@ impl Memory {
     /// Any request renews the provider's cache, also one that adds no step to the journal.
     pub(super) fn note_request(&self, request: &Request) {
         if !request.conversation.is_empty() {
-            self.last_requests.insert(cache_owner(request), request.now);
+            self.note_use(&request.conversation, &request.host, &request.history.model, request.now);
         }
     }
 
-    pub(crate) fn note_ping(&self, conversation: &str, host: &str, model: &str, at: Timestamp) {
+    pub(crate) fn note_use(&self, conversation: &str, host: &str, model: &str, at: Timestamp) {
         self.last_requests.insert(Key::of([conversation, host, model]), at);
     }
 
     pub(super) fn last_request(&self, request: &Request) -> Option<Timestamp> {
-        self.last_requests.get(&cache_owner(request))
+        self.last_requests.get(&Key::of([&request.conversation, &request.host, &request.history.model]))
     }
 
     pub(super) fn is_uncached(&self, host: &str, model: &str) -> bool {

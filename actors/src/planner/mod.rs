@@ -11,7 +11,7 @@ use std::time::Instant;
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::definitions::Selection;
 use trommel_core::history::{Edit, Hidden, Rewrite};
-use trommel_core::planning::{self, Beginning, Inputs, Plan, Recovery, Report, Rewrites, Timeline};
+use trommel_core::planning::{self, FirstTools, Inputs, Plan, Recovery, Report, Rewrites, Timeline};
 use trommel_core::profile::Profile;
 use trommel_core::repair::{Marker, Repair};
 use trommel_io::store::{Outcome, Store};
@@ -90,7 +90,7 @@ impl Planner {
                     Recovery::default()
                 }
             };
-            self.read_tools(&request, &inputs, &mut timeline.beginning).await;
+            self.read_tools(&request, &inputs, &mut timeline.first_tools).await;
             let plan = planning::plan(&inputs, &mut timeline, &recovery, (attempts > 0).then_some(&deciders)).await;
             if attempts == 0 {
                 // What went out without the store is stored by a later request.
@@ -136,14 +136,14 @@ impl Planner {
     }
 
     /// Adds what planning needs to know about the tools, which is nothing for most requests.
-    async fn read_tools(&self, request: &Request, inputs: &Inputs<'_>, beginning: &mut Beginning) {
+    async fn read_tools(&self, request: &Request, inputs: &Inputs<'_>, first_tools: &mut FirstTools) {
         let Shared { store, memory, unused_tools, .. } = &self.shared;
         if request.history.turns == 0 {
             let (settings, unused) = (request.policy.definitions.clone(), unused_tools.at(request.now, store));
-            beginning.selection = Some(Selection { settings, unused });
+            first_tools.selection = Some(Selection { settings, unused });
         }
-        if beginning.needs_offer(inputs) {
-            beginning.offer = self.counted(memory.offer(&request.history.tool_lists).await);
+        if first_tools.needs_offer(inputs) {
+            first_tools.offer = self.counted(memory.offer(&request.history.tool_lists).await);
         }
     }
 

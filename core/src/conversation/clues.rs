@@ -139,7 +139,7 @@ impl Clues {
     }
 
     /// The id that store format 1 gave this history.
-    pub fn format_1_id(&self) -> String {
+    pub(super) fn format_1_id(&self) -> String {
         id_of(self.opening)
     }
 

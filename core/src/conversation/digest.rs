@@ -28,14 +28,17 @@ pub struct Part {
 impl Digest {
     /// Equal for requests that have the same tools and system text.
     pub fn head_hash(&self) -> u64 {
-        let hashes = self.tools.iter().map(|tool| &tool.hash).chain(&self.system);
-        XxHash3_64::oneshot(&hashes.flat_map(|hash| hash.to_le_bytes()).collect::<Vec<_>>())
+        self.hash_with(0)
     }
 
     /// Equal for requests that have the same tools, system text and first messages.
     pub fn prefix_hash(&self) -> u64 {
+        self.hash_with(OPENING_MESSAGES)
+    }
+
+    fn hash_with(&self, messages: usize) -> u64 {
         let tools = self.tools.iter().map(|tool| &tool.hash);
-        let hashes = tools.chain(&self.system).chain(self.messages.iter().take(OPENING_MESSAGES));
+        let hashes = tools.chain(&self.system).chain(self.messages.iter().take(messages));
         XxHash3_64::oneshot(&hashes.flat_map(|hash| hash.to_le_bytes()).collect::<Vec<_>>())
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Digest;
+use crate::bill::CACHEABLE_TOKENS;
 use crate::history::Key;
 use crate::keep_warm::Standing;
 use crate::repair::Change;
@@ -12,8 +13,6 @@ use crate::time::Timestamp;
 
 /// Providers cache in blocks, so about this many tokens at a prompt's end may go unread with nothing amiss.
 const SLACK_TOKENS: u64 = 2048;
-/// No provider caches a shorter prompt.
-const CACHEABLE_TOKENS: u64 = 1024;
 
 /// What a conversation remembers of a step. The store keeps this as JSON: fields may be added with a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,9 @@
+use std::time::Duration;
+
 use super::*;
+use crate::bill::{Rates, Tier, Usage};
+use crate::history::History;
+use crate::time::Timestamp;
 
 /// Friday 25 December 2026, at midnight.
 const FRIDAY: i64 = 1_798_156_800_000;

@@ -158,18 +158,18 @@ impl Draft {
 
     /// The rewrite, if it saves enough.
     pub fn finish(&self, decision: Decision, label: &str, markers: &RecallMarkers) -> Option<Rewrite> {
-        let mut page =
-            Page { draft: self, hides: self.has_redrawn_lines, reasons: BTreeSet::new(), targets: Vec::new() };
+        let mut renderer =
+            Renderer { draft: self, hides: self.has_redrawn_lines, reasons: BTreeSet::new(), targets: Vec::new() };
         let mut start = 0;
         let mut texts: Vec<String> = Vec::new();
         for count in &self.body_lines {
-            texts.push(page.body(start..start + count));
+            texts.push(renderer.body(start..start + count));
             start += count;
         }
 
         let original = self.output.text();
         let id = markers.id(&original);
-        if let Some(footer) = markers.footer(&id).filter(|_| page.hides) {
+        if let Some(footer) = markers.footer(&id).filter(|_| renderer.hides) {
             let last = texts.last_mut()?;
             last.push_str(if last.ends_with('\n') { "" } else { "\n" });
             last.push_str(&footer);
@@ -177,23 +177,25 @@ impl Draft {
         if texts.iter().map(String::len).sum::<usize>() + MIN_SAVING > original.len() {
             return None;
         }
-        let reasons: Vec<_> = page.reasons.into_iter().collect();
+        let reasons: Vec<_> = renderer.reasons.into_iter().collect();
         let reason = if reasons.is_empty() { "terminal noise".to_owned() } else { reasons.join(", ") };
         let sent = texts.join("\n");
-        let hides = page.hides.then_some(self.hides);
-        let form = Form { targets: page.targets, hides, ..Form::new(decision, self.output.rewrap(texts), Some(id)) };
+        let hides = renderer.hides.then_some(self.hides);
+        let form =
+            Form { targets: renderer.targets, hides, ..Form::new(decision, self.output.rewrap(texts), Some(id)) };
         Some(Rewrite { form, original, sent, label: label.to_owned(), reason })
     }
 }
 
-struct Page<'a> {
+/// Writes a draft's text, and notes what it leaves out.
+struct Renderer<'a> {
     draft: &'a Draft,
     hides: bool,
     reasons: BTreeSet<&'static str>,
     targets: Vec<Key>,
 }
 
-impl<'a> Page<'a> {
+impl<'a> Renderer<'a> {
     fn body(&mut self, range: Range<usize>) -> String {
         let lines = &self.draft.lines;
         let same_gap = |a: &Line, b: &Line| match (a.gap(), b.gap()) {

@@ -3,6 +3,7 @@
 mod draft;
 mod intent;
 mod markers;
+mod pipelines;
 mod shell;
 mod summary;
 mod terminal;
@@ -12,7 +13,6 @@ mod wrapping;
 pub use self::draft::{Draft, Gap, Line, Treatment};
 pub use self::intent::{Intent, Kind};
 pub use self::markers::{RecallMarkers, RecallRoute};
-pub use self::shell::pipelines;
 pub(crate) use self::summary::folder_of;
 pub(crate) use self::terminal::without_marker;
 pub use self::tools::Tools;

@@ -4,13 +4,13 @@
 //! clock and no store, and it is `async` only because a decider may have to wait for a judge.
 
 mod batch;
-mod beginning;
+mod counts;
+mod first_tools;
 mod new_results;
 mod recovery;
 mod report;
 mod skills;
 mod step;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -18,7 +18,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::beginning::{Beginning, Entry};
+pub use self::first_tools::{Entry, FirstTools};
 pub use self::recovery::Recovery;
 pub use self::report::{Batch, Removed, Report, Rewrites};
 pub use self::skills::{SkillPassage, skill_passages};
@@ -152,10 +152,10 @@ pub async fn plan(
     deciders: Option<&impl Deciders>,
 ) -> Plan {
     let mut plan = Plan::default();
-    let tools = beginning::settle(inputs, &timeline.beginning, deciders.is_some(), &mut plan);
+    let tools = first_tools::settle(inputs, &timeline.first_tools, deciders.is_some(), &mut plan);
     let first_new = timeline.positions.partition_point(|position| !position.is_new);
     let mut open = settle_old(timeline, first_new, recovery, inputs.now, &mut plan);
-    tally::before(timeline, &mut plan);
+    counts::before(timeline, &mut plan);
     open.extend((first_new..timeline.positions.len()).filter(|position| !timeline.replay(*position)));
 
     if let Some(deciders) = deciders {
@@ -180,7 +180,7 @@ pub async fn plan(
         }
         plan.add_step(timeline, position, forms, inputs.now);
     }
-    tally::after(inputs.history, timeline, &mut plan);
+    counts::after(inputs.history, timeline, &mut plan);
     plan.edits = timeline.edits().chain(skills::edits(inputs.history, timeline)).collect();
     tools.finish(inputs.history, timeline, &mut plan);
     plan

@@ -83,7 +83,7 @@ impl Report {
     /// The report of a ping, which sends the same prompt again and decides nothing.
     pub fn repeated(&self) -> Self {
         Self {
-            size: (self.size as i64 - self.removed_now()).max(0) as usize,
+            size: self.sent_bytes(),
             new_size: 0,
             removed: BTreeMap::new(),
             batch: None,
@@ -94,6 +94,10 @@ impl Report {
             is_recall_trip: false,
             ..self.clone()
         }
+    }
+
+    pub fn sent_bytes(&self) -> usize {
+        (self.size as i64 - self.removed_now()).max(0) as usize
     }
 
     pub fn removed_now(&self) -> i64 {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{Beginning, Observed, SkillPassage, Step};
+use super::{FirstTools, Observed, SkillPassage, Step};
 use crate::decision::Decision;
 use crate::history::{Edit, Fingerprints, Form, Hidden, History, Key, RecallId, ToolResult, encode};
 use crate::output::{Kind, Output, Tools};
@@ -14,7 +14,7 @@ use crate::shortening::Visible;
 pub struct Timeline<'a> {
     /// The old ones first, and each part in order. The last one is where the request stands.
     pub positions: Vec<Position>,
-    pub beginning: Beginning,
+    pub first_tools: FirstTools,
     pub(super) results: Vec<TrackedResult<'a>>,
     pub(super) skills: &'a [SkillPassage],
     pub(super) skill_forms: HashMap<Key, Arc<Form>>,
@@ -148,8 +148,18 @@ impl<'a> Timeline<'a> {
             }
         }
         positions.sort_by_key(|position| position.is_new);
-        let (beginning, skill_forms, observed, batches) = Default::default();
-        Self { positions, beginning, results, skills, skill_forms, observed, batches, after_last_batch: 0, by_subject }
+        let (first_tools, skill_forms, observed, batches) = Default::default();
+        Self {
+            positions,
+            first_tools,
+            results,
+            skills,
+            skill_forms,
+            observed,
+            batches,
+            after_last_batch: 0,
+            by_subject,
+        }
     }
 
     pub(super) fn index_of(&self, subject: Key) -> Option<usize> {
@@ -177,7 +187,7 @@ impl<'a> Timeline<'a> {
         let has_text = move |subject: &Key, form: &Form| match form.decision {
             Decision::Recall => false,
             Decision::Tools => {
-                self.beginning.offer.iter().flat_map(|offer| &offer.definitions).any(|it| it.subject == *subject)
+                self.first_tools.offer.iter().flat_map(|offer| &offer.definitions).any(|it| it.subject == *subject)
             }
             Decision::Disclosure => self.skills.iter().any(|place| place.is_catalog() && place.key == *subject),
             _ => self.by_subject.contains_key(subject),

@@ -8,14 +8,14 @@ mod repeats;
 mod review;
 pub(crate) mod templates;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 use serde::Deserialize;
 
 pub(crate) use self::meters::fold_meters;
-pub use self::repeats::{Visible, refer_back};
+pub use self::repeats::Visible;
 pub use self::review::Proposal;
 use crate::decision::Decision;
 use crate::history::Hidden;
@@ -65,7 +65,7 @@ pub struct NewResult {
     pub costs: CostModel,
     /// What the model has asked back in this conversation.
     pub recalled: BTreeSet<Hidden>,
-    pub recall_counts: std::collections::BTreeMap<Hidden, RecallCount>,
+    pub recall_counts: BTreeMap<Hidden, RecallCount>,
 }
 
 impl NewResult {
@@ -90,7 +90,7 @@ impl NewResult {
 
     pub(crate) fn refer_back(&self, draft: &mut Draft, spared: usize) {
         if !self.recalled.contains(&Hidden::Repeats) {
-            refer_back(draft, &self.earlier, spared);
+            repeats::refer_back(draft, &self.earlier, spared);
         }
     }
 

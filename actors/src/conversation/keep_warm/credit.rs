@@ -1,14 +1,14 @@
 //! What pings did for a request that has been answered, and what they can do after it.
 
-use trommel_core::bill::Split;
+use trommel_core::bill::{Split, Usage};
 use trommel_core::conversation::{Cause, Circumstances, Miss, Role, Snapshot};
 use trommel_core::keep_warm::{Cached, Wait};
 use trommel_core::planning::Report;
 use trommel_core::time::Timestamp;
 
-use super::timer::Prospect;
-use super::{Offer, Warming};
-use crate::ledger::{Facts, Kept, Usage};
+use super::timer::PingPlan;
+use super::{KeepWarm, Offer};
+use crate::ledger::{Facts, Kept};
 
 /// Why the model stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Outcome<'a> {
     pub role: Role,
 }
 
-impl Warming {
+impl KeepWarm {
     /// Notes in `facts` what pings kept for the step, and in `step` how the conversation stands after it.
     pub fn settle(
         &self,
@@ -37,7 +37,7 @@ impl Warming {
         step: &mut Snapshot,
         facts: &mut Facts,
         offer: Option<Offer>,
-    ) -> Option<Prospect> {
+    ) -> Option<PingPlan> {
         let Outcome { previous, report, usage, .. } = *outcome;
         let is_active = offer.as_ref().is_some_and(|offer| offer.pinger.is_some());
         let head_sent_at = is_active.then(|| self.note_head(step)).flatten();
@@ -51,7 +51,7 @@ impl Warming {
 
         let offer = offer?;
         let lifetimes = [false, true].map(|long| report.model.lifetime(long));
-        Some(Prospect::new(Cached::after(&usage, &rates, lifetimes, report.long_cache)?, offer, report, facts))
+        Some(PingPlan::new(Cached::after(&usage, &rates, lifetimes, report.long_cache)?, offer, report, facts))
     }
 
     /// Returns when the step's head was sent before.
@@ -83,7 +83,7 @@ impl Outcome<'_> {
         if is_recent(Some(previous.at)) || previous.model != step.model {
             None
         } else if is_recent(previous.standing.pinged_at) {
-            let sent_bytes = (self.report.size as i64 - self.report.removed_now()).max(1) as u64;
+            let sent_bytes = self.report.sent_bytes().max(1) as u64;
             let head = step.input_tokens.saturating_mul(self.report.prefix_bytes as u64) / sent_bytes;
             let cached_anyway = if is_recent(head_sent_at) { head } else { 0 };
             Some(Kept { tokens: self.usage.cached?.saturating_sub(cached_anyway), ..Kept::default() })

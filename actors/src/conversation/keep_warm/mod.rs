@@ -10,16 +10,17 @@ use std::time::{Duration, Instant};
 use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
+use trommel_core::bill::Usage;
 use trommel_core::decision::Mode;
 use trommel_core::keep_warm::{Cached, Gaps, Standing};
 use trommel_core::time::Timestamp;
 
 pub use self::credit::Ending;
 pub(super) use self::credit::Outcome;
-pub(super) use self::timer::{Pause, Prospect};
+pub(super) use self::timer::{Pause, PingPlan};
 use self::timer::{Reconsider, Stop};
 use super::{Conversations, PREFIXES};
-use crate::ledger::{Ledger, Usage};
+use crate::ledger::Ledger;
 use crate::planner::Memory;
 
 const GAPS_FRESH_FOR: Duration = Duration::from_hours(1);
@@ -44,7 +45,7 @@ pub struct Offer {
 }
 
 /// What the pings of all conversations share.
-pub(super) struct Warming {
+pub(super) struct KeepWarm {
     ledger: Ledger,
     memory: Arc<Memory>,
     /// By user, and when the ledger was last asked for them.
@@ -53,7 +54,7 @@ pub(super) struct Warming {
     heads: Cache<(u64, String), Timestamp>,
 }
 
-impl Warming {
+impl KeepWarm {
     pub fn new(ledger: Ledger, memory: Arc<Memory>) -> Self {
         Self { ledger, memory, gaps: Mutex::default(), heads: Cache::new(PREFIXES) }
     }
@@ -74,13 +75,13 @@ impl Conversations {
 
     /// It goes by the gaps that are known, and has them read again in the background when they are old.
     fn pings_worth_sending(self: &Arc<Self>, cached: &Cached, standing: &Standing, user: &str) -> u32 {
-        let (by_user, asked_at) = &mut *self.warming.gaps.lock();
+        let (by_user, asked_at) = &mut *self.keep_warm.gaps.lock();
         if asked_at.is_none_or(|at| at.elapsed() > GAPS_FRESH_FOR) {
             *asked_at = Some(Instant::now());
             let all = self.clone();
             actix::spawn(async move {
                 match all.store.ask(|store| store.gaps(Timestamp::now())).await {
-                    Ok(by_user) => all.warming.gaps.lock().0 = by_user,
+                    Ok(by_user) => all.keep_warm.gaps.lock().0 = by_user,
                     Err(error) => all.metrics.fault("conversation_store", &error),
                 }
             });

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
-use trommel_core::bill::Split;
+use trommel_core::bill::{Split, Usage};
 use trommel_core::conversation::Snapshot;
 use trommel_core::decision::Mode;
 use trommel_core::keep_warm::{Cached, Standing};
@@ -13,19 +13,19 @@ use trommel_io::store::{self, Progress, Store};
 
 use super::super::actor::{Conversation, IDLE_LIMIT};
 use super::{Offer, PingSettings, Pinger};
-use crate::ledger::{Facts, Record, Usage};
+use crate::ledger::{Facts, Record};
 
 /// What it takes to ping after a step.
-pub struct Prospect {
+pub struct PingPlan {
     cached: Cached,
     settings: Arc<dyn PingSettings>,
     priced_as: String,
     /// `None` in `observe` mode.
-    held: Option<Arc<Held>>,
+    held: Option<Arc<HeldRequest>>,
 }
 
 /// A request to send again, and what the ledger is told each time.
-struct Held {
+struct HeldRequest {
     pinger: Arc<dyn Pinger>,
     report: Report,
     facts: Facts,
@@ -33,7 +33,7 @@ struct Held {
 
 /// The time after a step, for as long as a ping is still to come. Dropping it drops the key and the body.
 pub struct Pause {
-    prospect: Prospect,
+    plan: PingPlan,
     progress: Progress,
     pings_left: u32,
     /// The start of the latest use of the cache.
@@ -41,13 +41,13 @@ pub struct Pause {
     is_pinging: bool,
 }
 
-impl Prospect {
+impl PingPlan {
     pub(super) fn new(cached: Cached, offer: Offer, report: &Report, facts: &Facts) -> Self {
         let hold = |pinger| {
             let Facts { host, role, harness, project, user, experiment_group, .. } = facts.clone();
             let facts =
                 Facts { host, role, harness, project, user, experiment_group, is_ping: true, ..Facts::default() };
-            Arc::new(Held { pinger, report: report.repeated(), facts })
+            Arc::new(HeldRequest { pinger, report: report.repeated(), facts })
         };
         Self { cached, settings: offer.settings, priced_as: report.model.name.clone(), held: offer.pinger.map(hold) }
     }
@@ -55,18 +55,18 @@ impl Prospect {
 
 impl Pause {
     fn due(&self) -> Timestamp {
-        self.used_at.plus(self.prospect.cached.interval())
+        self.used_at.plus(self.plan.cached.interval())
     }
 
     fn is_allowed(&self) -> bool {
-        let mode = if self.prospect.held.is_some() { Mode::Active } else { Mode::Observe };
-        self.prospect.settings.mode(&self.progress.identity.id) == mode
+        let mode = if self.plan.held.is_some() { Mode::Active } else { Mode::Observe };
+        self.plan.settings.mode(&self.progress.identity.id) == mode
     }
 }
 
 /// Takes a ping's price out of the day's allowance, or says why there is to be no ping. `cap` is `None` for one that is
 /// only observed.
-fn clear(
+fn reserve(
     store: &Store,
     progress: &Progress,
     now: Timestamp,
@@ -84,14 +84,14 @@ impl Conversation {
     pub(in super::super) fn begin_pause(
         &mut self,
         progress: &Progress,
-        prospect: Option<Prospect>,
+        plan: Option<PingPlan>,
         context: &mut Context<Self>,
     ) {
-        self.pause = prospect.and_then(|prospect| {
+        self.pause = plan.and_then(|plan| {
             let (step, user) = (&progress.step, progress.identity.user.as_deref().unwrap_or_default());
-            let pings_left = self.all.pings_worth_sending(&prospect.cached, &step.standing, user);
+            let pings_left = self.all.pings_worth_sending(&plan.cached, &step.standing, user);
             (pings_left > 0).then(|| Pause {
-                prospect,
+                plan,
                 progress: progress.clone(),
                 pings_left,
                 used_at: step.at,
@@ -107,12 +107,12 @@ impl Conversation {
         let rest = due.since(Timestamp::now());
         self.stay_for(rest + IDLE_LIMIT);
         if self.alarm.is_none_or(|(at, _)| due < at) {
-            let alarm = (due, context.run_later(rest, Self::ring));
+            let alarm = (due, context.run_later(rest, Self::ping_if_due));
             self.alarm.replace(alarm).into_iter().for_each(|(_, later)| _ = context.cancel_future(later));
         }
     }
 
-    fn ring(&mut self, context: &mut Context<Self>) {
+    fn ping_if_due(&mut self, context: &mut Context<Self>) {
         self.alarm = None;
         self.pause.take_if(|pause| !pause.is_allowed());
         let now = Timestamp::now();
@@ -120,18 +120,17 @@ impl Conversation {
             return self.set_alarm(context);
         };
         pause.is_pinging = true;
-        let (store, progress, price) =
-            (self.all.store.clone(), pause.progress.clone(), pause.prospect.cached.ping_price);
-        let cap = pause.prospect.held.as_ref().map(|_| pause.prospect.settings.daily_dollars());
+        let (store, progress, price) = (self.all.store.clone(), pause.progress.clone(), pause.plan.cached.ping_price);
+        let cap = pause.plan.held.as_ref().map(|_| pause.plan.settings.daily_dollars());
         let step_at = progress.step.at;
-        let cleared = async move { store.ask(move |store| clear(store, &progress, now, price, cap)).await };
-        context.spawn(cleared.into_actor(self).map(move |cleared, this, context| {
-            let obstacle = cleared.unwrap_or_else(|error| {
+        let reserved = async move { store.ask(move |store| reserve(store, &progress, now, price, cap)).await };
+        context.spawn(reserved.into_actor(self).map(move |reserved, this, context| {
+            let obstacle = reserved.unwrap_or_else(|error| {
                 this.all.metrics.fault("conversation_store", &error);
                 Some("store_failed")
             });
             let is_paid = obstacle.is_none() && cap.is_some();
-            let is_late = |pause: &Pause| Timestamp::now().since(pause.used_at) >= pause.prospect.cached.lifetime;
+            let is_late = |pause: &Pause| Timestamp::now().since(pause.used_at) >= pause.plan.cached.lifetime;
             let obstacle = obstacle.or(match this.pause_after(step_at) {
                 None => Some("overtaken"),
                 Some(pause) => is_late(pause).then_some("too_late"),
@@ -152,13 +151,13 @@ impl Conversation {
 
     fn ping(&mut self, paid_at: Timestamp, context: &mut Context<Self>) {
         let Some(pause) = &mut self.pause else { return };
-        let (at, price, progress) = (Timestamp::now(), pause.prospect.cached.ping_price, pause.progress.clone());
+        let (at, price, progress) = (Timestamp::now(), pause.plan.cached.ping_price, pause.progress.clone());
         (pause.used_at, pause.pings_left) = (at, pause.pings_left - 1);
-        let Some(held) = pause.prospect.held.clone() else {
-            self.all.warming.ledger.observed_ping(
+        let Some(held) = pause.plan.held.clone() else {
+            self.all.keep_warm.ledger.observed_ping(
                 at,
                 progress.identity.id.clone(),
-                pause.prospect.priced_as.clone(),
+                pause.plan.priced_as.clone(),
                 price,
             );
             self.all.metrics.ping("observed");
@@ -184,7 +183,12 @@ impl Conversation {
             // A ping that got no usable answer may have been billed all the same.
             this.correct_spending(paid_at, usage.map_or(price, billed) - price);
             if outcome != "failed" {
-                this.all.warming.memory.note_ping(&progress.identity.id, &progress.step.host, &progress.step.model, at);
+                this.all.keep_warm.memory.note_use(
+                    &progress.identity.id,
+                    &progress.step.host,
+                    &progress.step.model,
+                    at,
+                );
             }
             if outcome != "kept" {
                 let pinged_at = if outcome == "failed" { earlier } else { Some(at) };
@@ -194,7 +198,7 @@ impl Conversation {
             this.all.metrics.ping(outcome);
             // Nobody waits for a ping, so it has no duration.
             let facts = held.facts.clone();
-            this.all.warming.ledger.record(Record { at, report: Some(report), status, usage, facts });
+            this.all.keep_warm.ledger.record(Record { at, report: Some(report), status, usage, facts });
             this.await_next_ping(progress.step.at, context);
         }));
     }

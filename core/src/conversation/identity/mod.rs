@@ -1,9 +1,12 @@
 //! Finds the conversation that a history belongs to, or starts one.
 
-use std::convert::Infallible;
+mod in_memory;
+#[cfg(test)]
+mod tests;
 
 use serde::Deserialize;
 
+pub use self::in_memory::InMemory;
 use super::clues::id_of;
 use super::{Clues, Kind};
 use crate::history::Key;
@@ -242,44 +245,3 @@ impl Newcomer {
 fn named(purpose: &str, key: Key) -> String {
     format!("{purpose}:{}", String::from(key))
 }
-
-/// A directory for when the store fails. It knows no steps, and so no tails.
-#[derive(Default)]
-pub struct InMemory {
-    links: Vec<(String, String)>,
-    identities: Vec<Identity>,
-}
-
-impl Directory for InMemory {
-    type Error = Infallible;
-
-    fn find(&mut self, key: &str) -> Result<Option<Identity>, Infallible> {
-        let link = self.links.iter().rfind(|(known, _)| known == key);
-        Ok(link.and_then(|(_, id)| self.identities.iter().find(|identity| identity.id == *id)).cloned())
-    }
-
-    fn claim(&mut self, key: &str) -> Result<Option<String>, Infallible> {
-        Ok(self.links.iter().rposition(|(known, _)| known == key).map(|index| self.links.remove(index).1))
-    }
-
-    fn link(&mut self, key: &str, id: &str) -> Result<(), Infallible> {
-        self.links.push((key.to_owned(), id.to_owned()));
-        Ok(())
-    }
-
-    fn ending_with(&mut self, _: Key) -> Result<Option<String>, Infallible> {
-        Ok(None)
-    }
-
-    fn add(&mut self, identity: Identity) -> Result<Identity, Infallible> {
-        self.identities.retain(|known| known.id != identity.id || known.role != Role::Side);
-        let known = self.identities.iter().find(|known| known.id == identity.id).cloned();
-        Ok(known.unwrap_or_else(|| {
-            self.identities.push(identity.clone());
-            identity
-        }))
-    }
-}
-
-#[cfg(test)]
-mod tests;

@@ -11,16 +11,16 @@ use crate::decision::{Decision, Mode};
 use crate::definitions::{self, Definition, Offer, Selection};
 use crate::history::{Form, History, Key, Rewrite};
 
-/// The journal's positions for a beginning. Their keys are part of the stored format.
+/// The journal's positions for them. Their keys are part of the stored format.
 #[derive(Default)]
-pub struct Beginning {
+pub struct FirstTools {
     /// The conversation's own, which wins.
     pub own: Option<Entry>,
     /// Those by which a fork under another id finds it. The first gets a copy, unless everything went as it came.
     pub by_history: Vec<Entry>,
     /// Only a first request needs it.
     pub selection: Option<Selection>,
-    /// It is read only if [`Beginning::needs_offer`] says so.
+    /// It is read only if [`FirstTools::needs_offer`] says so.
     pub offer: Option<Arc<Offer>>,
 }
 
@@ -47,7 +47,7 @@ impl Entry {
     }
 }
 
-impl Beginning {
+impl FirstTools {
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.own.iter().chain(&self.by_history)
     }
@@ -81,8 +81,8 @@ fn sorts(inputs: &Inputs<'_>) -> bool {
     inputs.modes.of(Decision::CacheRepair) == Mode::Active
 }
 
-/// A beginning, as it holds for this request.
-pub(super) struct Settled {
+/// The forms and the order that hold for this request.
+pub(super) struct ToolForms {
     offer: Option<Arc<Offer>>,
     /// By the index of a definition.
     shortened: Vec<(usize, Arc<Form>)>,
@@ -91,43 +91,43 @@ pub(super) struct Settled {
     steps: Vec<Arc<Step>>,
 }
 
-pub(super) fn settle(inputs: &Inputs<'_>, beginning: &Beginning, may_decide: bool, plan: &mut Plan) -> Settled {
+pub(super) fn settle(inputs: &Inputs<'_>, first_tools: &FirstTools, may_decide: bool, plan: &mut Plan) -> ToolForms {
     let unread = Offer::default();
-    let offer = beginning.offer.as_deref().unwrap_or(&unread);
-    let (forms, observed) = match beginning.known(inputs.history) {
+    let offer = first_tools.offer.as_deref().unwrap_or(&unread);
+    let (forms, observed) = match first_tools.known(inputs.history) {
         Some(step) => (step.forms.iter().filter(|(_, form)| form.is_some()).cloned().collect(), step.observed.clone()),
-        None if may_decide && beginning.is_open(inputs.history) => decide(inputs, beginning, offer, plan),
+        None if may_decide && first_tools.is_open(inputs.history) => decide(inputs, first_tools, offer, plan),
         None => Default::default(),
     };
-    let copy = beginning.by_history.first().filter(|_| !forms.is_empty());
+    let copy = first_tools.by_history.first().filter(|_| !forms.is_empty());
     let step = |entry: &Entry| {
         // Two requests that race for the position collide on its own subject.
         let forms = [(entry.key, None)].into_iter().chain(forms.iter().cloned()).collect();
         Arc::new(Step { observed: observed.clone(), ..Step::new(entry.key, forms, None, inputs.now) })
     };
-    let steps = beginning.own.iter().chain(copy).filter(|entry| entry.step.is_none()).map(step).collect();
+    let steps = first_tools.own.iter().chain(copy).filter(|entry| entry.step.is_none()).map(step).collect();
 
     let forms: HashMap<_, _> = forms.into_iter().filter_map(|(subject, form)| Some((subject, form?))).collect();
     let form = |(index, definition): (usize, &Definition)| Some((index, forms.get(&definition.subject)?.clone()));
     let first_order = forms.values().find(|form| form.decision == Decision::CacheRepair);
-    Settled {
+    ToolForms {
         shortened: offer.definitions.iter().enumerate().filter_map(form).collect(),
         order: first_order.and_then(|form| offer.order_of(form.parts.iter().flatten().map(String::as_str))),
-        offer: beginning.offer.clone(),
+        offer: first_tools.offer.clone(),
         observed,
         steps,
     }
 }
 
-fn decide(inputs: &Inputs<'_>, beginning: &Beginning, offer: &Offer, plan: &mut Plan) -> (Forms, Vec<Observed>) {
+fn decide(inputs: &Inputs<'_>, first_tools: &FirstTools, offer: &Offer, plan: &mut Plan) -> (Forms, Vec<Observed>) {
     let (history, mut forms, mut seen) = (inputs.history, Forms::new(), HashSet::default());
     if sorts(inputs) && offer.names().nth(1).is_some() {
         let names = offer.names().map(|name| Some(name.to_owned())).collect();
         forms.push((Key::of(["order"]), Some(Form::new(Decision::CacheRepair, names, None).into())));
     }
     let is_chosen = |definition: &&Definition| {
-        beginning.shortens(inputs)
-            && beginning.selection.as_ref().is_some_and(|selection| selection.has(&definition.name))
+        first_tools.shortens(inputs)
+            && first_tools.selection.as_ref().is_some_and(|selection| selection.has(&definition.name))
             && !inputs.tools.is_essential(&definition.name)
             && !history.forced_tool.as_ref().is_some_and(|forced| definition.answers_to(forced))
             && seen.insert(definition.subject)
@@ -168,7 +168,7 @@ fn summary(inputs: &Inputs<'_>, chosen: &[(&Definition, Rewrite)]) -> Rewrite {
     }
 }
 
-impl Settled {
+impl ToolForms {
     fn shortened(&self) -> impl Iterator<Item = (&Definition, &Form)> {
         self.shortened.iter().filter_map(|(index, form)| Some((&self.offer.as_ref()?.definitions[*index], &**form)))
     }
