@@ -193,17 +193,21 @@ fn a_model_that_fetches_cuts_again_gets_fewer_also_after_a_restart() {
         let sent = proxy.last_result(chat.shell(&format!("rg -n {word}"), &hits(4000).replace("weigh", word)));
         (chat, sent)
     };
-    let proxy = shipped();
-    let (mut chat, sent) = search(&proxy, "claude-sonnet-5-6", "weigh");
-    proxy.results(chat.recall(&markers::id(&sent), ""));
-    let (mut chat, sent) = search(&proxy, "claude-sonnet-5-6", "stowe");
-    if !markers::gaps(&sent).is_empty() {
+    // The ledger keeps only the start of a name as long as the second.
+    let long = "arn:aws:bedrock:ap-southeast-2:123456789012:inference-profile/global.anthropic.claude-sonnet-4-5-20250929-v1:0";
+    for model in ["claude-sonnet-5-6", long] {
+        let proxy = shipped();
+        let (mut chat, sent) = search(&proxy, model, "weigh");
         proxy.results(chat.recall(&markers::id(&sent), ""));
+        let (mut chat, sent) = search(&proxy, model, "stowe");
+        if !markers::gaps(&sent).is_empty() {
+            proxy.results(chat.recall(&markers::id(&sent), ""));
+        }
+        proxy.admin("status");
+        let proxy = proxy.restart();
+        assert!(markers::gaps(&search(&proxy, model, "hoist").1).is_empty());
+        assert!(!markers::gaps(&search(&proxy, "gpt-5.5", "lower").1).is_empty());
     }
-    proxy.admin("status");
-    let proxy = proxy.restart();
-    assert!(markers::gaps(&search(&proxy, "claude-sonnet-5-6", "hoist").1).is_empty());
-    assert!(!markers::gaps(&search(&proxy, "gpt-5.5", "lower").1).is_empty());
 }
 
 #[test]

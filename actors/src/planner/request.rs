@@ -9,11 +9,15 @@ use trommel_core::models::Models;
 use trommel_core::output::{RecallMarkers, RecallRoute, Tools};
 use trommel_core::planning::Inputs;
 use trommel_core::secret::Secret;
+use trommel_core::text::start_of;
 use trommel_core::time::Timestamp;
 use trommel_core::{definitions, forgetting, shortening};
 
 use super::Shared;
 use crate::judge;
+
+/// A request chooses its model's name, so the ledger keeps only this much of it.
+const MODEL_NAME_BYTES: usize = 100;
 
 /// The settings that govern new decisions. A request sees one version of them throughout.
 #[derive(Clone)]
@@ -82,11 +86,16 @@ impl Request {
             markers: self.markers(shared.store.secret()),
             long_cache: self.long_cache,
             is_uncached: shared.memory.is_uncached(&self.host, &model.name),
-            recall_counts: shared.ledger.recall_counts(&self.history.model),
+            recall_counts: shared.ledger.recall_counts(self.model_name()),
             last_request: shared.memory.last_request(self),
             now: self.now,
             model,
         }
+    }
+
+    /// The model as the ledger names it.
+    pub(super) fn model_name(&self) -> &str {
+        start_of(&self.history.model, MODEL_NAME_BYTES)
     }
 
     fn mode(&self, decision: Decision) -> Mode {
