@@ -7,7 +7,7 @@ use super::{Judgment, Record, Rewrites};
 
 /// The bounds on what has been entered and is not yet stored. Past them, an item is dropped and counted. They are
 /// separate, so that rewrites, which are large and slow to count, never crowd out what money is reckoned from.
-const MOST: Backlog = Backlog { money_records: 100_000, rewrite_kib: 16 * 1024 };
+const MOST: Backlog = Backlog { money_records: 100_000, side_records: 100_000, rewrite_kib: 16 * 1024 };
 
 pub enum Item {
     Request(Box<Record>),
@@ -19,14 +19,18 @@ pub enum Item {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Backlog {
+    /// Requests and judgments.
     pub money_records: usize,
+    /// What only adds to a total. A request can have one of these besides its own record.
+    side_records: usize,
     rewrite_kib: usize,
 }
 
 impl Backlog {
     pub fn add(&mut self, item: &Item) {
         match item {
-            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) | Item::Unread(..) => self.money_records += 1,
+            Item::Request(_) | Item::Judgment(_) => self.money_records += 1,
+            Item::Saving(_) | Item::Unread(..) => self.side_records += 1,
             Item::Rewrites(rewrites) => {
                 let texts = rewrites.applied.iter().chain(&rewrites.observed);
                 self.rewrite_kib +=
@@ -46,9 +50,8 @@ impl Inbox {
     /// Whether there was room for it.
     pub fn push(&mut self, item: Item) -> bool {
         let has_room = match item {
-            Item::Request(_) | Item::Judgment(_) | Item::Saving(_) | Item::Unread(..) => {
-                self.backlog.money_records < MOST.money_records
-            }
+            Item::Request(_) | Item::Judgment(_) => self.backlog.money_records < MOST.money_records,
+            Item::Saving(_) | Item::Unread(..) => self.backlog.side_records < MOST.side_records,
             Item::Rewrites(_) => self.backlog.rewrite_kib < MOST.rewrite_kib,
         };
         if has_room {
@@ -65,6 +68,7 @@ impl Inbox {
 
     pub fn release(&mut self, stored: Backlog) {
         self.backlog.money_records -= stored.money_records;
+        self.backlog.side_records -= stored.side_records;
         self.backlog.rewrite_kib -= stored.rewrite_kib;
     }
 }
