@@ -113,8 +113,8 @@ pub struct Reason {
 /// Each reason with its code and its message. Of two that are equally common, the earlier explains a period.
 #[rustfmt::skip]
 const REASONS: [(&str, &str, &str); 18] = [
-    ("no_traffic", "no_traffic", "No request has arrived for Chat Completions, Messages or Responses. Check the agent's \
-        base URL: its settings file can override the shell's."),
+    ("no_traffic", "no_traffic", "No request has arrived for a model. Start your agent with `trommel run`, or check \
+        its base URL: its settings file can override the shell's."),
     ("empty_period", "empty_period", "There were no requests in this period. Choose a longer one to see the earlier ones."),
     ("unauthorized", "upstream_refuses", "The key was refused (401 or 403). Check the agent's key, and that its base URL \
         leads to the provider that the key is for."),

@@ -2,6 +2,8 @@
 
 mod admin;
 mod logging;
+#[cfg(test)]
+mod manual;
 mod mode;
 mod replay;
 mod report;
@@ -28,13 +30,16 @@ use crate::service::Service;
 use crate::settings::{self, Sources};
 use crate::{mcp, running};
 
-/// A reverse proxy that takes noise out of what a coding agent sends to its model.
+/// trommel shows where a coding agent's bill goes, and lowers it.
 ///
-/// On recorded runs it lowers the input bill by about 9% (Claude) to 24% (GPT-5.5). Those figures leave output out, and
-/// come from the runs that the rules were tuned on. In 13 short tasks with a real model, a simulated bill fell by 7%,
-/// nearly all of it in the four that printed long logs.
+/// It is a proxy: a program on your machine that passes the agent's requests on to the model's provider. On the way it
+/// takes noise out of tool output.
+///
+/// In a generated workload of Claude Code, it saves 1.6% of the whole bill by default, 9.8% with its optional remedies,
+/// and 16.4% if the agent also summarises its history earlier. These figures are simulated, and trommel has met no real
+/// provider. `trommel report` and `trommel replay` estimate yours.
 #[derive(Parser)]
-#[command(version, max_term_width = 110)]
+#[command(version, max_term_width = 110, after_help = FIRST_STEPS)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -42,124 +47,174 @@ struct Arguments {
     sources: Sources,
 }
 
+const FIRST_STEPS: &str = "First steps:
+  trommel report           see where your bill goes, and what would lower it
+  trommel run -- claude    try one session through trommel
+  trommel status           see what it has saved
+
+`trommel help COMMAND` says more about a command.";
+
+/// In the order in which a new user meets them.
 #[derive(Subcommand)]
 enum Command {
-    /// Run the proxy
-    #[command(after_help = "Examples:\n  trommel serve\n  trommel serve --upstream http://localhost:8000/v1")]
-    Serve {
-        /// The address to listen on [default: 127.0.0.1:8750]
-        #[arg(long, value_name = "HOST:PORT")]
-        listen: Option<String>,
-        /// Where requests without /via/NAME go [default: https://api.deepseek.com]
-        #[arg(long, value_name = "URL")]
-        upstream: Option<String>,
-    },
-    /// Run a coding agent through trommel, with its usual upstream and login
+    /// Show where your bill goes, and what would lower it
+    ///
+    /// It needs no set-up, and sends nothing anywhere. At first it reads the logs that Claude Code, Codex and pi keep on
+    /// this machine. Once requests have gone through trommel, it reads trommel's own record of them instead.
+    #[command(
+        after_help = "Examples:\n  trommel report\n  trommel report --since 7d --by day\n  trommel report ~/.codex/sessions --by project --csv"
+    )]
+    Report(report::Arguments),
+    /// Estimate what trommel would have saved in your past conversations
+    ///
+    /// It plays your agents' logs through trommel's rules. It calls no model, and keeps nothing.
+    #[command(after_help = "Examples:\n  trommel replay\n  trommel replay ~/.codex/sessions --model gpt-5.5 --json")]
+    Replay(replay::Arguments),
+    /// Run one session of a coding agent through trommel
+    ///
+    /// The agent keeps its provider and its login, and none of its files is changed. When it ends, one line says what
+    /// was saved.
     #[command(
         after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue\n  trommel run --compact-at 200k -- claude"
     )]
     Run(crate::hosts::run::Arguments),
-    /// Keep the proxy running in the background, with systemd or launchd
+    /// Keep trommel running in the background
+    ///
+    /// The system starts it at every login, with systemd on Linux and launchd on macOS. `trommel attach` then sends an
+    /// agent's requests through it.
     #[command(subcommand)]
     Service(crate::hosts::service::Action),
-    /// Point a coding agent at the running server for good, editors included. It keeps its upstream and login
+    /// Send every session of a coding agent through trommel, from now on
+    ///
+    /// It writes trommel's address into the agent's own settings. The agent keeps its provider and its login, but cannot
+    /// reach its model while trommel is stopped, so install the service first. `trommel detach` undoes it.
     #[command(after_help = "Examples:\n  trommel service install\n  trommel attach claude")]
     Attach {
-        #[arg(ignore_case = true)]
+        /// The agent whose settings to change
+        #[arg(ignore_case = true, value_name = "AGENT")]
         harness: attach::Harness,
     },
-    /// Undo `attach`, and keep your later edits. It needs no server and no settings
+    /// Undo `attach`, so that an agent calls its provider directly again
+    ///
+    /// What you have changed in the agent's settings since then stays. It works even when trommel is stopped.
     Detach {
-        /// [default: all of them]
-        #[arg(ignore_case = true)]
+        /// The agent to detach [default: all of them]
+        #[arg(ignore_case = true, value_name = "AGENT")]
         harness: Option<attach::Harness>,
     },
-    /// Check each link from your agents to their upstreams, and say what to do. It fails if one is broken
+    /// Check that your agents reach their providers through trommel
+    ///
+    /// Run it in the folder and the shell in which you start your agent. Each problem comes with what to do about it.
+    /// The exit code is 1 if a line says BROKEN.
     Doctor,
-    /// Open the running server's admin page, signed in
+    /// Show what trommel has saved so far
+    Status {
+        /// Count only the last N hours
+        #[arg(long, value_name = "N")]
+        hours: Option<u32>,
+        /// Print JSON, which has more detail
+        #[arg(long)]
+        json: bool,
+    },
+    /// Turn one of trommel's ways of saving on or off
+    ///
+    /// Each way of saving is called a decision, and `trommel status` lists them. The change applies at once, and
+    /// survives a restart. What was already sent shortened stays so.
+    #[command(after_help = mode::HELP)]
+    Mode {
+        /// One of the decisions below, or `default` for the first four together
+        decision: mode::Subject,
+        /// What the decision is to do from now on
+        #[arg(ignore_case = true)]
+        mode: mode::NewMode,
+        /// Change it only in this conversation. The admin page shows each conversation's id
+        #[arg(long, value_name = "ID")]
+        conversation: Option<String>,
+    },
+    /// Open the admin page, which shows the bill and every change, in your browser
+    ///
+    /// It signs you in. The service or `trommel serve` has to be running.
     Admin {
         /// Only print the link, which works once
         #[arg(long)]
         print: bool,
     },
-    /// Give Claude Code's status line the conversation's cost, the saving, and the time until the cache lapses
+    /// Print the original of a tool's output that trommel shortened
+    #[command(after_help = "Examples:\n  trommel recall 4k7qz0m2xw9d\n  trommel recall 4k7qz0m2xw9d 120-180")]
+    Recall {
+        /// The id that follows `trommel:recall` in the shortened output
+        id: RecallId,
+        /// Print only lines A to B, counted from 1
+        #[arg(value_name = "A-B")]
+        lines: Option<Lines>,
+    },
+    /// Show a session's cost and saving under Claude Code's prompt
+    ///
+    /// Claude Code runs this command for you, once its settings name it. The line also says how long the provider will
+    /// keep the conversation in its cache.
     #[command(
-        after_help = "In ~/.claude/settings.json:\n  \"statusLine\": {\"type\": \"command\", \"command\": \"trommel statusline\", \"refreshInterval\": 5}"
+        after_help = "Add this to ~/.claude/settings.json:\n  \"statusLine\": {\"type\": \"command\", \"command\": \"trommel statusline\", \"refreshInterval\": 5}"
     )]
     Statusline,
-    /// Serve the MCP tools research, evaluate and recall on stdin and stdout
-    Mcp {
-        /// Also serve the admin page, by default on a free port that is logged
-        #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:0")]
-        ui: Option<String>,
+    /// Run trommel in this terminal, until you press Ctrl-C
+    ///
+    /// An agent uses it once you have attached the agent, or have set its base URL to an address such as
+    /// http://127.0.0.1:8750/via/anthropic. The name after /via/ chooses the provider.
+    #[command(after_help = "Examples:\n  trommel serve\n  trommel serve --upstream http://localhost:8000/v1")]
+    Serve {
+        /// The address to listen on [default: 127.0.0.1:8750]
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: Option<String>,
+        /// The provider for requests whose path does not start with /via/NAME [default: https://api.deepseek.com]
+        #[arg(long, value_name = "URL")]
+        upstream: Option<String>,
     },
-    /// Register the MCP server with Claude Code, Codex, Claude Desktop and pi
+    /// Give your agents three optional tools: research, evaluate and recall
+    ///
+    /// `research` searches the web, `evaluate` has a small model answer questions about a text, and `recall` fetches
+    /// output that trommel shortened. They come from an MCP server, which is how agents get extra tools. The proxy works
+    /// without them.
     #[command(
         after_help = "Examples:\n  trommel setup\n  trommel setup claude-code codex --dry-run\n  trommel setup --remove"
     )]
     Setup(crate::hosts::setup::Arguments),
-    /// Show where the bill goes, why the cache missed, and what would lower it. It needs no set-up
-    #[command(
-        after_help = "Examples:\n  trommel report\n  trommel report --since 7d --by day\n  trommel report ~/.codex/sessions --by project --csv"
-    )]
-    Report(report::Arguments),
-    /// Estimate from your agents' logs what trommel would have saved. It is offline, and stores nothing
-    #[command(after_help = "Examples:\n  trommel replay\n  trommel replay ~/.codex/sessions --model gpt-5.5 --json")]
-    Replay(replay::Arguments),
-    /// Show the judge, the modes, and what each decision has saved
-    Status {
-        /// Count only this many of the latest hours
-        #[arg(long, value_name = "N")]
-        hours: Option<u32>,
-        /// Print JSON, as the admin API gives it
-        #[arg(long)]
-        json: bool,
-    },
-    /// Set a decision's mode. It applies at once, and survives a restart
-    #[command(
-        after_help = "Examples:\n  trommel mode default off\n  trommel mode context.forget observe\n  trommel mode tool.admission off --conversation 3f9c01d2a7be"
-    )]
-    Mode {
-        /// tool.admission, tool.admission.test-log, context.forget, skills.disclosure, tools.disclosure,
-        /// cache.keep-warm or cache.repair; or `default`, which the first four follow
-        decision: mode::Subject,
-        /// `reset` goes back to the settings file's mode
-        #[arg(ignore_case = true)]
-        mode: mode::NewMode,
-        /// Only for this conversation, as the admin page names it
-        #[arg(long, value_name = "ID")]
-        conversation: Option<String>,
-    },
     /// Search the web, and print only the passages that bear on a question
     #[command(
         after_help = "Examples:\n  trommel research \"how do I cancel a tokio task?\"\n  trommel research --compare --json \"…\""
     )]
     Research(research::Arguments),
-    /// Print the original of a shortened result
-    #[command(after_help = "Examples:\n  trommel recall 4k7qz0m2xw9d\n  trommel recall 4k7qz0m2xw9d 120-180")]
-    Recall {
-        /// The id that follows `trommel:recall` in the marker
-        id: RecallId,
-        /// Only these lines, counted from 1
-        #[arg(value_name = "A-B")]
-        lines: Option<Lines>,
+    /// Run the MCP server behind the tools of `setup`; your agent starts it for you
+    Mcp {
+        /// Also serve the admin page. Without an address, it takes a free port and logs it
+        #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, default_missing_value = "127.0.0.1:0")]
+        ui: Option<String>,
     },
-    /// Give each person of a team a token of their own
+    /// Manage the access tokens of people who share one trommel
     #[command(after_help = "Examples:\n  trommel user add ada\n  trommel user list\n  trommel user remove ada")]
     User {
         #[command(subcommand)]
         action: user::Action,
     },
-    /// Fetch the local judge's embedding model (24 MB) now, and not in the background of `serve`
+    /// Print every setting with its default and an explanation
+    ///
+    /// To change one, copy it into trommel.toml in the data directory. `trommel doctor` says where that is.
+    Settings,
+    /// Download the small model that compares texts by meaning (24 MB)
+    ///
+    /// trommel runs it on your machine, to choose the skills and the web passages that fit a task. It otherwise fetches
+    /// the model in the background, and compares by words until then.
     FetchModel,
-    /// Replace this program with the latest release at update.url, and restart the service
+    /// Install the latest release of trommel, and restart the service
+    ///
+    /// No release is published yet, so this works only if the setting update.url names a repository of your own.
     #[command(after_help = "Examples:\n  trommel update --check\n  trommel update")]
     Update(crate::update::Arguments),
-    /// Print every setting with its default and its explanation, as a trommel.toml
-    Settings,
-    /// Print a script of shell completions
+    /// Print a script that lets your shell complete trommel's commands
     #[command(after_help = "Example:\n  trommel completions bash > ~/.local/share/bash-completion/completions/trommel")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that you use
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn run() -> anyhow::Result<ExitCode> {

@@ -7,6 +7,22 @@ use trommel_core::decision::{Decision, Mode};
 
 use crate::service::Service;
 
+pub const HELP: &str = "Decisions that are on by default:
+  tool.admission           takes noise and repeats out of new tool output
+  tool.admission.test-log  keeps only the failures and the summary of a test run or a build
+  context.forget           drops old tool output when that pays, on models that allow it
+  skills.disclosure        describes a skill in full only once the task calls for it
+
+Decisions that only observe until you turn them on:
+  tools.disclosure         shortens the definitions of tools that are rarely called
+  cache.keep-warm          sends small paid requests, so that the provider's cache outlasts a pause
+  cache.repair             mends requests that the provider could not cache
+
+Examples:
+  trommel mode cache.keep-warm active
+  trommel mode default off
+  trommel mode tool.admission off --conversation 3f9c01d2a7be";
+
 /// A decision, or the default that decisions follow.
 #[derive(Clone, Copy)]
 pub enum Subject {
@@ -27,9 +43,13 @@ impl FromStr for Subject {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum NewMode {
+    /// Apply it
     Active,
+    /// Change nothing, and record what it would have saved
     Observe,
+    /// Neither apply it nor record anything
     Off,
+    /// Go back to the mode in trommel.toml
     Reset,
 }
 
@@ -72,7 +92,9 @@ fn set_default(service: &Service, mode: Option<Mode>) -> anyhow::Result<String> 
         let mut own = Vec::from_iter(own.map(|((id, decision), _)| format!("Still active in {id}: {decision}")));
         own.sort();
         lines.extend(own);
-        lines.push("What was already sent shortened stays so, since a change would cost a cache miss.".to_owned());
+        lines.push(
+            "What was already sent shortened stays so, since a change would make the provider's cache miss.".to_owned(),
+        );
     }
     Ok(lines.join("\n"))
 }

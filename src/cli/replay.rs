@@ -3,15 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use comfy_table::{CellAlignment, Table};
 use serde_json::Value;
-use trommel_core::text::printable;
 use trommel_io::store::Store;
 
 use super::status::decisions;
 use super::{print, start};
 use crate::report::words::{count, guessed_prices, money, or_unknown, paragraph, percent};
-use crate::report::{self, By, Window};
+use crate::report::{self, By, Window, heading, table};
 use crate::settings::Sources;
 use crate::{admin, logs, replay};
 
@@ -19,10 +17,10 @@ use crate::{admin, logs, replay};
 pub struct Arguments {
     /// Log files or folders [default: where Claude Code, Codex and pi keep their logs]
     paths: Vec<PathBuf>,
-    /// Price every conversation as this model
+    /// Estimate as if every conversation had used this model
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// Ask the configured judge, which may cost money, and not the local one
+    /// Rate text with the remote model (the judge) that your settings name, which may cost money
     #[arg(long)]
     judge: bool,
     /// Print JSON
@@ -74,16 +72,17 @@ fn screen(result: &Value, guessed: &[String]) -> String {
     );
     let recalls = &result["expected_recalls"];
     let mut notes = vec![format!(
-        "{} conversations, at list prices. The saving is an estimate, net of cache rewrites and of {} ({}).",
-        result["conversations"],
+        "This is an estimate for {}, at list prices. It already counts what trommel's changes cost: writing the \
+         provider's cache again, and {} ({}), in which the model asks for text that was cut.",
+        count(number(&result["conversations"]) as u64, "conversation"),
         count(number(&recalls["count"]).round() as u64, "expected recall"),
         money(number(&recalls["dollars"]))
     )];
     let lasting = number(&result["saved_without_forgetting"]);
     if saved - lasting > 0.0 {
         sentence += &format!(
-            " {} of that comes from forgetting old results, which trommel does not do on current Claude models and the \
-             newest GPT models, as they bind their reasoning to the history. On those, expect about {} ({}).",
+            " {} of that comes from forgetting old tool output. Current Claude models and the newest GPT models do not \
+             allow that, since their reasoning depends on an unchanged history. On those, expect about {} ({}).",
             money(saved - lasting),
             money(lasting),
             percent(lasting, bill)
@@ -94,23 +93,26 @@ fn screen(result: &Value, guessed: &[String]) -> String {
         notes.push(format!("{dollars} of the bill is estimated, without output, for files that record no usage."));
     }
     notes.extend((!guessed.is_empty()).then(|| guessed_prices(guessed)));
-    notes.push("`trommel report` shows where the rest of the bill goes.".to_owned());
+    notes.push("`trommel report` shows where the rest of the bill goes, and `trommel run` starts saving.".to_owned());
     let notes: Vec<_> = notes.iter().map(|note| paragraph("", note)).collect();
-    format!("{}\n{}\n{}\n{}", paragraph("", &sentence), decisions(result), by_model(result, guessed), notes.join("\n"))
+    format!(
+        "{}\n\n{}\n\n{}\n\n{}",
+        paragraph("", &sentence),
+        decisions(result),
+        by_model(result, guessed),
+        notes.join("\n")
+    )
 }
 
-fn by_model(result: &Value, guessed: &[String]) -> Table {
-    let mut table = Table::new();
-    table.set_header(["model", "requests", "whole bill", "saving", "share"]);
+fn by_model(result: &Value, guessed: &[String]) -> String {
     let mut totals = result["totals"].clone();
     totals["model"] = "all".into();
-    for row in result["models"].as_array().into_iter().flatten().chain([&totals]) {
+    let rows = result["models"].as_array().into_iter().flatten().chain([&totals]).map(|row| {
         let (model, saved) = (row["model"].as_str().unwrap_or_default(), number(&row["saved"]));
         let (bill, mark) =
             (number(&row["cost"]) + saved, if guessed.iter().any(|name| name == model) { " *" } else { "" });
-        let name = printable(or_unknown(model)) + mark;
-        table.add_row([name, number(&row["requests"]).to_string(), money(bill), money(saved), percent(saved, bill)]);
-    }
-    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    table
+        let name = format!("{}{mark}", or_unknown(model));
+        vec![name, number(&row["requests"]).to_string(), money(bill), money(saved), percent(saved, bill)]
+    });
+    table(heading(&["By model", "requests", "whole bill", "saved", "share"]).chain(rows), 1..5)
 }

@@ -15,27 +15,27 @@ const FILES_WARNED_OF: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Log files or folders [default: the ledger or, while that is empty, the logs of Claude Code, Codex and pi]
+    /// Agents' log files, or folders of them, to read instead
     paths: Vec<PathBuf>,
-    /// Read the agents' logs even if the ledger has requests
+    /// Read the agents' logs even if requests have gone through trommel
     #[arg(long)]
     logs: bool,
-    /// A local date or time (2026-06-01, 2026-06-01T14:00, today), or a span back from now (12h, 7d, 2w)
+    /// Start at a local date or time (2026-06-01, 2026-06-01T14:00, today), or a span back from now (12h, 7d, 2w)
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
-    /// The same. A date is included
+    /// End at such a date or time. A date includes its whole day
     #[arg(long, value_name = "WHEN")]
     until: Option<String>,
-    /// List the bill by this
+    /// Break the bill down in this way
     #[arg(long, ignore_case = true)]
     by: Option<By>,
-    /// Count only this person's requests
+    /// Count only the requests of this person, as `trommel user list` names them
     #[arg(long, value_name = "NAME", value_parser = people::name, conflicts_with_all = ["logs", "paths"])]
     user: Option<String>,
-    /// Print all of it as JSON
+    /// Print the whole report as JSON
     #[arg(long)]
     json: bool,
-    /// Print the list that --by chooses as CSV
+    /// Print the breakdown of --by as CSV, for a spreadsheet
     #[arg(long, conflicts_with = "json")]
     csv: bool,
 }
@@ -53,7 +53,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
             anyhow::bail!("agents' logs name no people; only requests that went through trommel do")
         }
         None if wants_logs => from_logs(&arguments.paths, &loaded, &window, by)?,
-        None => from_logs(&[], &loaded, &window, by).context("no request has gone through trommel yet")?,
+        None => from_logs(&[], &loaded, &window, by).context("there is nothing to report yet")?,
     };
     print(&match (arguments.json, arguments.csv) {
         (true, _) => serde_json::to_string_pretty(&report)?,

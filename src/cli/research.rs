@@ -25,14 +25,15 @@ const FUNNEL: [&str; 7] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Your question, in quotes
     query: String,
-    /// The most pages to quote
+    /// Quote at most this many pages
     #[arg(long, value_name = "N")]
     max_sources: Option<usize>,
-    /// The most tokens of evidence
+    /// Print at most this many tokens of passages
     #[arg(long, value_name = "N")]
     max_evidence_tokens: Option<usize>,
-    /// Run with and without the judge on the same search results, and print both funnels
+    /// Choose passages with and without the judge (the model that rates them), and print what each way kept
     #[arg(long)]
     compare: bool,
     /// Print JSON: the tool's result or, with --compare, one under `jev` and one under `baseline`

@@ -1,9 +1,14 @@
 //! `trommel status`.
 
-use comfy_table::{CellAlignment, Table};
 use serde_json::Value;
 use trommel_actors::ledger::dollars;
 use trommel_core::models::HOW_TO_SET_A_PRICE;
+
+use crate::report::words::{self, count, paragraph, percent};
+use crate::report::{heading, table};
+
+const LEGEND: &str = "A decision is one way of saving. In the mode `observe` it changes nothing and counts what it would \
+    save, and `trommel mode DECISION active` turns it on. The judge is the small model that rates which text matters.";
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
@@ -13,50 +18,48 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or("-").to_owned()
 }
 
-pub fn decisions(status: &Value) -> Table {
-    let mut table = Table::new();
-    table.set_header(["decision", "mode", "applied", "observed", "tokens removed", "net saving", "would save"]);
-    for row in status["decisions"].as_array().into_iter().flatten() {
-        let counts = ["applied", "observed", "tokens"].map(|name| row[name].to_string());
-        table.add_row(
-            [text(&row["decision"]), text(&row["mode"])]
-                .into_iter()
-                .chain(counts)
-                .chain(["saved", "would_save"].map(|name| dollars(number(&row[name])))),
-        );
-    }
-    table.column_iter_mut().skip(2).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    table
+pub fn decisions(status: &Value) -> String {
+    let rows = status["decisions"].as_array().into_iter().flatten().map(|row| {
+        let names = ["decision", "title", "mode"].map(|name| text(&row[name]));
+        let counts = ["applied", "tokens"].map(|name| words::number(number(&row[name]) as u64));
+        let amounts = ["saved", "would_save"].map(|name| dollars(number(&row[name])));
+        names.into_iter().chain(counts).chain(amounts).collect()
+    });
+    let names = ["Decision", "what it does", "mode", "times", "tokens cut", "saved", "would save"];
+    table(heading(&names).chain(rows), 3..names.len())
 }
 
 pub fn report(status: &Value) -> String {
-    let (totals, records) = (&status["totals"], &status["records"]);
-    let cache = match number(&totals["input_tokens"]) {
-        0.0 => "not reported".to_owned(),
-        input => format!("{:.0}% of input", 100.0 * number(&totals["cached_tokens"]) / input),
+    let (totals, judge) = (&status["totals"], &status["judge"]);
+    let (saved, cost) = (number(&totals["saved"]), number(&totals["cost"]));
+    let share = match cost {
+        0.0 => String::new(),
+        _ => format!(", which is {} of what the bill would have been", percent(saved, cost + saved)),
     };
+    let cache = match number(&totals["input_tokens"]) {
+        0.0 => "the provider has reported no token counts".to_owned(),
+        input => {
+            format!("{} of the input came from the provider's cache", percent(number(&totals["cached_tokens"]), input))
+        }
+    };
+    let counted = |value: &Value, noun| count(number(value) as u64, noun);
     let mut lines = vec![
+        format!("Net saving  {}{share}", dollars(saved)),
         format!(
-            "Judge       {}, {}",
-            text(&status["judge"]["name"]),
-            text(&status["judge"]["health"]).replace('_', " ")
+            "Bill        {} for {}, estimated at list prices",
+            dollars(cost),
+            counted(&totals["requests"], "request")
         ),
-        format!(
-            "Records     {} requests, {} journal entries, {} originals",
-            totals["requests"], records["journal_entries"], records["originals"]
-        ),
-        format!("Cache hits  {cache}"),
-        format!(
-            "Net saving  {} beside a bill of {} (estimates)",
-            dollars(number(&totals["saved"])),
-            dollars(number(&totals["cost"]))
-        ),
-        decisions(status).to_string(),
+        format!("Cache       {cache}"),
+        format!("Archive     {} of shortened text", counted(&status["records"]["originals"], "original")),
+        format!("Judge       {}, {}", text(&judge["name"]), text(&judge["health"]).replace('_', " ")),
+        format!("\n{}\n", decisions(status)),
+        paragraph("", LEGEND),
     ];
     for (model, kinds) in status["recalls"].as_object().into_iter().flatten() {
         let rate = |(kind, count): (&String, &Value)| format!("{kind} {} of {}", count["recalls"], count["cuts"]);
         let rates: Vec<_> = kinds.as_object().into_iter().flatten().map(rate).collect();
-        lines.push(format!("Cuts that {model} fetched again: {}", rates.join(", ")));
+        lines.push(format!("Shortened output that {model} asked to see again: {}", rates.join(", ")));
     }
     for row in status["models"].as_array().into_iter().flatten().filter(|row| number(&row["guessed_cost"]) > 0.0) {
         let (model, guessed) = (text(&row["model"]), dollars(number(&row["guessed_cost"])));

@@ -13,7 +13,7 @@ use crate::settings::Sources;
 pub enum Action {
     /// Make a token for a person, and print it. It cannot be shown again
     Add {
-        /// Such as a login or an e-mail address. Upper and lower case are the same
+        /// The person's name, such as a login or an e-mail address. Upper and lower case are the same
         #[arg(value_parser = people::name)]
         name: String,
     },
@@ -21,6 +21,7 @@ pub enum Action {
     List,
     /// Take a person's token away, also on running servers. Their conversations stay
     Remove {
+        /// The name that `trommel user list` shows
         #[arg(value_parser = people::name)]
         name: String,
     },
@@ -32,7 +33,9 @@ pub fn run(sources: &Sources, action: Action) -> anyhow::Result<()> {
         Action::Add { name } => {
             let taken = || format!("{name:?} has a token already; to replace it, run `trommel user remove` first");
             print(&store.add_user(&name, Timestamp::now())?.with_context(taken)?);
-            eprintln!("This is the token of {name}, shown only once. Their agent sends it as x-trommel-token.");
+            eprintln!(
+                "This is the token of {name}, shown only once. Have their agent send it in the header x-trommel-token."
+            );
         }
         Action::List => {
             let (users, window, mut table) = (store.users()?, Window::parse(None, None)?, Table::new());

@@ -68,7 +68,7 @@ fn traffic(findings: &mut Findings, status: &Value) {
     if requests == 0 && unread.is_empty() {
         say(
             Level::Warning,
-            "no model request in the last 7 days; restart an attached agent, and send it a message".into(),
+            "no model request in the last 7 days; attach an agent, restart it, and send it a message".into(),
         );
     } else if requests > 0 {
         say(Level::Ok, format!("{requests} request{} in the last 7 days", if requests == 1 { "" } else { "s" }));
@@ -105,7 +105,7 @@ async fn judge(findings: &mut Findings, client: &Client, loaded: &Loaded, status
         return findings.add(Level::Broken, "Judge", format!("{problem}, so the rules decide alone; {advice}"));
     }
     let (level, advice) = match health {
-        _ if name.contains("words only") => (Level::Note, "; `trommel fetch-model` gets the model".to_owned()),
+        _ if name.contains("words only") => (Level::Note, "; `trommel fetch-model` downloads it".to_owned()),
         "not_asked" | "not_worth_asking" | "answered" | "truncated" | "overflow" => (Level::Ok, String::new()),
         "unauthorized" => (Level::Warning, "; its key was refused when it was last asked, so check that".to_owned()),
         other => (Level::Warning, format!("; its last question ended as `{other}`, and the server's log says why")),

@@ -45,7 +45,8 @@ impl KeepWarm {
     }
 
     pub fn remedy(self) -> Remedy {
-        let note = "It needs an API key, and requests that go through trommel. This is net of wasted pings.";
+        let note = "In a pause, trommel sends small requests that keep the provider's cache alive. Their price is \
+            counted. It needs an API key, and an agent that goes through trommel.";
         Remedy { note: note.to_owned(), ..remedies::activate(Decision::KeepWarm, self.dollars) }
     }
 }

@@ -168,8 +168,8 @@ impl<'a> Tally<'a> {
             dollars: self.report.spend.split.prefix,
             calls: None,
         });
-        let note = "Logs do not show what fills the prefix, nor every miss's cause: run your agent with `trommel run` \
-            for those. `trommel replay` estimates what shortening tool output would have saved.";
+        let note = "Logs do not show what each tool costs, or the cause of every miss. To see those, start your agent \
+            with `trommel run`. `trommel replay` estimates what shortening tool output would have saved.";
         let pauses = (self.after_pauses > 0.0).then(|| {
             let dollars = money(self.after_pauses);
             format!("Of the unknown misses, {dollars} followed a pause of over five minutes, so the cache may have lapsed early.")

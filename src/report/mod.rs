@@ -19,7 +19,7 @@ use trommel_core::time::Timestamp;
 pub use self::csv::csv;
 pub use self::ledger::from_ledger;
 pub use self::logs::from_logs;
-pub use self::screen::screen;
+pub use self::screen::{heading, screen, table};
 pub use self::window::Window;
 use self::words::{count, money, percent};
 
@@ -182,7 +182,7 @@ impl Report {
 
     fn sum_up(&self, period: &str) -> String {
         if self.requests == 0 {
-            let source = if self.source == Source::Logs { "The logs record" } else { "The ledger has" };
+            let source = if self.source == Source::Logs { "The logs record" } else { "trommel has recorded" };
             return format!("{source} no requests{period}.");
         }
         let (requests, conversations) = (count(self.requests, "request"), count(self.conversations, "conversation"));

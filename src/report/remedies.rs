@@ -39,21 +39,21 @@ const SIMULATIONS: &[Simulation] = &[
     Simulation {
         name: "cache.long",
         title: "Use the long-lived cache",
-        note: "It outlasts your pauses. This is net of its dearer writes.",
+        note: "It outlasts your pauses. Writing to it costs more, which is already counted.",
         commands: &[("claude-code", "ENABLE_PROMPT_CACHING_1H=1 claude"), ("pi", "PI_CACHE_RETENTION=long pi")],
         saving: long_cache,
     },
     Simulation {
         name: "cache.short",
         title: "Use the 5-minute cache",
-        note: "Its writes are cheaper. This is net of the misses that your pauses would cause.",
+        note: "Writing to it costs less. The misses that your pauses would cause are already counted.",
         commands: &[("claude-code", "FORCE_PROMPT_CACHING_5M=1 claude")],
         saving: short_cache,
     },
     Simulation {
         name: "misses.idle",
         title: "After a long break, start a new conversation",
-        note: "The old history is not written again, but the agent no longer knows it.",
+        note: "You do not pay for the old messages again, but the agent no longer knows them.",
         commands: NEW_CONVERSATION,
         saving: |steps| {
             let is_long = |step: &&Step| step.cause == Some(Cause::Idle) && step.pause > step.lifetimes[1];
@@ -63,14 +63,14 @@ const SIMULATIONS: &[Simulation] = &[
     Simulation {
         name: "misses.model",
         title: "Before you switch models, start a new conversation",
-        note: "Each model has its own cache, so a switch writes the whole history again.",
+        note: "Each model has its own cache, so after a switch you pay for all earlier messages again.",
         commands: NEW_CONVERSATION,
         saving: |steps| steps.iter().filter(|step| step.cause == Some(Cause::Model)).map(history_missed).sum(),
     },
     Simulation {
         name: "misses.tools",
-        title: "Keep MCP tools out of the prefix",
-        note: "At most this much: it helps where the tools changed because a server came or went.",
+        title: "Load MCP tools only when they are needed",
+        note: "It saves at most this much, and only where the tools changed because an MCP server came or went.",
         commands: &[("claude-code", "ENABLE_TOOL_SEARCH=true claude")],
         saving: |steps| {
             steps.iter().filter(|step| step.cause == Some(Cause::Tools)).map(|step| step.split().misses).sum()
@@ -136,7 +136,13 @@ impl Simulations {
         report.remedies.extend(self.savings.into_iter().map(|((number, command), dollars)| {
             let Simulation { name, title, note, commands, .. } = SIMULATIONS[number];
             let (harness, command) = commands[command];
-            remedy(format!("{name}.{harness}"), format!("{title} in {harness}"), dollars, command.to_owned(), note)
+            remedy(
+                format!("{name}.{harness}"),
+                format!("{title} in {}", agent(harness)),
+                dollars,
+                command.to_owned(),
+                note,
+            )
         }));
         for (program, sizes) in self.compactions {
             report.remedies.extend(Compaction::recommended(&sizes).map(|size| compact(program, size)));
@@ -145,18 +151,29 @@ impl Simulations {
     }
 }
 
+/// A harness as its users know it.
+fn agent(harness: &str) -> &str {
+    match harness {
+        "claude-code" => "Claude Code",
+        "codex" => "Codex",
+        "opencode" => "OpenCode",
+        other => other,
+    }
+}
+
 fn compact(program: &str, &Compaction { harness, tokens, dollars, summaries }: &Compaction) -> Remedy {
     let note = format!(
-        "This is net of {}. A summary loses detail, and what the agent then reads again is not counted.",
+        "The agent replaces its history with a summary sooner, which loses detail. The price of {} is counted, but not \
+         what the agent then has to read again.",
         words::count(summaries, "more compaction")
     );
-    let title = format!("Compact at {} tokens in {harness}", words::number(tokens));
+    let title = format!("Compact at {} tokens in {}", words::number(tokens), agent(harness));
     let command = format!("trommel run --compact-at {}k -- {program}", tokens / 1000);
     remedy(format!("compaction.{harness}"), title, dollars, command, &note)
 }
 
 pub fn activate(decision: Decision, dollars: f64) -> Remedy {
-    let note = "This is what it would have saved while it only observed.";
+    let note = "So far it only observes. This is what it would have saved if it had been on.";
     remedy(
         decision.id().to_owned(),
         format!("Turn on {decision}"),
@@ -216,7 +233,7 @@ pub fn remove_unused(items: &[PrefixItem], harness: &str) -> Vec<Remedy> {
     if program == "claude" && !names.is_empty() {
         let command = format!("claude --disallowedTools {}", names.join(","));
         let note = "Keep any that you may want: the agent cannot use a tool that is left out.";
-        let title = "Leave out the dearest tools that were never called".to_owned();
+        let title = "Leave out the costliest tools that were never called".to_owned();
         remedies.push(remedy("prefix.tools".to_owned(), title, costs.iter().sum(), command, note));
     }
     remedies

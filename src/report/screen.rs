@@ -26,8 +26,12 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
             sections.extend([prefix(report), misses(report, window), remedies(report), experiment(report)]);
         }
         let source = match report.source {
-            Source::Logs => "From your agents' logs, at list prices; a subscription is not billed these.",
-            Source::Ledger => "From trommel's ledger, at list prices; `--logs` reads your agents' own logs.",
+            Source::Logs => {
+                "This is from your agents' logs, at list prices. On a subscription you do not pay these amounts, but they show what uses up your limits."
+            }
+            Source::Ledger => {
+                "This is from the requests that went through trommel, at list prices. `--logs` reads your agents' own logs instead."
+            }
         };
         let notes = std::iter::once(source).chain(report.notes.iter().map(String::as_str));
         sections.push(notes.map(|note| paragraph("", note)).collect::<Vec<_>>().join("\n"));
@@ -39,7 +43,7 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
 }
 
 /// The first row is the heading. The columns in `numbers` are aligned to the right.
-fn table(rows: impl IntoIterator<Item = Vec<String>>, numbers: std::ops::Range<usize>) -> String {
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>, numbers: std::ops::Range<usize>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     for (number, mut row) in rows.into_iter().enumerate() {
@@ -53,7 +57,7 @@ fn table(rows: impl IntoIterator<Item = Vec<String>>, numbers: std::ops::Range<u
     table.trim_fmt()
 }
 
-fn heading(names: &[&str]) -> std::iter::Once<Vec<String>> {
+pub fn heading(names: &[&str]) -> std::iter::Once<Vec<String>> {
     std::iter::once(names.iter().map(|name| (*name).to_owned()).collect())
 }
 
@@ -63,16 +67,16 @@ fn name(text: &str) -> String {
 
 fn spend(report: &Report) -> String {
     let prefix = match report.prefix.first().filter(|_| report.source == Source::Logs) {
-        Some(estimate) => format!("tools and rules: an estimated {} tokens", number(estimate.tokens)),
-        None => "tools, system text and rules".to_owned(),
+        Some(estimate) => format!("tools and rules, sent every time (about {} tokens)", number(estimate.tokens)),
+        None => "tools and rules, sent with every request".to_owned(),
     };
     let meanings = [
         prefix.as_str(),
         "earlier messages, read again at every step",
         "your words and tool output, the first time",
-        "paying again for what the cache lost",
+        "paying again for what the provider's cache lost",
         "replies and reasoning",
-        "requests that were recorded without a split",
+        "requests for which these parts are not known",
     ];
     let parts = report.spend.parts().into_iter().zip(meanings).filter(|((_, dollars), _)| *dollars > 0.0);
     let rows = parts.map(|((part, dollars), meaning)| {
@@ -123,7 +127,7 @@ fn prefix(report: &Report) -> String {
         let (share, calls) = (percent(part.dollars, report.dollars), part.calls.map(number).unwrap_or_default());
         vec![name(&title), money(part.dollars), share, number(part.tokens), calls]
     });
-    table(heading(&["Dearest in the prefix", "cost", "share", "tokens", "calls"]).chain(rows), 1..5)
+    table(heading(&["Costliest in the prefix", "cost", "share", "tokens", "calls"]).chain(rows), 1..5)
 }
 
 fn misses(report: &Report, window: &Window) -> String {
@@ -146,18 +150,18 @@ fn misses(report: &Report, window: &Window) -> String {
         let (share, meaning) = (percent(misses.dollars, report.dollars), meaning(&misses.cause).to_owned());
         vec![misses.cause.clone(), money(misses.dollars), share, number(misses.count), meaning]
     });
-    let causes = table(heading(&["Cache misses", "cost", "share", "count"]).chain(rows), 1..4);
+    let causes = table(heading(&["Why the cache missed", "cost", "share", "count"]).chain(rows), 1..4);
     let rows = report.dearest_misses.iter().take(MISSES).map(|miss| {
         let conversation = start_of(&miss.conversation, ID_BYTES).to_owned();
         vec![window.minute(miss.at), money(miss.dollars), conversation, miss.detail.clone()]
     });
-    format!("{causes}\n\n{}", table(heading(&["Dearest misses", "cost", "conversation"]).chain(rows), 1..2))
+    format!("{causes}\n\n{}", table(heading(&["Costliest misses", "cost", "conversation"]).chain(rows), 1..2))
 }
 
 fn remedies(report: &Report) -> String {
     let mut lines = vec![
         match report.remedies.len() {
-            0 => "No remedy that trommel can price would have saved much.",
+            0 => "trommel found no change that would have saved much.",
             1 => "What would have saved the most",
             _ => "What would have saved the most (these overlap, so do not add them up)",
         }
@@ -165,10 +169,8 @@ fn remedies(report: &Report) -> String {
     ];
     for (rank, remedy) in (1..).zip(report.remedies.iter().take(ROWS)) {
         let (dollars, share) = (money(remedy.dollars), percent(remedy.dollars, report.dollars));
-        lines.push(
-            paragraph("  ", &format!("{rank}. {dollars} ({share})  {}. {}", remedy.title, remedy.note))
-                .replace("\n", "\n   "),
-        );
+        lines.push(format!("  {rank}. {dollars} ({share})  {}", printable(&remedy.title)));
+        lines.push(paragraph("     ", &remedy.note));
         lines.push(format!("     > {}", printable(&remedy.command)));
     }
     if report.remedies.len() > ROWS {
@@ -189,6 +191,6 @@ fn experiment(report: &Report) -> String {
         vec![measure.name.replace('_', " "), control, treated, range.unwrap_or_default()]
     });
     let sizes = format!("{} conversations without trommel, {} with it.", control.conversations, treated.conversations);
-    let table = table(heading(&["For each message", "without", "with", "change"]).chain(rows), 1..4);
+    let table = table(heading(&["For each message", "without", "with", "likely change"]).chain(rows), 1..4);
     format!("{}\n{table}", paragraph("", &format!("The experiment has {sizes} {sentence}")))
 }

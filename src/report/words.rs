@@ -41,8 +41,8 @@ pub fn guessed_prices(models: &[String]) -> String {
     let names: Vec<_> = models.iter().take(MODELS_NAMED).map(|name| or_unknown(name)).collect();
     let more = if models.len() > MODELS_NAMED { " and others" } else { "" };
     format!(
-        "Prices are a guess (*) for {}{more}. To set them, put a [[model]] with name, matches, input, cached and output \
-         in a models.toml in the data directory.",
+        "Prices are a guess (*) for {}{more}. To correct them, add the model to a models.toml in the data directory, as \
+         docs/savings.md shows.",
         names.join(", ")
     )
 }

@@ -89,13 +89,13 @@ pub enum LogFormat {
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Settings")]
 pub struct Sources {
-    /// The folder of the database, trommel.toml and .env [env: TROMMEL_DATA_DIR] [default: the user's data folder]
+    /// Where trommel keeps its records and settings [env: TROMMEL_DATA_DIR] [default on Linux: ~/.local/share/trommel]
     #[arg(long, global = true, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// A settings file to read instead of the data folder's trommel.toml
+    /// Read this settings file instead of the data directory's trommel.toml
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// A file of variables to read instead of the data folder's .env
+    /// Read this file of variables instead of the data directory's .env
     #[arg(long, global = true, value_name = "FILE")]
     pub env_file: Option<PathBuf>,
     /// Settings that a command's own flags give.

@@ -226,7 +226,7 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
     assert!(trommel(&proxy, "attach qwen", 2).contains("claude, codex, opencode, pi"));
     assert!(trommel(&proxy, "detach codex", 0).contains("config.toml still leads to a trommel"));
     let setup = proxy.kill();
-    assert!(trommel(&setup, "attach opencode", 1).contains("dead port"));
+    assert!(trommel(&setup, "attach opencode", 1).contains("trommel is not running"));
     assert_eq!(snapshot(&setup), before);
 }
 

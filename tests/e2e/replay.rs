@@ -84,7 +84,7 @@ fn replay_reads_message_files_and_names_one_that_is_not() {
         let output = setup.command(&["replay", file.to_str().unwrap()]).output().unwrap();
         assert_eq!(output.status.success(), succeeds);
         let (said, expected) =
-            if succeeds { (output.stdout, "1 conversations") } else { (output.stderr, "no conversation") };
+            if succeeds { (output.stdout, "for 1 conversation,") } else { (output.stderr, "no conversation") };
         assert!(String::from_utf8(said).unwrap().contains(expected));
     }
 }

@@ -88,7 +88,7 @@ fn every_host_is_registered_once_with_absolute_paths() {
 #[test]
 fn hosts_are_detected_and_a_dry_run_writes_nothing() {
     let home = Home::with(&[]);
-    assert!(home.refusal("").contains("no host was found"));
+    assert!(home.refusal("").contains("no agent was found"));
     home.write(CODEX, "");
     assert!(home.setup("--dry-run").starts_with("Codex: would be registered"));
     assert_eq!(home.read(CODEX), "");

@@ -24,7 +24,7 @@ pub fn attach(sources: &Sources, harness: Harness) -> anyhow::Result<String> {
     let loaded = sources.load()?;
     let server = running::accepting(&loaded.data_dir).with_context(|| {
         format!(
-            "no trommel is running on the data in {}, so {} would point at a dead port; run `trommel service install` first",
+            "trommel is not running on the data in {}, so {} could not reach its model; run `trommel service install` first",
             loaded.data_dir.display(),
             harness.title()
         )
@@ -90,7 +90,7 @@ fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Resul
     report.extend(BTreeSet::from_iter(own.map(|address| format!("Its requests go on to {}", address.url))));
     report.extend(survey.notes.iter().cloned().chain(forward_proxy(server)).map(|note| format!("Note: {note}.")));
     report.push(format!(
-        "From its next start it needs trommel to be running. `trommel detach {}` undoes this.",
+        "Restart the agent. It now needs trommel to be running, until you run `trommel detach {}`.",
         harness.name()
     ));
     Ok(report.join("\n"))

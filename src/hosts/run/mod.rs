@@ -51,9 +51,10 @@ pub struct Arguments {
     /// Have Claude Code or Codex summarise its history at this many tokens, such as 200k. A summary loses detail
     #[arg(long, value_name = "TOKENS", value_parser = compaction::parse_size)]
     compact_at: Option<u64>,
-    /// claude, codex, opencode, pi, dsh, qwen or mini, or a path to one of them
+    /// The agent's program: claude, codex, opencode, pi, dsh, qwen or mini, or a path to one of them
+    #[arg(value_name = "AGENT")]
     harness: OsString,
-    /// The harness's own arguments
+    /// Arguments to pass on to the agent
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }

@@ -7,18 +7,18 @@ pub fn line(totals: Totals) -> String {
     let count = format!("{requests} request{}", if requests == 1 { "" } else { "s" });
     if saved != 0.0 || cut > 0.0 {
         let (saved, bill) = (dollars(saved), dollars(totals.cost));
-        return format!("net saving {saved} beside a bill of {bill}, {cut} fewer input tokens in {count} (estimates)");
+        return format!("net saving {saved}, with {cut} fewer input tokens in {count} that cost {bill} (estimates)");
     }
     let why = if totals.requests == 0 {
         "no request arrived; if the agent did call a model, its provider is one that `trommel run` does not redirect"
     } else if totals.upstream_failures > 0 && totals.successes == 0 {
-        "the upstream could not be reached"
+        "the provider could not be reached; check its address and your network"
     } else if requests == 0 {
-        "no request was Chat Completions, Messages or Responses, so all passed unchanged"
+        "no request was in a format that trommel understands, so all passed unchanged; see `trommel status`"
     } else if totals.successes == 0 {
-        "every request failed"
+        "every request failed; `trommel status` says why"
     } else if totals.observed_rewrites > 0 {
-        "the decisions that found something to cut only observe; see `trommel status`"
+        "what could have been cut is set to only observe; `trommel status` shows what to turn on"
     } else {
         &format!("there was nothing to cut in {count}")
     };

@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(STOP_SECONDS + 5);
 
 #[derive(Clone, Copy, clap::Subcommand)]
 pub enum Action {
-    /// Start the service now and at every login. Run it again to take over changed settings or variables
+    /// Start the service now and at every login. Run it again after you change a setting
     Install,
     /// Stop the service and remove it. Your data stays
     Uninstall,
@@ -92,9 +92,14 @@ fn install(loaded: &Loaded) -> anyhow::Result<String> {
 
     let mut report = vec![describe(manager, address, data_dir)?];
     if !carried.is_empty() {
-        report.push(format!("A service lacks your shell's variables, so {} keeps these: {carried}", kept.display()));
+        report.push(format!(
+            "A service does not see your shell's variables, so these were copied to {}: {carried}",
+            kept.display()
+        ));
     }
-    report.push("`trommel run` now uses it, and `trommel attach` points an agent at it for good.".to_owned());
+    report.push(
+        "Next, send your agent's requests through it: `trommel attach claude` (or codex, opencode, pi).".to_owned(),
+    );
     Ok(report.join("\n"))
 }
 

@@ -21,13 +21,13 @@ const NAME: &str = "trommel";
 #[derive(clap::Args)]
 #[group(id = "setup")]
 pub struct Arguments {
-    /// The hosts to set up [default: those that have been used on this account]
-    #[arg(value_name = "HOST", ignore_case = true)]
+    /// The agents that get the tools [default: those that you have used on this account]
+    #[arg(value_name = "AGENT", ignore_case = true)]
     hosts: Vec<Host>,
     /// Say what would change, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Take trommel's entry out, and leave everything else
+    /// Take the tools away again, and leave the agent's other settings
     #[arg(long)]
     remove: bool,
 }
@@ -46,10 +46,10 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
     let is_wanted = |host: &Host| if named.is_empty() { host.is_present(&home) } else { named.contains(host) };
     let hosts: Vec<Host> = Host::value_variants().iter().copied().filter(is_wanted).collect();
     if hosts.is_empty() && remove {
-        return Ok("No host was found, so there is nothing to remove.".to_owned());
+        return Ok("No agent was found, so there is nothing to remove.".to_owned());
     }
     if hosts.is_empty() {
-        bail!("no host was found; name one of claude-code, codex, claude-desktop and pi");
+        bail!("no agent was found; name yours, as in `trommel setup claude-code` (or codex, claude-desktop, pi)");
     }
 
     // Every file is parsed before any is written.
@@ -72,9 +72,11 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
         };
         report.push(format!("{}: {outcome} {}", host.title(), host.file(&home).display()));
     }
-    report.extend(launch.map(|launch| format!("The server is: {} {}", launch.command, launch.args.join(" "))));
+    report.extend(
+        launch.map(|launch| format!("The agent starts the tools with: {} {}", launch.command, launch.args.join(" "))),
+    );
     if !dry_run && changes.iter().any(Change::is_needed) {
-        report.push("A host that is running sees this when it next starts.".to_owned());
+        report.push("Restart the agent for this to take effect.".to_owned());
     }
     Ok(report.join("\n"))
 }
@@ -102,7 +104,7 @@ impl Launch {
 
 fn absolute(path: &Path) -> anyhow::Result<String> {
     let path = std::path::absolute(path)?;
-    path.to_str().map(str::to_owned).with_context(|| format!("hosts need UTF-8 paths, unlike {}", path.display()))
+    path.to_str().map(str::to_owned).with_context(|| format!("agents need UTF-8 paths, unlike {}", path.display()))
 }
 
 /// An entry with both a URL and a command would stop its host from starting.
