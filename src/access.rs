@@ -125,7 +125,23 @@ impl Settings {
             let why = "this trommel needs a personal token or its access.user_token in the header x-trommel-token";
             return Err((StatusCode::UNAUTHORIZED, why));
         }
+        let keys = ["authorization", "x-api-key"].into_iter().flat_map(|name| request.headers().get_all(name));
+        if keys.filter_map(|value| value.to_str().ok()).any(|value| self.holds_own_token(value)) {
+            let why = "trommel sends none of its own tokens to a provider; put the token in the header \
+                x-trommel-token, and give the agent the provider's key";
+            return Err((StatusCode::UNAUTHORIZED, why));
+        }
         Ok(caller)
+    }
+
+    /// A browser that was given a token for `/admin` also sends it to `/favicon.ico`, which is a proxy route. Only the
+    /// shared token may double as an upstream's key, which is never a password.
+    fn holds_own_token(&self, value: &str) -> bool {
+        let Some(offer) = token(value) else { return false };
+        if is_token(&self.user_token, &offer) {
+            return value.split_once(' ').is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
+        }
+        offer.starts_with(TOKEN_PREFIX) || is_token(&self.admin_token, &offer) || is_token(&self.gateway_token, &offer)
     }
 
     /// Editors and desktop apps send schemes of their own, which no web page can. Any page can send `null`.
@@ -226,17 +242,14 @@ async fn identify(
     let headers = request.headers();
     let offered: Vec<_> =
         token_headers.iter().copied().filter_map(|name| token(headers.get(name)?.to_str().ok()?)).collect();
-    let holds = |own: &Secret| {
-        own.get().is_some_and(|own| offered.iter().any(|offer| offer.as_bytes().ct_eq(own.as_bytes()).into()))
-    };
+    let holds = |own: &Secret| offered.iter().any(|offer| is_token(own, offer));
     if holds(&settings.admin_token) || request.extensions().contains::<SignedIn>() {
         return Ok(Caller::Admin);
     }
     if holds(&settings.gateway_token) {
         return named(request);
     }
-    let is_personal =
-        |token: &&String| token.starts_with(TOKEN_PREFIX) && settings.user_token.get() != Some(token.as_str());
+    let is_personal = |token: &&String| token.starts_with(TOKEN_PREFIX) && !is_token(&settings.user_token, token);
     if let Some(token) = offered.iter().find(is_personal) {
         return match people.owner_of(token).await {
             Ok(Some(name)) => Ok(Caller::Person(name)),
@@ -257,6 +270,10 @@ async fn identify(
     } else {
         Caller::Stranger
     })
+}
+
+fn is_token(own: &Secret, offer: &str) -> bool {
+    own.get().is_some_and(|own| offer.as_bytes().ct_eq(own.as_bytes()).into())
 }
 
 /// The person for whom the gateway speaks. Of two names, one may be the client's own invention.

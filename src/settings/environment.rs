@@ -9,6 +9,10 @@ use trommel_core::secret::Secret;
 
 pub const DATA_DIR: &str = "TROMMEL_DATA_DIR";
 
+/// How the names start that give no setting. People keep their personal token in the second, and Kubernetes sets the
+/// last two for a service that is called trommel.
+const NOT_SETTINGS: [&str; 4] = [DATA_DIR, "TROMMEL_TOKEN", "TROMMEL_PORT", "TROMMEL_SERVICE_"];
+
 /// Vendors' own variables, and the setting that each gives. Of two for one setting, the later wins.
 const VENDORS: [(&str, &str); 16] = [
     ("HTTPS_PROXY", "network.https_proxy"),
@@ -82,9 +86,7 @@ impl Environment {
     /// The variables that give settings, the weakest first: each one's dotted key, name and value.
     pub fn settings(&self) -> impl Iterator<Item = (String, &str, &str)> {
         let vendors = VENDORS.into_iter().filter_map(|(name, key)| Some((key.to_owned(), self.0.get(name)?)));
-        // Kubernetes sets the last two for a service that is called trommel.
-        let is_setting =
-            |name: &str| ![DATA_DIR, "TROMMEL_PORT", "TROMMEL_SERVICE_"].iter().any(|start| name.starts_with(start));
+        let is_setting = |name: &str| !NOT_SETTINGS.iter().any(|start| name.starts_with(start));
         let own = self.0.iter().filter(move |(name, _)| is_setting(name)).filter_map(|(name, variable)| {
             Some((name.strip_prefix("TROMMEL_")?.to_lowercase().replace("__", "."), variable))
         });

@@ -53,6 +53,31 @@ fn each_token_opens_its_own_routes() {
 }
 
 #[test]
+fn trommels_own_tokens_never_reach_an_upstream() {
+    let proxy = with_tokens(USER, ADMIN).start();
+    let personal = crate::team::add(&proxy, "ada");
+    let password = |token: &str| format!("Basic {}", BASE64_STANDARD.encode(format!("a:{token}")));
+    for refused in [
+        Message::get("/favicon.ico").with("authorization", password(ADMIN)),
+        Message::get("/favicon.ico").with("authorization", password(USER)),
+        question().with("authorization", format!("Bearer {personal}")),
+        question().with("x-api-key", &personal),
+    ] {
+        let response = proxy.call(&refused);
+        assert!(response.status() == 401 && response.text().contains("x-trommel-token"), "{}", response.text());
+    }
+    assert!(proxy.upstream.take().is_empty());
+    proxy.forward(&question().with("authorization", password("key-of-the-provider")));
+    proxy.forward(&question().with("authorization", format!("Bearer {USER}")));
+}
+
+#[test]
+fn a_personal_token_in_the_shell_is_not_taken_for_a_setting() {
+    let setup = Setup::new().env("TROMMEL_TOKEN", "trommel_0123456789");
+    assert!(setup.command(&["status"]).output().unwrap().status.success());
+}
+
+#[test]
 fn protected_proxy_routes_take_a_token_that_goes_no_further() {
     let proxy = with_tokens(USER, ADMIN).env("TROMMEL_ACCESS__PROTECT_PROXY", true).start();
     let request = remote(question()).with("authorization", "Bearer key-of-the-provider");
