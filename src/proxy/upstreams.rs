@@ -9,11 +9,14 @@ use crate::runs::Leg;
 use crate::settings::Settings;
 
 /// Each vendor's upstream name, its hosts, and the ways in which only its keys begin.
-const VENDORS: [(&str, &[&str], &[&str]); 4] = [
+const VENDORS: [(&str, &[&str], &[&str]); 6] = [
     ("anthropic", &["api.anthropic.com"], &["sk-ant-"]),
     ("openai", &["api.openai.com", "chatgpt.com"], &["sk-proj-", "sk-svcacct-", "sk-admin-"]),
     ("openrouter", &["openrouter.ai"], &["sk-or-"]),
     ("deepseek", &["api.deepseek.com"], &[]),
+    // A cloud's hosts differ by region, and so count as gateways.
+    ("bedrock", &[], &["ABSK", "bedrock-api-key-"]),
+    ("vertex", &[], &["ya29."]),
 ];
 
 #[derive(Clone, Debug)]
@@ -192,5 +195,18 @@ mod tests {
         assert!(check("http://a.test", "/via/openai/v1/responses", &[("authorization", "Bearer sk-or-v1-x")]).is_err());
         assert!(check("https://api.deepseek.com", "/via/anthropic/v1/messages", &key).is_ok());
         assert!(check("https://gateway.test", "/v1/messages", &key).is_ok());
+    }
+
+    #[test]
+    fn a_clouds_key_does_not_go_to_the_default_upstream() {
+        for (key, name, own) in [
+            ("Bearer ABSKx", "/via/bedrock", "https://bedrock-runtime.eu-west-1.amazonaws.com"),
+            ("Bearer bedrock-api-key-x", "/via/bedrock", "https://bedrock-mantle.eu-west-1.api.aws/anthropic"),
+            ("Bearer ya29.x", "/via/vertex", "https://aiplatform.googleapis.com/v1"),
+        ] {
+            let key = [("authorization", key)];
+            assert!(check("https://api.deepseek.com", "/model/m/invoke", &key).unwrap_err().contains(name));
+            assert!(check(own, "/model/m/invoke", &key).is_ok());
+        }
     }
 }
