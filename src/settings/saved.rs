@@ -130,16 +130,15 @@ impl Loaded {
 
     /// The NAME under which /via/NAME leads to `origin`. A new one is saved, so a running server has it at once.
     pub fn register_upstream(&self, origin: &Url) -> anyhow::Result<String> {
-        let mut known = self.settings.upstreams.iter();
-        if let Some((name, _)) = known.find(|(_, url)| url.0.path() == "/" && url.0.origin() == origin.origin()) {
-            return Ok(name.clone());
-        }
         let address = origin.origin().ascii_serialization();
         let host = origin.host_str().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        // The hash tells ports and schemes apart, so that no name ever leads to two places.
+        // No name may ever lead to two places. The hash tells ports and schemes apart, and a name such as `anthropic`
+        // will not do, since the server's settings may give it another address than this command's.
         let name = format!("{host}-{:08x}", XxHash3_64::oneshot(address.as_bytes()) as u32);
-        let add = |saved: &mut Saved| drop(saved.settings.insert(format!("upstreams.{name}"), address.into()));
-        self.sources.change(&self.data_dir, add)?;
+        if !self.settings.upstreams.contains_key(&name) {
+            let add = |saved: &mut Saved| drop(saved.settings.insert(format!("upstreams.{name}"), address.into()));
+            self.sources.change(&self.data_dir, add)?;
+        }
         Ok(name)
     }
 

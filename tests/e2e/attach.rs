@@ -196,6 +196,15 @@ fn the_shells_gateway_is_kept_and_a_projects_is_not_taken() {
 }
 
 #[test]
+fn a_name_that_means_another_upstream_to_the_server_is_not_used() {
+    let (proxy, gateway) = (Proxy::start(), Upstream::start());
+    let mut command = proxy.command(&["attach", "claude"]);
+    output(command.env("ANTHROPIC_BASE_URL", gateway.url()).env("TROMMEL_UPSTREAMS__OPENAI", gateway.url()), 0);
+    assert_eq!(arrival(&proxy, &json_in(&proxy, CLAUDE)["env"]["ANTHROPIC_BASE_URL"], &gateway), "/call");
+    assert!(proxy.upstream.take().is_empty());
+}
+
+#[test]
 fn a_cloud_is_attached_or_refused_as_in_a_run() {
     let (proxy, bedrock) = (Proxy::start(), Upstream::start());
     let mut command = proxy.command(&["attach", "claude"]);
