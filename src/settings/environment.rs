@@ -38,7 +38,8 @@ pub struct Environment(BTreeMap<String, (String, String)>);
 
 impl Environment {
     /// The working directory's `.env` is never read: a cloned repository must not be able to redirect keys.
-    pub fn read(file: Option<&Path>, data_dir: &Path) -> anyhow::Result<Self> {
+    pub fn read(sources: &super::Sources, data_dir: &Path) -> anyhow::Result<Self> {
+        let file = sources.env_file.as_deref();
         let path = file.map_or_else(|| data_dir.join(".env"), Path::to_owned);
         let text = super::read_text(&path, file.is_some())?.unwrap_or_default();
         let mut pairs = Vec::new();
@@ -53,7 +54,8 @@ impl Environment {
             };
             pairs.push(pair.map_err(problem)?);
         }
-        Ok(Self::over(Self::of_service(data_dir)?.into_iter().chain(pairs)))
+        let kept = if sources.ignores_service { BTreeMap::new() } else { Self::of_service(data_dir)? };
+        Ok(Self::over(kept.into_iter().chain(pairs)))
     }
 
     fn over(pairs: impl IntoIterator<Item = (String, String)>) -> Self {

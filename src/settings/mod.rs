@@ -101,6 +101,9 @@ pub struct Sources {
     /// Settings that a command's own flags give.
     #[arg(skip)]
     pub flags: Vec<(&'static str, String)>,
+    /// Leaves out the variables that were kept for the service.
+    #[arg(skip)]
+    pub ignores_service: bool,
 }
 
 pub struct Loaded {
@@ -151,7 +154,7 @@ impl Sources {
     }
 
     fn layers(&self, data_dir: &Path, saved: &Saved) -> anyhow::Result<(Layers, Environment)> {
-        let environment = Environment::read(self.env_file.as_deref(), data_dir)?;
+        let environment = Environment::read(self, data_dir)?;
         let mut layers = Layers::new(DEFAULTS);
         let file = self.config.clone().unwrap_or_else(|| data_dir.join("trommel.toml"));
         if let Some(table) = read_table(&file, self.config.is_some())? {

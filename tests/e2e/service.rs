@@ -123,6 +123,37 @@ fn the_service_runs_with_the_shells_settings_and_a_token_and_leaves_cleanly() {
     }
 }
 
+fn status_at(address: &str, token: &str) -> u16 {
+    let mut wire = Wire::new(TcpStream::connect(address).unwrap());
+    wire.send(&Message::get("/admin/api/status").with("authorization", format!("Bearer {token}")));
+    wire.read().unwrap().status()
+}
+
+#[test]
+fn other_commands_trust_local_callers_no_more_than_the_service_does() {
+    let setup = setup_with("systemctl").env("TROMMEL_ACCESS__PROTECT_PROXY", true);
+    let (server, _) = install(&setup);
+    assert!(said(setup.command(&["attach", "claude"]).output().unwrap(), 1).contains("access.protect_proxy"));
+
+    drop(server);
+    let session = crate::run::dsh(&setup, &setup.upstream);
+    let address = session.values("DEEPSEEK_BASE_URL")[0].split('/').nth(2).unwrap();
+    assert_eq!([status_at(address, "guess"), status_at(address, &token(&setup))], [401, 200]);
+    session.end(0);
+}
+
+#[test]
+fn installing_again_takes_the_users_own_token_whatever_was_kept() {
+    let setup = setup_with("systemctl");
+    drop(install(&setup));
+    let made = token(&setup);
+    fs::write(kept(&setup), fs::read_to_string(kept(&setup)).unwrap() + "TROMMEL_GONE = '1'\n").unwrap();
+    fs::write(setup.data_dir.join("trommel.toml"), "access.admin_token = 'token-of-the-admin'").unwrap();
+    let (_server, report) = install(&setup);
+    let address = captures(r"http://(\S+)", &report).remove(0);
+    assert_eq!([status_at(&address, &made), status_at(&address, "token-of-the-admin")], [401, 200]);
+}
+
 #[test]
 fn systemd_finds_no_fault_in_the_unit() {
     let setup = setup_with("systemctl");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 
-use super::STOP_SECONDS;
+use super::{DISTRUST, STOP_SECONDS};
 use crate::settings::Loaded;
 
 pub const NAME: &str = "trommel";
@@ -27,8 +27,7 @@ impl Definition {
                 arguments.extend([flag.to_owned(), spell(file)?]);
             }
         }
-        // It runs all day, also while other people are logged in.
-        let mut variables = vec![("TROMMEL_ACCESS__TRUST_LOOPBACK", "false".to_owned())];
+        let mut variables = vec![(DISTRUST.0, DISTRUST.1.to_owned())];
         for name in PATHS {
             if let Some(path) = std::env::var_os(name).filter(|path| !path.is_empty()) {
                 variables.push((name, spell(path.as_ref())?));

@@ -15,6 +15,8 @@ use crate::settings::{Environment, Loaded, Sources};
 use crate::{private, running, server};
 
 const TOKEN: &str = "TROMMEL_ACCESS__ADMIN_TOKEN";
+/// The service runs all day, also while other people are logged in.
+const DISTRUST: (&str, &str) = ("TROMMEL_ACCESS__TRUST_LOOPBACK", "false");
 /// A server that is stopping takes no new request. So the service gets this long to finish its streams, and not the
 /// hour that `serve` would take. Agents retry for longer than this.
 const STOP_SECONDS: u64 = 20;
@@ -34,7 +36,8 @@ pub enum Action {
 /// Returns a report for the user.
 pub fn run(sources: &Sources, action: Action) -> anyhow::Result<String> {
     match action {
-        Action::Install => install(&sources.load()?),
+        // What was kept is about to be replaced, and must neither hide a setting nor stand in the way.
+        Action::Install => install(&Sources { ignores_service: true, ..sources.clone() }.load()?),
         // These two have to work when the settings do not load.
         Action::Uninstall => uninstall(&sources.data_dir()?),
         Action::Status => status(&sources.data_dir()?),
@@ -73,10 +76,12 @@ fn install(loaded: &Loaded) -> anyhow::Result<String> {
 
     let mut variables = Environment::of_shell();
     let carried = Vec::from_iter(variables.keys().map(String::as_str)).join(", ");
-    let is_needed = loaded.settings.access.admin_token.get().is_none();
-    if let Some(token) = Environment::of_service(data_dir)?.remove(TOKEN).or_else(|| is_needed.then(private::secret)) {
-        variables.entry(TOKEN.to_owned()).or_insert(token);
+    if loaded.settings.access.admin_token.get().is_none() {
+        let earlier = Environment::of_service(data_dir).ok().and_then(|mut kept| kept.remove(TOKEN));
+        variables.insert(TOKEN.to_owned(), earlier.unwrap_or_else(private::secret));
     }
+    // Here too, since `attach` has to know, and a run's own proxy opens the same store.
+    variables.insert(DISTRUST.0.to_owned(), DISTRUST.1.to_owned());
     let kept = Environment::service_file(data_dir);
     private::write(&kept, &toml::to_string(&variables)?)?;
     if let Err(error) = private::write(&file, &text).and_then(|()| manager.start(data_dir)) {
