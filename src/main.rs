@@ -1,20 +1,17 @@
 //! trommel: a reverse proxy that lowers a coding agent's cached input bill.
 
 mod access;
+mod address;
 mod admin;
-mod budget;
 mod cli;
 mod doctor;
 mod hosts;
 mod logs;
 mod mcp;
-mod people;
 mod private;
 mod proxy;
 mod replay;
 mod report;
-mod running;
-mod runs;
 mod server;
 mod service;
 mod settings;

@@ -14,9 +14,9 @@ use trommel_core::decision::{Decision, Mode};
 use trommel_io::net::{Client, Network};
 use trommel_io::store::Store;
 
-use crate::budget::Budget;
-use crate::people::People;
-use crate::runs::Runs;
+use crate::access::people::People;
+use crate::proxy::budget::Budget;
+use crate::server::runs::Runs;
 use crate::settings::Loaded;
 
 /// What the whole process shares.

@@ -1,6 +1,5 @@
 //! The admin page, and the JSON API under it. `docs/admin.md` describes the API.
 
-pub mod sign_in;
 mod status;
 
 use std::collections::BTreeMap;
@@ -17,9 +16,8 @@ use trommel_core::redact::mask;
 use trommel_io::store::{Listing, RequestRow, Store};
 
 pub use self::status::status;
-use crate::access::Caller;
+use crate::access::{Caller, people};
 use crate::mcp::{self, Question};
-use crate::people;
 use crate::report::{By, Report, Window, csv, from_ledger};
 use crate::service::{ServerThread, Service};
 use crate::settings::plain;

@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
-use crate::admin::sign_in;
-use crate::running;
+use crate::access::sign_in;
+use crate::server::running;
 use crate::settings::Sources;
 
 pub fn run(sources: &Sources, only_print: bool) -> anyhow::Result<()> {

@@ -25,10 +25,10 @@ use trommel_core::recall::{self, Lines};
 use trommel_io::net::Client;
 
 use crate::hosts::attach;
-use crate::server;
+use crate::mcp;
+use crate::server::{self, running};
 use crate::service::Service;
 use crate::settings::{self, Sources};
-use crate::{mcp, running};
 
 /// trommel shows where a coding agent's bill goes, and lowers it.
 ///

@@ -5,7 +5,7 @@ use comfy_table::Table;
 use trommel_core::time::Timestamp;
 
 use super::print;
-use crate::people;
+use crate::access::people;
 use crate::report::Window;
 use crate::settings::Sources;
 

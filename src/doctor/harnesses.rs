@@ -1,6 +1,6 @@
 //! Where a harness would send its requests, if it were started in this folder and from this shell.
 
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -8,9 +8,10 @@ use url::Url;
 
 use super::findings::{Findings, Level};
 use super::reach;
-use crate::hosts::attach::{self, Harness, Record, is_at, is_trommel};
-use crate::hosts::run::files;
-use crate::hosts::run::survey::{Address, Survey};
+use crate::address::{is_at, is_listening, is_trommel, split_via};
+use crate::hosts::attach::survey::{Address, Survey};
+use crate::hosts::attach::{self, Harness, Record};
+use crate::hosts::{files, folders};
 use crate::settings::Loaded;
 
 struct Check<'a> {
@@ -29,7 +30,7 @@ pub fn check(
     server: Option<SocketAddr>,
     loaded: Option<&Loaded>,
 ) -> anyhow::Result<Vec<Url>> {
-    let (folder, name) = (harness.folder(&attach::home()?), harness.name());
+    let (folder, name) = (harness.folder(&folders::home()?), harness.name());
     // Each harness makes its folder when it first runs.
     if !folder.is_dir() {
         return Ok(Vec::new());
@@ -137,8 +138,7 @@ impl Check<'_> {
         let (name, place) = (self.harness.name(), url.origin().ascii_serialization());
         let correct = own.map(|setting| format!("correct {setting}"));
         if !self.server.is_some_and(|server| is_at(url, server)) {
-            let addresses = url.socket_addrs(|| None).unwrap_or_default();
-            if addresses.iter().any(|address| TcpStream::connect_timeout(address, reach::PATIENCE).is_ok()) {
+            if is_listening(url) {
                 let advice = "if that is another trommel, give doctor its --data-dir";
                 self.say(
                     Level::Warning,
@@ -160,8 +160,8 @@ impl Check<'_> {
             return None;
         }
         let settings = &self.loaded?.settings;
-        let Some(rest) = url.path().strip_prefix("/via/") else { return Some(reach::origin(&settings.upstream.0)) };
-        let upstream = settings.upstreams.get(&rest.split('/').next()?.to_lowercase());
+        let Some((via, _)) = split_via(url.path()) else { return Some(reach::origin(&settings.upstream.0)) };
+        let upstream = settings.upstreams.get(&via.to_lowercase());
         if upstream.is_none() {
             let advice = correct.unwrap_or(format!("run `trommel detach {name}` and `trommel attach {name}`"));
             self.say(Level::Broken, format!("names an upstream that trommel does not know; {advice}"));

@@ -16,10 +16,11 @@ use url::Url;
 
 pub use self::findings::Findings;
 use self::findings::Level;
+use crate::admin;
 use crate::hosts::attach::Harness;
+use crate::server::running;
 use crate::service::Service;
 use crate::settings::{Loaded, Sources};
-use crate::{admin, running};
 
 /// Traffic counts for a week: long enough to span a weekend, and short enough that a mended fault is soon forgotten.
 const HOURS: u32 = 7 * 24;

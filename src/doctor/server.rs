@@ -23,7 +23,7 @@ pub fn check(
     loaded: Option<&Loaded>,
 ) -> Option<Value> {
     let mut say = |level, text: String| findings.add(level, "Service", text);
-    let is_installed = service::is_installed_for(data_dir);
+    let is_installed = service::is_installed(data_dir);
     match (is_installed, address) {
         (true, Some(_)) => say(Level::Ok, "installed".into()),
         (true, None) => say(Level::Broken, "installed, but not running; `trommel service status` says why".into()),

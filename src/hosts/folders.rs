@@ -2,9 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+
 /// A variable that is empty counts as not set.
 fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub fn home() -> anyhow::Result<PathBuf> {
+    etcetera::home_dir().context("there is no home folder")
 }
 
 pub fn claude(home: &Path) -> PathBuf {

@@ -1,6 +1,7 @@
 //! The proxy route: recognise, parse, rewrite, forward, relay, record.
 
 mod body;
+pub mod budget;
 mod exchange;
 mod ping;
 mod refusal;
@@ -26,7 +27,7 @@ use self::exchange::Exchange;
 use self::refusal::Refusal;
 use self::relay::Outgoing;
 use self::upstreams::Target;
-use crate::runs::{Leg, OfRun};
+use crate::server::runs::{Leg, OfRun};
 use crate::service::ServerThread;
 use crate::settings::Loaded;
 use crate::wire::{self, Endpoint, Format, Parsed};
@@ -122,7 +123,7 @@ async fn rewrite(
     let _turn = thread.service.budget.turn_to_plan(body.len()).await;
     let (headers, model) = (request.headers(), endpoint.model(request.path()));
     let (source, tools) = (body.clone(), loaded.policy.tools.clone());
-    let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse_for(model, &source, &tools)).await;
+    let parsed = isolated(body.len() / SCAN_SPEEDUP, move || endpoint.format.parse(model, &source, &tools)).await;
     let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
     let Ok(Some(Parsed { history, mut shape, digest, long_cache, can_ping })) = parsed else { return Ok(None) };
 

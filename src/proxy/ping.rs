@@ -14,10 +14,10 @@ use trommel_core::bill::Usage;
 use trommel_core::decision::{Decision, Mode};
 use trommel_io::net::{Client, Network};
 
+use super::budget::Reservation;
 use super::relay;
 use super::tap::Tap;
 use super::upstreams::{Target, client_keys};
-use crate::budget::Reservation;
 use crate::service::Service;
 use crate::wire::{self, Format};
 

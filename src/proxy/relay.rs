@@ -16,11 +16,11 @@ use bytes::Bytes;
 use futures_util::Stream;
 use trommel_io::net::{Client, StaleConnection};
 
+use super::budget::Reservation;
 use super::exchange::Exchange;
 use super::refusal::Refusal;
 use super::upstreams::Target;
 use super::workspace::ROUTING_HEADER;
-use crate::budget::Reservation;
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
 const PIECE_BYTES: usize = 64 * 1024;

@@ -5,7 +5,8 @@ use actix_web::http::{StatusCode, Uri};
 use url::Url;
 
 use super::refusal::Refusal;
-use crate::runs::Leg;
+use crate::address::split_via;
+use crate::server::runs::Leg;
 use crate::settings::Settings;
 
 /// Each vendor's upstream name, its hosts, and the ways in which only its keys begin.
@@ -41,9 +42,8 @@ pub fn route(settings: &Settings, leg: Option<&Leg>, uri: &Uri, headers: &Header
     let (mut upstream, mut path) = (&settings.upstream, leg.map_or(uri.path(), |leg| leg.path));
     if let Some(own) = leg.and_then(|leg| leg.upstream.as_ref()) {
         upstream = own;
-    } else if let Some(rest) = path.strip_prefix("/via/") {
-        let name;
-        (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    } else if let Some((name, rest)) = split_via(path) {
+        path = rest;
         upstream = settings.upstreams.get(&name.to_lowercase()).ok_or_else(|| {
             let known: Vec<_> = settings.upstreams.keys().map(String::as_str).collect();
             Refusal::new(StatusCode::NOT_FOUND, format!("trommel has no such upstream; it has {}", known.join(", ")))

@@ -98,7 +98,7 @@ async fn play(
             let now = entry.at.unwrap_or_else(Timestamp::now);
             let body = Bytes::from(format!("{{{frame}\"{list}\":[{}]}}", &messages[1..]));
             let mut history =
-                recording.format.parse(&body, &policy.tools).context("a recording does not parse")?.history;
+                recording.format.parse(None, &body, &policy.tools).context("a recording does not parse")?.history;
             history.model = model.unwrap_or(own_model).to_owned();
             let plan = planner.plan(Request {
                 history: history.into(),

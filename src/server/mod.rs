@@ -1,6 +1,8 @@
 //! The HTTP server and its routes.
 
 mod guards;
+pub mod running;
+pub mod runs;
 mod socket;
 
 use std::net::TcpListener;
@@ -16,9 +18,9 @@ use anyhow::{Context, anyhow};
 use tokio::net::TcpStream;
 
 use self::socket::Socket;
-use crate::admin::{self, sign_in};
+use crate::access::sign_in;
 use crate::service::{ServerThread, Service};
-use crate::{proxy, runs};
+use crate::{admin, proxy};
 
 /// A model may take an hour over one answer, and a shutdown waits for it.
 const SHUTDOWN_SECONDS: u64 = 3600;

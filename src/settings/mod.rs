@@ -25,7 +25,6 @@ use trommel_io::store::{self, Store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
-pub use self::saved::create_private;
 use self::saved::{Saved, Stamp};
 pub use self::wording::plain;
 use crate::access;
@@ -240,14 +239,9 @@ impl Loaded {
     }
 
     pub fn open_store(&self) -> anyhow::Result<Store> {
-        let mut builder = std::fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         let directory = self.data_dir.display();
         let advice = "choose a folder that you can write to with --data-dir";
-        builder
-            .recursive(true)
-            .create(&self.data_dir)
+        crate::private::create_folder(&self.data_dir)
             .map_err(|error| anyhow!("cannot create {directory} ({error}); {advice}"))?;
         if let Some(url) = self.settings.store.url.get() {
             let connected = Store::connect(url, &self.network, &self.settings.store);

@@ -1,8 +1,6 @@
 //! The settings that the admin page and `trommel mode` change, in the data directory's `saved.toml`.
 
 use std::collections::HashMap;
-use std::fs::{File, OpenOptions};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,6 +14,7 @@ use url::Url;
 
 use super::layers::{QUOTES, Source, is_secret};
 use super::{DEFAULTS, Loaded, Settings, Sources, plain};
+use crate::private;
 
 /// Addresses are left out: whoever could change one could have a stored key sent to it.
 const EDITABLE: [&str; 5] = ["modes.", "admission.", "forgetting.", "judge.", "research."];
@@ -156,30 +155,15 @@ impl Loaded {
     }
 }
 
-/// An empty file that only its owner can read, as every file in the data directory is.
-pub fn create_private(file: &Path) -> std::io::Result<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(true).open(file)
-}
-
 impl Sources {
     /// Edits the file under a lock. It is replaced whole, and only if the settings still load with it.
     fn change(&self, data_dir: &Path, edit: impl FnOnce(&mut Saved)) -> anyhow::Result<()> {
-        let create = |name: &str| create_private(&data_dir.join(name));
-        let unwritable = || format!("cannot write to {}", data_dir.display());
-        let lock = create("saved.lock").with_context(unwritable)?;
+        let lock = private::lock_file(&data_dir.join("saved.lock"));
+        let lock = lock.with_context(|| format!("cannot write to {}", data_dir.display()))?;
         lock.lock()?;
         let mut saved = Saved::read(data_dir)?;
         edit(&mut saved);
         self.load_with(data_dir.to_owned(), &saved, None)?;
-
-        let text = toml::to_string(&saved)?;
-        let write = |mut new: File| new.write_all(text.as_bytes()).and_then(|()| new.sync_all());
-        let replaced = create("saved.new")
-            .and_then(write)
-            .and_then(|()| std::fs::rename(data_dir.join("saved.new"), file(data_dir)));
-        replaced.with_context(unwritable)
+        private::write(&file(data_dir), &toml::to_string(&saved)?)
     }
 }

@@ -126,7 +126,7 @@ fn is_json(text: &[u8]) -> bool {
 #[test]
 fn the_seeds_hold_results() {
     for (format, seed) in FORMATS.into_iter().zip(REQUESTS) {
-        assert!(!format.parse(&seed.into(), &TOOLS).unwrap().history.results.is_empty());
+        assert!(!format.parse(None, &seed.into(), &TOOLS).unwrap().history.results.is_empty());
     }
 }
 
@@ -143,7 +143,7 @@ proptest! {
         let body = Bytes::from(body);
         prop_assert!(!is_json(&body) || Outline::scan(&body).is_some());
         for format in FORMATS {
-            let Some(Parsed { history, .. }) = format.parse(&body, &TOOLS) else { continue };
+            let Some(Parsed { history, .. }) = format.parse(None, &body, &TOOLS) else { continue };
             history.task();
             let mut texts = editable(&history);
             let spliced = |replacement: &dyn Fn(&Text) -> Bytes| {
@@ -154,7 +154,7 @@ proptest! {
 
             let edited = spliced(&|_| encode(&new));
             prop_assert!(!is_json(&body) || is_json(&edited));
-            let again = format.parse(&edited, &TOOLS).unwrap().history;
+            let again = format.parse(None, &edited, &TOOLS).unwrap().history;
             prop_assert_eq!((again.turns, editable(&again).len()), (history.turns, texts.len()));
             prop_assert!(editable(&again).iter().all(|text| text.decode().as_ref() == Some(&new)));
 

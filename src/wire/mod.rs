@@ -88,13 +88,8 @@ impl Format {
         }
     }
 
-    /// `None` for a body that is not a request of this format.
-    pub fn parse(self, body: &Bytes, tools: &Tools) -> Option<Parsed> {
-        self.parse_for(None, body, tools)
-    }
-
-    /// The same, for a request whose path may have named its `model`.
-    pub fn parse_for(self, model: Option<String>, body: &Bytes, tools: &Tools) -> Option<Parsed> {
+    /// `None` for a body that is not a request of this format. `model` is the one that its path names, if any.
+    pub fn parse(self, model: Option<String>, body: &Bytes, tools: &Tools) -> Option<Parsed> {
         let outline = Outline::scan(body)?;
         // Bedrock serves other makers' models at the same path, in formats of their own.
         if model.is_some() && outline.root().get("anthropic_version").is_none() {

@@ -46,7 +46,7 @@ const HARMLESS: [&str; 26] = [
 pub fn kind(path: &str) -> Option<&'static str> {
     let path = path.trim_end_matches('/').to_ascii_lowercase();
     // An upstream's name is the user's choice, and says nothing about the request.
-    let path = path.strip_prefix("/via/").map_or(&*path, |rest| &rest[rest.find('/').unwrap_or(rest.len())..]);
+    let path = crate::address::split_via(&path).map_or(&*path, |(_, rest)| rest);
     let known = KINDS.into_iter().find(|(_, ends)| ends.iter().any(|end| path.ends_with(end)));
     let is_harmless = || path.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| HARMLESS.contains(&word));
     known.map(|(kind, _)| kind).or_else(|| (!is_harmless()).then_some("Unknown paths"))

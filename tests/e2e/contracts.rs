@@ -29,7 +29,7 @@ fn request(format: Format, model: &str, key: &str) -> Message {
 fn exchange(proxy: &Proxy, request: &Message) -> (Message, Value) {
     let response = proxy.call(request);
     assert_eq!(response.status(), 200, "{}", response.text());
-    eventually("it is booked", || proxy.admin("status")["totals"]["requests"] == 1);
+    proxy.booked(1);
     let row = proxy.admin(&format!("conversations/{}", only_conversation(proxy)))["requests"][0].take();
     assert_eq!(row["outcome"], "shortened", "{row}");
     (response, row)

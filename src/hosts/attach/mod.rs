@@ -3,20 +3,22 @@
 mod harness;
 mod layout;
 mod record;
+pub mod survey;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use url::{Host, Url};
 
 pub use self::harness::Harness;
 pub use self::record::Record;
-use super::run::files::variable;
-use super::run::survey::{Address, Survey};
-use super::setup::change::{self, Change};
-use crate::running;
+use self::survey::{Address, Survey};
+use super::edit::change::{self, Change};
+use super::files::variable;
+use super::folders;
+use crate::address::{is_at, is_trommel};
+use crate::server::running;
 use crate::settings::{Loaded, Sources};
 
 /// Returns a report for the user.
@@ -39,7 +41,7 @@ pub fn attach(sources: &Sources, harness: Harness) -> anyhow::Result<String> {
 }
 
 fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Result<String> {
-    let folder = harness.folder(&home()?);
+    let folder = harness.folder(&folders::home()?);
     let earlier = Record::read(&folder)?;
     let survey = Survey::outside_projects(harness)?;
     for Address { key, url } in survey.addresses() {
@@ -137,7 +139,7 @@ pub fn detach(named: Option<Harness>) -> (Vec<String>, anyhow::Result<()>) {
 
 /// The file, if the harness was attached.
 fn restore(harness: Harness) -> anyhow::Result<Option<PathBuf>> {
-    let folder = harness.folder(&home()?);
+    let folder = harness.folder(&folders::home()?);
     let Some(record) = Record::read(&folder)? else { return Ok(None) };
     let file = folder.join(&record.file);
     change::apply(&[
@@ -153,32 +155,6 @@ fn remove_folders(file: &Path, count: usize) {
     for folder in file.ancestors().skip(1).take(count) {
         std::fs::remove_dir(folder).ok();
     }
-}
-
-pub fn home() -> anyhow::Result<PathBuf> {
-    etcetera::home_dir().context("there is no home folder")
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
-}
-
-pub fn is_at(url: &Url, server: SocketAddr) -> bool {
-    let is_host = match url.host() {
-        Some(Host::Ipv4(address)) => address == server.ip(),
-        Some(Host::Ipv6(address)) => address == server.ip(),
-        _ => is_loopback(url) && server.ip().is_loopback(),
-    };
-    is_host && url.port_or_known_default() == Some(server.port())
-}
-
-/// Whether an address is that of `server`, or looks like that of another trommel on this machine.
-pub fn is_trommel(url: &Url, server: Option<SocketAddr>) -> bool {
-    server.is_some_and(|server| is_at(url, server)) || (is_loopback(url) && url.path().starts_with("/via/"))
 }
 
 /// Advice, if a company's proxy would be asked for this machine's address. `run` sets the variable; no file can.

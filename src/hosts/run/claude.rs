@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::clouds::{self, BASES, Variables};
-use super::files::{self, string, variable};
 use super::launch::Launch;
+use crate::hosts::files::{self, string, variable};
 use crate::hosts::folders;
 
 const MANAGED: &str = if cfg!(target_os = "macos") {
@@ -68,7 +68,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
 }
 
 /// The variables that go with a redirection from `upstream`, apart from those that the user has set.
-pub fn companions(get: Variables<'_>, upstream: &str) -> Vec<(&'static str, String)> {
+fn companions(get: Variables<'_>, upstream: &str) -> Vec<(&'static str, String)> {
     // These headers tell a compaction from a turn.
     let mut defaults = vec![("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")];
     // Behind the user's own gateway these were off already, and the gateway may not carry them.

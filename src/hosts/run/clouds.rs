@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 
-use super::files;
+use crate::hosts::files;
 
 const BASE: &str = "ANTHROPIC_BASE_URL";
 const BEDROCK: &str = "ANTHROPIC_BEDROCK_BASE_URL";

@@ -3,8 +3,8 @@
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::files::{self, string, variable};
 use super::launch::Launch;
+use crate::hosts::files::{self, string, variable};
 use crate::hosts::folders;
 
 /// The proxy sends a request with a ChatGPT login on to that login's own host.
@@ -41,7 +41,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
 
 /// The proxy asks chatgpt.com for a workspace's region. Where Codex is told to ask another host, it could answer
 /// otherwise, and Codex ignores that answer behind a proxy.
-pub fn check_workspace(settings: &Value) -> anyhow::Result<()> {
+fn check_workspace(settings: &Value) -> anyhow::Result<()> {
     let origin = |url: &Value| Some(url::Url::parse(url.as_str()?.trim()).ok()?.origin().ascii_serialization());
     let provider = match settings["model_provider"].as_str() {
         None | Some("openai") => origin(&settings["openai_base_url"]),

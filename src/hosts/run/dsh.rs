@@ -1,7 +1,7 @@
 //! DeepSeek Harness.
 
-use super::files::{self, variable};
 use super::launch::Launch;
+use crate::hosts::files::{self, variable};
 
 const BASE: &str = "DEEPSEEK_BASE_URL";
 const DEFAULT: &str = "https://api.deepseek.com/anthropic";

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use crate::hosts::folders;
-use crate::{private, runs};
+use crate::hosts::{files, folders};
+use crate::private;
+use crate::server::runs;
 
 const LOCK: &str = "lock";
 /// How long a folder stays that nothing seems to use. Where Claude Code lists its jobs is not documented.
@@ -52,9 +53,9 @@ fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
 }
 
 fn jobs(name: &str) -> Vec<String> {
-    let Ok(home) = etcetera::home_dir() else { return Vec::new() };
+    let Ok(home) = folders::home() else { return Vec::new() };
     let uses = |job: &fs::DirEntry| {
-        let state = super::files::json(&job.path().join("state.json"));
+        let state = files::json(&job.path().join("state.json"));
         state.is_ok_and(|state| state["respawnFlags"].to_string().contains(name))
     };
     let jobs = entries(&folders::claude(&home).join("jobs")).filter(uses);

@@ -2,16 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, anyhow};
-use tempfile::TempDir;
 use trommel_io::net::BaseUrl;
 use url::Url;
 
-use super::files::variable;
-use super::folder::Folder;
+use crate::hosts::files::variable;
+use crate::hosts::folders;
 
 pub struct Launch {
     pub arguments: Vec<OsString>,
@@ -25,30 +24,24 @@ pub struct Launch {
     name: String,
     upstreams: Vec<Url>,
     environment: Vec<(&'static str, OsString)>,
-    /// Where files are written. Without a run, that is `scratch`.
-    folder: Option<PathBuf>,
-    scratch: Option<TempDir>,
+    folder: PathBuf,
 }
 
 impl Launch {
-    pub fn new(proxy: SocketAddr, arguments: Vec<OsString>) -> anyhow::Result<Self> {
+    /// `name` is the secret in its addresses, and `folder` takes the files that it writes.
+    pub fn new(proxy: SocketAddr, name: &str, folder: &Path, arguments: Vec<OsString>) -> anyhow::Result<Self> {
         Ok(Self {
             arguments,
             notes: Vec::new(),
             compact_at: None,
-            home: etcetera::home_dir().context("there is no home folder")?,
+            home: folders::home()?,
             directory: std::env::current_dir().context("there is no working directory")?,
             proxy,
-            name: "run".to_owned(),
+            name: name.to_owned(),
             upstreams: Vec::new(),
             environment: Vec::new(),
-            folder: None,
-            scratch: None,
+            folder: folder.to_owned(),
         })
-    }
-
-    pub fn of_run(self, folder: &Folder) -> Self {
-        Self { name: format!("run-{}", folder.name), folder: Some(folder.path.clone()), ..self }
     }
 
     /// The address that leads to `url` through the proxy. The path stays with the harness, so it arrives unchanged.
@@ -69,7 +62,7 @@ impl Launch {
 
     /// The address that stands for one of those origins.
     pub fn address(&self, index: usize) -> String {
-        format!("http://{}/via/{}-{index}", self.proxy, self.name)
+        format!("http://{}/via/run-{}-{index}", self.proxy, self.name)
     }
 
     pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
@@ -119,13 +112,8 @@ impl Launch {
     }
 
     /// Writes a file that only the user can read, and that goes when the run ends.
-    pub fn write(&mut self, name: &str, text: &str) -> anyhow::Result<PathBuf> {
-        let folder = match (&self.folder, self.scratch.take()) {
-            (Some(folder), _) => folder.as_path(),
-            (None, Some(scratch)) => self.scratch.insert(scratch).path(),
-            (None, None) => self.scratch.insert(TempDir::new().context("cannot create a temporary folder")?).path(),
-        };
-        let path = folder.join(name);
+    pub fn write(&self, name: &str, text: &str) -> anyhow::Result<PathBuf> {
+        let path = self.folder.join(name);
         crate::private::write(&path, text)?;
         Ok(path)
     }

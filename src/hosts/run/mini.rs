@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use etcetera::BaseStrategy;
 
-use super::files::{self, variable};
 use super::launch::Launch;
+use crate::hosts::files::{self, variable};
 
 /// Each vendor's variables, the strongest first, and LiteLLM's default.
 const VENDORS: [(&[&str], &str); 4] = [

@@ -8,16 +8,14 @@ mod clouds;
 mod codex;
 mod compaction;
 mod dsh;
-pub mod files;
 mod folder;
-mod launch;
+pub(super) mod launch;
 mod mini;
-mod opencode;
+pub(super) mod opencode;
 mod pi;
 mod qwen;
 mod session;
 mod summary;
-pub mod survey;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -29,8 +27,7 @@ use trommel_core::time::Timestamp;
 
 use self::launch::Launch;
 use self::session::Session;
-use crate::running;
-use crate::server::{self, Signals};
+use crate::server::{self, Signals, running};
 use crate::service::Service;
 use crate::settings::{Loaded, Sources};
 
@@ -158,7 +155,7 @@ fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Res
     })
 }
 
-fn recognise(program: &OsStr) -> anyhow::Result<(&'static str, Redirect)> {
+pub(super) fn recognise(program: &OsStr) -> anyhow::Result<(&'static str, Redirect)> {
     let stem = Path::new(program).file_stem().unwrap_or_default();
     HARNESSES.into_iter().find(|(name, _)| stem.eq_ignore_ascii_case(name)).ok_or_else(|| {
         let known = HARNESSES.map(|(name, _)| name).join(", ");

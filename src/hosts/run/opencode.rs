@@ -7,8 +7,8 @@ use anyhow::{Context, ensure};
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
-use super::files::{self, string, variable};
 use super::launch::Launch;
+use crate::hosts::files::{self, string, variable};
 use crate::hosts::folders;
 
 pub const INLINE: &str = "OPENCODE_CONFIG_CONTENT";

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::files;
 use super::launch::Launch;
+use crate::hosts::files;
 use crate::hosts::folders;
 
 /// The hosts of built-in providers that speak a format which trommel reads.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use serde_json::json;
 
-use super::files::{self, string, variable};
 use super::launch::Launch;
+use crate::hosts::files::{self, string, variable};
 
 const SYSTEM: &str = "QWEN_CODE_SYSTEM_SETTINGS_PATH";
 const SYSTEM_DEFAULTS: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";

@@ -1,6 +1,6 @@
 //! A harness that is ready to go through one proxy.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -12,9 +12,11 @@ use url::Url;
 use super::folder::Folder;
 use super::launch::Launch;
 use super::{Arguments, recognise};
-use crate::runs::{self, Leg, Standing};
+use crate::hosts::files;
+use crate::server::running;
+use crate::server::runs::{self, Leg, Standing};
 use crate::settings::Loaded;
-use crate::{private, running};
+use crate::{address, private};
 
 /// A server answers once its ledger is written, which may wait for a busy store.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -31,7 +33,7 @@ impl Session {
     pub fn prepare(loaded: &Loaded, proxy: SocketAddr, arguments: &Arguments) -> anyhow::Result<Self> {
         let (name, redirect) = recognise(&arguments.harness)?;
         let folder = Folder::create(&loaded.data_dir)?;
-        let mut launch = Launch::new(proxy, arguments.arguments.clone())?.of_run(&folder);
+        let mut launch = Launch::new(proxy, &folder.name, &folder.path, arguments.arguments.clone())?;
         launch.compact_at = arguments.compact_at;
         redirect(&mut launch).with_context(|| format!("cannot run {name} through trommel"))?;
         ensure!(
@@ -42,7 +44,8 @@ impl Session {
 
         // A request that passed trommel twice would be counted twice.
         let server = running::accepting(&loaded.data_dir);
-        let is_server = |url: &Url| server.is_some_and(|server| is_at(url, server));
+        let is_server = |url: &Url| server.is_some_and(|server| address::is_at(url, server));
+        let is_down = |url: &Url| address::is_trommel(url, None) && !address::is_listening(url);
         let is_trommel = |url: &Url| is_server(url) || Leg::at(&loaded.data_dir, url.path()).is_some() || is_down(url);
         let origin = |url: &Url| (!is_trommel(url)).then(|| url.origin().ascii_serialization());
         let origins = Vec::from_iter(launch.upstreams().iter().map(origin));
@@ -61,33 +64,11 @@ impl Session {
     /// Takes the proxy out of Claude Code's settings file, for the jobs that outlive it.
     pub fn bypass(&self) -> anyhow::Result<()> {
         let file = self.folder.path.join("settings.json");
-        let mut text = super::files::text(&file)?;
+        let mut text = files::text(&file)?;
         // From the last, since `-1` is the start of `-10`.
         for (index, url) in self.launch.upstreams().iter().enumerate().rev() {
             text = text.replace(&self.launch.address(index), &url.origin().ascii_serialization());
         }
         private::write(&file, &text)
     }
-}
-
-/// An address of this machine, read without asking a name server.
-fn address(url: &Url) -> Option<SocketAddr> {
-    let ip = match url.host().filter(|_| url.scheme() == "http")? {
-        url::Host::Domain(name) => (name == "localhost").then_some(Ipv4Addr::LOCALHOST)?.into(),
-        url::Host::Ipv4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
-        url::Host::Ipv4(ip) => ip.into(),
-        url::Host::Ipv6(ip) => ip.into(),
-    };
-    Some(SocketAddr::new(ip, url.port_or_known_default()?))
-}
-
-fn is_at(url: &Url, server: SocketAddr) -> bool {
-    let is_local = |own: SocketAddr| own.ip().is_loopback() && server.ip().is_loopback();
-    address(url).is_some_and(|own| own == server || (own.port() == server.port() && is_local(own)))
-}
-
-/// Whether it is the address of a local trommel that is not running.
-fn is_down(url: &Url) -> bool {
-    let local = address(url).filter(|own| own.ip().is_loopback() && url.path().starts_with("/via/"));
-    local.is_some_and(|own| TcpStream::connect_timeout(&own, Duration::from_secs(2)).is_err())
 }

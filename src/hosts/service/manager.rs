@@ -7,7 +7,8 @@ use anyhow::{Context, ensure};
 use etcetera::BaseStrategy;
 
 use super::definition::{self, Definition, LOG, NAME};
-use crate::running;
+use crate::hosts::invocation::spell;
+use crate::server::running;
 
 const UNIT: &str = "trommel.service";
 
@@ -50,7 +51,7 @@ impl Manager {
 
     /// Whether the installed definition names this data directory.
     pub fn serves(self, data_dir: &Path) -> bool {
-        let Ok((file, path)) = self.file().and_then(|file| Ok((file, definition::spell(data_dir)?))) else {
+        let Ok((file, path)) = self.file().and_then(|file| Ok((file, spell(data_dir)?))) else {
             return false;
         };
         let word = match self {
@@ -77,7 +78,7 @@ impl Manager {
                     super::wait_for(|| running::find(data_dir).is_none().then_some(()));
                 }
                 self.tell(&["enable", &job()])?;
-                self.tell(&["bootstrap", &domain(), &definition::spell(&self.file()?)?])
+                self.tell(&["bootstrap", &domain(), &spell(&self.file()?)?])
             }
             Self::Systemd => {
                 self.tell(&["--user", "daemon-reload"])?;

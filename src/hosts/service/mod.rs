@@ -11,8 +11,9 @@ use anyhow::{Context, bail};
 
 use self::definition::Definition;
 use self::manager::Manager;
+use crate::private;
+use crate::server::{self, running};
 use crate::settings::{Environment, Loaded, Sources};
-use crate::{private, running, server};
 
 const TOKEN: &str = "TROMMEL_ACCESS__ADMIN_TOKEN";
 /// The service runs all day, also while other people are logged in.
@@ -44,25 +45,24 @@ pub fn run(sources: &Sources, action: Action) -> anyhow::Result<String> {
     }
 }
 
-/// Whether a service is installed for these settings' data directory. It need not be running.
-pub fn is_installed(loaded: &Loaded) -> bool {
-    is_installed_for(&loaded.data_dir)
-}
-
-pub fn is_installed_for(data_dir: &Path) -> bool {
-    Manager::installed().is_some_and(|manager| manager.serves(data_dir))
+/// Whether a service is installed for this data directory. It need not be running.
+pub fn is_installed(data_dir: &Path) -> bool {
+    manager_of(data_dir).is_some()
 }
 
 /// Asks for a restart, and does not wait for it. Returns false if no service is installed for this data directory.
-pub fn restart(loaded: &Loaded) -> anyhow::Result<bool> {
-    let manager = Manager::installed().filter(|manager| manager.serves(&loaded.data_dir));
-    Ok(manager.map(Manager::restart).transpose()?.is_some())
+pub fn restart(data_dir: &Path) -> anyhow::Result<bool> {
+    Ok(manager_of(data_dir).map(Manager::restart).transpose()?.is_some())
+}
+
+fn manager_of(data_dir: &Path) -> Option<Manager> {
+    Manager::installed().filter(|manager| manager.serves(data_dir))
 }
 
 fn install(loaded: &Loaded) -> anyhow::Result<String> {
     let (manager, data_dir) = (Manager::find()?, &loaded.data_dir);
     let (file, text) = (manager.file()?, manager.render(&Definition::new(loaded)?));
-    let is_new = !is_installed(loaded);
+    let is_new = !is_installed(data_dir);
     if is_new {
         if file.exists() {
             bail!("{} is for another data folder; run `trommel service uninstall` first", file.display());

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Launch, json, pi, toml};
+use super::{Invocation, json, pi, toml};
 use crate::hosts::folders;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -39,7 +39,7 @@ impl Host {
     }
 
     /// The file's text with `launch` registered or, without one, with the entry gone. `None` stands for no file.
-    pub(super) fn edit(self, text: Option<&str>, launch: Option<&Launch>) -> anyhow::Result<Option<String>> {
+    pub(super) fn edit(self, text: Option<&str>, launch: Option<&Invocation>) -> anyhow::Result<Option<String>> {
         match self {
             _ if text.is_none() && launch.is_none() => Ok(None),
             Self::ClaudeCode | Self::ClaudeDesktop => json::edit(text.unwrap_or_default(), launch).map(Some),

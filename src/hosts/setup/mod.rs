@@ -1,18 +1,17 @@
 //! `trommel setup`: registers the MCP server with the programs that can host it.
 
-pub(super) mod change;
 mod host;
-pub(super) mod json;
+mod json;
 mod pi;
-pub(super) mod toml;
-
-use std::path::Path;
+mod toml;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 
-use self::change::Change;
 use self::host::Host;
+use super::edit::change::{self, Change};
+use super::folders;
+use super::invocation::Invocation;
 use crate::settings::Sources;
 
 /// What hosts call the server. Markers point to `recall` only if its full name holds this word.
@@ -32,17 +31,10 @@ pub struct Arguments {
     remove: bool,
 }
 
-/// How a host starts the server.
-#[derive(serde::Serialize)]
-struct Launch {
-    command: String,
-    args: Vec<String>,
-}
-
 /// Returns a report for the user.
 pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
     let Arguments { hosts: named, dry_run, remove } = arguments;
-    let home = etcetera::home_dir().context("there is no home folder")?;
+    let home = folders::home()?;
     let is_wanted = |host: &Host| if named.is_empty() { host.is_present(&home) } else { named.contains(host) };
     let hosts: Vec<Host> = Host::value_variants().iter().copied().filter(is_wanted).collect();
     if hosts.is_empty() && remove {
@@ -53,7 +45,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
     }
 
     // Every file is parsed before any is written.
-    let launch = if remove { None } else { Some(Launch::new(sources)?) };
+    let launch = (!remove).then(|| Invocation::new("mcp", sources.named_data_dir().as_deref(), sources)).transpose()?;
     let plan = |host: &Host| Change::plan(&host.file(&home), |text| host.edit(text, launch.as_ref()));
     let changes = hosts.iter().map(plan).collect::<anyhow::Result<Vec<_>>>().context("nothing was changed")?;
     if !dry_run {
@@ -79,32 +71,6 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
         report.push("Restart the agent for this to take effect.".to_owned());
     }
     Ok(report.join("\n"))
-}
-
-impl Launch {
-    /// Hosts start servers in any folder and with few of the shell's variables, so every path is spelled out.
-    fn new(sources: &Sources) -> anyhow::Result<Self> {
-        let command = absolute(&std::env::current_exe().context("cannot tell where this program is")?)?;
-        let data_dir = sources.named_data_dir();
-        let mut args = vec!["mcp".to_owned()];
-        if let Some(directory) = data_dir {
-            args.extend(["--data-dir".to_owned(), absolute(&directory)?]);
-        }
-        for (flag, file) in [("--config", &sources.config), ("--env-file", &sources.env_file)] {
-            let Some(file) = file else { continue };
-            // The server would refuse to start, and hosts hide the reason.
-            if !file.is_file() {
-                bail!("{flag}: there is no file {}", file.display());
-            }
-            args.extend([flag.to_owned(), absolute(file)?]);
-        }
-        Ok(Self { command, args })
-    }
-}
-
-fn absolute(path: &Path) -> anyhow::Result<String> {
-    let path = std::path::absolute(path)?;
-    path.to_str().map(str::to_owned).with_context(|| format!("agents need UTF-8 paths, unlike {}", path.display()))
 }
 
 /// An entry with both a URL and a command would stop its host from starting.

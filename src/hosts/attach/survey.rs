@@ -6,10 +6,10 @@ use anyhow::Context;
 use serde_json::Value;
 use url::Url;
 
-use super::files::{self, variable};
-use super::launch::Launch;
-use super::{opencode, recognise};
-use crate::hosts::attach::Harness;
+use super::Harness;
+use crate::hosts::files::{self, variable};
+use crate::hosts::run::launch::Launch;
+use crate::hosts::run::{opencode, recognise};
 
 /// Stands for the proxy until the real one is filled in. No server has this port.
 const NOWHERE: &str = "127.0.0.1:0";
@@ -41,7 +41,8 @@ impl Survey {
     pub fn within(harness: Harness, directory: &Path) -> anyhow::Result<Self> {
         // With this flag Claude Code heeds a project without asking whether it is trusted.
         let arguments = Vec::from_iter((harness == Harness::Claude).then(|| "--print".into()));
-        let mut launch = Launch::new(NOWHERE.parse()?, arguments)?;
+        let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
+        let mut launch = Launch::new(NOWHERE.parse()?, "survey", scratch.path(), arguments)?;
         launch.directory = directory.to_owned();
         recognise(harness.name().as_ref())?.1(&mut launch)?;
 

@@ -8,6 +8,20 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use serde_json::{Value, json};
 
+/// The parser's defaults would pass a damaged file, such as one that lacks a comma.
+pub(super) const JSON_SYNTAX: jsonc_parser::ParseOptions = jsonc_parser::ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
 /// A variable that is empty counts as not set.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
@@ -31,7 +45,7 @@ pub fn json(path: &Path) -> anyhow::Result<Value> {
 
 /// An object, which may have comments.
 pub fn parse_json(text: &str) -> anyhow::Result<Value> {
-    let value = jsonc_parser::parse_to_ast(text, &Default::default(), &crate::hosts::JSON_SYNTAX)?.value;
+    let value = jsonc_parser::parse_to_ast(text, &Default::default(), &JSON_SYNTAX)?.value;
     let value = value.map_or_else(|| json!({}), Value::from);
     ensure!(value.is_object(), "expected a JSON object");
     Ok(value)

@@ -1,5 +1,8 @@
 //! Who may use which routes. A check that cannot decide refuses.
 
+pub mod people;
+pub mod sign_in;
+
 use std::net::{IpAddr, SocketAddr};
 
 use actix_web::dev::ServiceRequest;
@@ -15,9 +18,9 @@ use trommel_core::secret::Secret;
 use trommel_io::store::TOKEN_PREFIX;
 use url::Url;
 
-use crate::admin::sign_in::SignedIn;
-use crate::people::{self, People};
-use crate::runs::OfRun;
+use self::people::People;
+use self::sign_in::SignedIn;
+use crate::server::runs::OfRun;
 
 const TOKEN_HEADER: &str = "x-trommel-token";
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.

@@ -17,6 +17,7 @@ use trommel_core::time::Timestamp;
 use trommel_io::net::BaseUrl;
 
 use crate::service::ServerThread;
+use crate::{address, private};
 
 pub const FOLDER: &str = "runs";
 /// A list of origins. `null` stands for the proxy itself, at which the harness pointed already.
@@ -42,9 +43,9 @@ pub struct Leg<'a> {
 
 impl<'a> Leg<'a> {
     pub fn at(data_dir: &Path, path: &'a str) -> Option<Self> {
-        let rest = path.strip_prefix("/via/run-")?;
-        let (segment, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let (name, index) = segment.split_once('-').filter(|(name, _)| crate::private::is_secret(name))?;
+        let (segment, path) = address::split_via(path)?;
+        let (name, index) =
+            segment.strip_prefix("run-")?.split_once('-').filter(|(name, _)| private::is_secret(name))?;
         let list = std::fs::read(file(data_dir, name)).ok()?;
         let list: Vec<Option<BaseUrl>> = serde_json::from_slice(&list).ok()?;
         Some(Self { name, upstream: list.into_iter().nth(index.parse().ok()?)?, path })

@@ -1,0 +1,71 @@
+//! Edits that keep a TOML file's layout.
+
+use anyhow::{Context, anyhow};
+use toml_edit::{Document, DocumentMut, Item, Table, TableLike, TomlError, Value};
+
+/// Sets a key, which is given from the outermost table inwards, or removes it.
+pub fn put(text: &str, key: &[String], value: Option<&serde_json::Value>) -> anyhow::Result<String> {
+    let (name, parents) = key.split_last().context("the key is empty")?;
+    // The parser would take the comments above the line away with it.
+    if let Some(line) = line_of(text, parents, name).filter(|_| value.is_none()) {
+        return Ok([&text[..line.start], &text[line.end..]].concat());
+    }
+    change(text, |document| {
+        let mut parent: &mut dyn TableLike = document.as_table_mut();
+        for key in parents {
+            parent = table(parent, key)?;
+        }
+        match value {
+            Some(value) => set(parent, name, ::toml::Value::try_from(value)?.to_string().parse()?),
+            None => drop(parent.remove(name)),
+        }
+        Ok(())
+    })
+}
+
+/// The line of a value that has one to itself.
+fn line_of(text: &str, parents: &[String], name: &str) -> Option<std::ops::Range<usize>> {
+    let document = Document::parse(text).ok()?;
+    let parent = parents.iter().try_fold(document.as_table(), |table, key| table.get(key)?.as_table())?;
+    let span = parent.get(name)?.as_value()?.span()?;
+    let start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
+    Some(start..text[span.end..].find('\n').map_or(text.len(), |at| span.end + at + 1))
+}
+
+pub fn change(text: &str, edit: impl FnOnce(&mut DocumentMut) -> anyhow::Result<()>) -> anyhow::Result<String> {
+    // The parser's own report quotes the line, which may hold a key.
+    let mut document: DocumentMut = text.parse().map_err(|error: TomlError| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        anyhow!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message().replace('\n', "; "))
+    })?;
+    let before = document.to_string();
+    edit(&mut document)?;
+    let after = document.to_string();
+    // Printing turns CRLF into LF.
+    Ok(if after == before {
+        text.to_owned()
+    } else if text.contains("\r\n") {
+        after.replace("\r\n", "\n").replace('\n', "\r\n")
+    } else {
+        after
+    })
+}
+
+pub fn table<'a>(parent: &'a mut dyn TableLike, key: &str) -> anyhow::Result<&'a mut dyn TableLike> {
+    if !parent.contains_key(key) {
+        let mut table = Table::new();
+        table.set_implicit(true);
+        parent.insert(key, Item::Table(table));
+    }
+    parent.get_mut(key).and_then(Item::as_table_like_mut).with_context(|| format!("`{key}` is not a table"))
+}
+
+/// Keeps the comments around a value that it replaces.
+pub fn set(entry: &mut dyn TableLike, key: &str, mut value: Value) {
+    if let Some(old) = entry.get_mut(key).and_then(Item::as_value_mut) {
+        *value.decor_mut() = old.decor().clone();
+        *old = value;
+    } else {
+        entry.insert(key, Item::Value(value));
+    }
+}
