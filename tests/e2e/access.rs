@@ -3,6 +3,7 @@
 use base64::prelude::*;
 use serde_json::json;
 
+use crate::support::home::printed;
 use crate::support::{Conversation, Format, Message, Proxy, Setup};
 
 const USER: &str = "token-of-the-users";
@@ -74,7 +75,7 @@ fn trommels_own_tokens_never_reach_an_upstream() {
 #[test]
 fn a_personal_token_in_the_shell_is_not_taken_for_a_setting() {
     let setup = Setup::new().env("TROMMEL_TOKEN", "trommel_0123456789");
-    assert!(setup.command(&["status"]).output().unwrap().status.success());
+    assert!(printed(&setup, &["status"]).contains("0 requests"));
 }
 
 #[test]

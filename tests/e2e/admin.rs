@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
+use crate::support::home::printed;
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Wire, eventually, outputs};
 
 pub const KEY: &str = "planted-key-0123456789";
@@ -22,13 +23,6 @@ pub fn save(proxy: &Proxy, changes: Value) -> Message {
 
 pub fn setting(proxy: &Proxy, key: &str) -> Value {
     proxy.admin("settings").as_array().unwrap().iter().find(|setting| setting["key"] == key).unwrap().clone()
-}
-
-#[track_caller]
-fn run(setup: &Setup, arguments: &[&str]) -> String {
-    let output = setup.command(arguments).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Adds a long result to the conversation, and says whether it was shortened.
@@ -116,23 +110,25 @@ fn an_override_governs_one_conversation() {
 fn the_default_mode_stops_its_followers_and_what_is_still_on_is_named() {
     let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
     assert!(is_cut(&proxy, &mut chat, 1));
-    run(&proxy, &["mode", "cache.repair", "active"]);
-    let said = run(&proxy, &["mode", "Default", "OFF"]);
+    printed(&proxy, &["mode", "cache.repair", "active"]);
+    let said = printed(&proxy, &["mode", "Default", "OFF"]);
     assert!(
         said.contains("Off: tool.admission, tool.admission.test-log, context.forget, skills.disclosure\n"),
         "{said}"
     );
     assert!(said.contains("Still active, by a setting of its own: cache.repair\n"), "{said}");
     assert!(said.contains("changes nothing: tools.disclosure, cache.keep-warm\n"), "{said}");
-    run(&proxy, &["mode", "cache.repair", "reset"]);
+    printed(&proxy, &["mode", "cache.repair", "reset"]);
     assert!(!is_cut(&proxy, &mut chat, 2));
     assert_ne!(proxy.results(&chat)[0], outputs::bulk(1));
 
     let id = only_conversation(&proxy);
-    run(&proxy, &["mode", "context.forget", "active", "--conversation", &id]);
-    assert!(run(&proxy, &["mode", "default", "observe"]).contains(&format!("Still active in {id}: context.forget")));
+    printed(&proxy, &["mode", "context.forget", "active", "--conversation", &id]);
+    assert!(
+        printed(&proxy, &["mode", "default", "observe"]).contains(&format!("Still active in {id}: context.forget"))
+    );
     assert!(!is_cut(&proxy, &mut chat, 3));
-    assert!(run(&proxy, &["mode", "default", "reset"]).starts_with("default is active\n"));
+    assert!(printed(&proxy, &["mode", "default", "reset"]).starts_with("default is active\n"));
     assert!(is_cut(&proxy, &mut chat, 4));
     assert!(!proxy.command(&["mode", "default", "off", "--conversation", &id]).output().unwrap().status.success());
 }
@@ -140,9 +136,9 @@ fn the_default_mode_stops_its_followers_and_what_is_still_on_is_named() {
 #[test]
 fn the_mode_command_applies_to_a_running_proxy() {
     let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
-    assert_eq!(run(&proxy, &["mode", "tool.admission", "off"]), "tool.admission is off\n");
+    assert_eq!(printed(&proxy, &["mode", "tool.admission", "off"]), "tool.admission is off\n");
     assert!(!is_cut(&proxy, &mut chat, 1));
-    run(&proxy, &["mode", "tool.admission", "reset"]);
+    printed(&proxy, &["mode", "tool.admission", "reset"]);
     assert!(is_cut(&proxy, &mut chat, 2));
 }
 
@@ -151,9 +147,9 @@ fn status_says_why_nothing_is_saved() {
     let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Chat));
     let expect = |code: Value, words: &str| {
         eventually(words, || proxy.admin("status")["explanation"]["code"] == code);
-        let status: Value = serde_json::from_str(&run(&proxy, &["status", "--json"])).unwrap();
+        let status: Value = serde_json::from_str(&printed(&proxy, &["status", "--json"])).unwrap();
         assert_eq!(status["explanation"]["code"], code);
-        assert!(run(&proxy, &["status"]).contains(words));
+        assert!(printed(&proxy, &["status"]).contains(words));
     };
     expect("no_traffic".into(), "No request has arrived");
     proxy.forward(&Message::post(Format::Chat.path(), r#"{"prompt":"hello"}"#));
@@ -194,7 +190,7 @@ fn status_gives_the_real_reason() {
         proxy.call(&cause(&proxy, Conversation::new(Format::Messages).shell("./ship", &outputs::bulk(1)).request()));
         eventually("the request is booked", || proxy.admin("status")["totals"]["requests"] == 1);
         assert_eq!(proxy.admin("status")["explanation"]["reason"], reason);
-        assert_eq!(run(&proxy, &["status"]).matches(words).count(), 1, "{reason}");
+        assert_eq!(printed(&proxy, &["status"]).matches(words).count(), 1, "{reason}");
     }
 }
 
@@ -207,7 +203,7 @@ fn neither_a_stray_failure_nor_an_empty_period_is_blamed_on_the_setup() {
     }
     eventually("the requests are booked", || proxy.admin("status")["totals"]["requests"] == 3);
     assert_eq!(proxy.admin("status")["explanation"]["reason"], "nothing_to_cut");
-    assert!(run(&proxy, &["status"]).contains("1 of 3 requests failed"));
+    assert!(printed(&proxy, &["status"]).contains("1 of 3 requests failed"));
     proxy.database().execute("UPDATE request_totals SET at = at - 3 * 86400000", []).unwrap();
     assert_eq!(proxy.admin("status?hours=1")["explanation"]["reason"], "empty_period");
 }

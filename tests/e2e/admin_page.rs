@@ -17,10 +17,6 @@ fn bill(proxy: &Proxy, chat: &Conversation, read: u64, written: u64) {
     proxy.forward(&chat.request());
 }
 
-fn booked(proxy: &Proxy, requests: u64) {
-    eventually("the requests are booked", || proxy.admin("status")["totals"]["requests"] == requests);
-}
-
 #[track_caller]
 pub fn assert_fits(browser: &Browser) {
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth > innerWidth"), false, "it scrolls sideways");
@@ -46,7 +42,7 @@ fn any_conversation_can_be_found_and_deleted() {
             other.task = format!("Mend part {number}.");
             bill(&proxy, &other, 0, 1000);
         }
-        booked(&proxy, 30);
+        proxy.booked(30);
         let titles = || browser.texts(".conversations a");
         browser.visit(&proxy, "conversations");
         browser.sees("1 to 25");
@@ -76,10 +72,10 @@ fn a_miss_is_shown_with_its_cause_and_its_price() {
     at_both_widths(|browser| {
         let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Messages));
         bill(&proxy, chat.shell("pwd", "/a"), 0, 100_000);
-        booked(&proxy, 1);
+        proxy.booked(1);
         chat.tools.push("deploy");
         bill(&proxy, chat.shell("pwd", "/b"), 0, 100_100);
-        booked(&proxy, 2);
+        proxy.booked(2);
         let id = only_conversation(&proxy);
         let requests = proxy.admin(&format!("conversations/{id}"))["requests"].take();
         let miss = &requests[1]["miss"];
@@ -113,7 +109,7 @@ fn the_experiment_is_shown_with_its_intervals() {
             chat.task = format!("Mend part {number}.");
             bill(&proxy, &chat, 0, 1000 + 10 * number);
         }
-        booked(&proxy, 120);
+        proxy.booked(120);
         browser.visit(&proxy, "overview");
         browser.sees(proxy.admin("report")["experiment"]["sentence"].as_str().unwrap());
         browser.find(".interval .point");
@@ -211,7 +207,7 @@ fn observing_shows_dollars_and_the_original() {
         let proxy = Proxy::start();
         save(&proxy, json!({"modes.default": "observe"}));
         bill(&proxy, Conversation::new(Format::Messages).shell("./ship", &outputs::bulk(1)), 0, 100_000);
-        booked(&proxy, 1);
+        proxy.booked(1);
         let dollars = proxy.admin("status")["decisions"][0]["would_save"].as_f64().unwrap();
         assert!(dollars > 0.1, "{dollars}");
         browser.visit(&proxy, "");

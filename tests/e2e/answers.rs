@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::support::home::printed;
 use crate::support::outputs::{lines, test_log};
 use crate::support::{Conversation, Format, Proxy, Setup, markers};
 
@@ -182,7 +183,7 @@ fn after_a_recall_that_kind_of_output_is_left_alone_and_the_recall_is_counted() 
     let counts = &proxy.admin("status")["recalls"]["claude-sonnet-5-6"];
     assert_eq!([&counts["search"]["cuts"], &counts["search"]["recalls"], &counts["log"]["recalls"]], [1, 1, 0]);
     assert_eq!(proxy.metric("trommel_cuts_recalled_total", &["search"]), 1.0);
-    let status = String::from_utf8(proxy.command(&["status"]).output().unwrap().stdout).unwrap();
+    let status = printed(&proxy, &["status"]);
     assert!(status.contains("search 1 of 1"), "{status}");
 }
 

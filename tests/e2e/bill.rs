@@ -3,6 +3,7 @@
 
 use serde_json::json;
 
+use crate::support::home::printed;
 use crate::support::outputs::{bulk, source};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually};
 
@@ -97,6 +98,6 @@ fn the_experiment_says_that_it_cannot_tell_until_it_can() {
     let later = converse(6..60);
     let verdicts = [0, 1].map(|measure| &later["measures"][measure]["verdict"]);
     assert_eq!(verdicts, ["lower", "unknown"], "{later}");
-    let screen = String::from_utf8(proxy.command(&["report"]).output().unwrap().stdout).unwrap();
+    let screen = printed(&proxy, &["report"]);
     assert!(screen.contains("For each message") && screen.contains("% less"), "{screen}");
 }

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::browser::Browser;
-use crate::support::logs::printed;
+use crate::support::home::printed;
 use crate::support::outputs::bulk;
 use crate::support::store::{Store, on_both};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, eventually, markers};
@@ -62,11 +62,6 @@ fn whole() -> Message {
     Message::response(200).with("content-type", "application/json").with_body(json!({"usage": usage}).to_string())
 }
 
-fn booked(proxy: &Proxy, requests: u64) -> Value {
-    eventually("the requests are booked", || proxy.admin("status")["totals"]["requests"] == requests);
-    proxy.admin("status")
-}
-
 #[test]
 fn a_clouds_requests_are_shortened_and_billed_at_its_prices() {
     let profile = "inference-profile/global.anthropic.claude-opus-5-6";
@@ -88,7 +83,7 @@ fn a_clouds_requests_are_shortened_and_billed_at_its_prices() {
         expected.turns[0].output = sent.clone();
         assert_eq!((received.path(), received.text()), (&*path, on_cloud(&path, &expected).text()));
 
-        let status = booked(&proxy, 1);
+        let status = proxy.booked(1);
         let row = &status["models"][0];
         assert_eq!((&row["model"], &row["guessed_cost"]), (&json!(model), &json!(0.0)));
         assert!((row["cost"].as_f64().unwrap() - dollars).abs() < 1e-6, "{row}");
@@ -106,7 +101,7 @@ fn vertex_counts_tokens_with_the_edits_and_leaves_no_trace() {
     let counter = VERTEX.replace("claude-sonnet-4-5@20250929", "count-tokens:rawPredict");
     let counted = proxy.forward(&on_cloud(&counter, chat.shell("./ship again", &bulk(2))));
     assert_eq!([result(&counted, 0), result(&counted, 1)], [sent, bulk(2)]);
-    assert_eq!(booked(&proxy, 1)["not_understood"], json!([]));
+    assert_eq!(proxy.booked(1)["not_understood"], json!([]));
 }
 
 #[test]
@@ -150,7 +145,7 @@ fn a_thread_is_declined_unless_nothing_would_be_shortened() {
     assert_eq!(answer.status(), 400);
     assert_eq!(answer.json()["error"]["details"]["error_code"], "thread_unsupported_request");
     markers::id(&proxy.last_result(&chat));
-    assert_eq!(booked(&proxy, 1)["totals"]["failures"], 0);
+    assert_eq!(proxy.booked(1)["totals"]["failures"], 0);
 
     assert!(proxy.forward(&threaded.clone().with("x-trommel-skip", "1")).json()["thread"].is_object());
     let observer = Setup::new().env("TROMMEL_MODES__DEFAULT", "observe").start();

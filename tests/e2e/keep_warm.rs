@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::logs::printed;
+use crate::support::home::printed;
 use crate::support::outputs::bulk;
 use crate::support::store::{Store, on_both};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, gzip};

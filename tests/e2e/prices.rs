@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::home::printed;
 use crate::support::{Conversation, Format, Message, Proxy, eventually};
 
 /// Has the provider answer with `reply`, and returns the request's row in the ledger.
@@ -59,7 +60,7 @@ fn every_part_of_the_usage_is_priced() {
         assert_eq!(millionths(&row["cost"]), cost, "{reply}");
         fields.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(row[name], *value, "{name} of {reply}"));
     }
-    let status = String::from_utf8(proxy.command(&["status"]).output().unwrap().stdout).unwrap();
+    let status = printed(&proxy, &["status"]);
     assert!(status.contains("\"harbour-1\" is a guess") && status.contains("models.toml"), "{status}");
     assert!(proxy.metric("trommel_provider_tokens_total", &["model=\"unknown\"", "kind=\"new\""]) == 2000.0);
 }

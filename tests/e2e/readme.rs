@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use crate::manual::{blocks, read_page};
-use crate::run::{Session, post};
+use crate::support::harness::{Session, post};
 use crate::support::home::{CLAUDE, output, path, read, trommel, write};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, logs, markers, outputs};
 

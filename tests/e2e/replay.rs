@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::logs::{assert_dollars, claude, long_lived, priced, printed, refusal, with, write};
+use crate::support::home::{printed, refusal};
+use crate::support::logs::{assert_dollars, claude, long_lived, priced, with, write};
 use crate::support::{Conversation, Format, Setup, outputs};
 
 /// One run in the logs of Claude Code, Codex and pi, each with its place in a home folder.

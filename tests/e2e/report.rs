@@ -4,7 +4,8 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use crate::support::logs::{assert_dollars, claude, long_lived, priced, printed, refusal, time, with, write};
+use crate::support::home::{printed, refusal};
+use crate::support::logs::{assert_dollars, claude, long_lived, priced, time, with, write};
 use crate::support::postgres::Postgres;
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, outputs};
 

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::run::{Session, command, dsh, post, write};
+use crate::support::harness::{Session, command, dsh, post};
+use crate::support::home::{printed, write};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, eventually, markers, outputs};
 
 fn chat(seed: usize) -> Conversation {
@@ -25,8 +26,7 @@ fn step(base: &str, upstream: &Upstream, seed: usize) {
 }
 
 fn booked(setup: &Setup) -> Value {
-    let status = setup.command(&["status", "--json"]).output().unwrap().stdout;
-    serde_json::from_slice::<Value>(&status).unwrap()["totals"]["requests"].take()
+    serde_json::from_str::<Value>(&printed(setup, &["status", "--json"])).unwrap()["totals"]["requests"].take()
 }
 
 fn base(session: &Session) -> String {

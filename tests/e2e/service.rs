@@ -4,12 +4,13 @@ use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Stdio};
 
 use regex::Regex;
 
-use crate::run::{home, write};
-use crate::support::{Message, Setup, Wire, eventually};
+use crate::support::harness::dsh;
+use crate::support::home::{said, trommel, write};
+use crate::support::{Message, Process, Setup, Wire, eventually};
 
 const UNIT: &str = ".config/systemd/user/trommel.service";
 const PLIST: &str = "Library/LaunchAgents/trommel.plist";
@@ -17,7 +18,7 @@ const KEY: &str = "key-with 'quotes' and $HOME";
 
 fn setup_with(manager: &str) -> Setup {
     let mut setup = Setup::new().env("TROMMEL_LISTEN", "127.0.0.1:0").env("TAVILY_API_KEY", KEY);
-    let programs = home(&setup).join("bin");
+    let programs = setup.home().join("bin");
     fs::create_dir(&programs).unwrap();
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/support/manager.sh");
     std::os::unix::fs::symlink(script, programs.join(manager)).unwrap();
@@ -25,17 +26,12 @@ fn setup_with(manager: &str) -> Setup {
     setup.env("PATH", programs.display()).env("ANTHROPIC_API_KEY", "key-of-the-agent")
 }
 
-fn said(output: Output, code: i32) -> String {
-    assert_eq!(output.status.code(), Some(code), "{output:?}");
-    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
-}
-
 fn service(setup: &Setup, action: &str, code: i32) -> String {
-    said(setup.command(&["service", action]).output().unwrap(), code)
+    trommel(setup, &format!("service {action}"), code)
 }
 
 fn read(setup: &Setup, file: &str) -> String {
-    fs::read_to_string(home(setup).join(file)).unwrap_or_default()
+    fs::read_to_string(setup.home().join(file)).unwrap_or_default()
 }
 
 fn kept(setup: &Setup) -> PathBuf {
@@ -65,24 +61,15 @@ fn defined(setup: &Setup) -> (Vec<String>, String) {
     (words.iter().map(plain).collect(), captures(r#"Environment="\w*TRUST_LOOPBACK=(.*)""#, &unit).remove(0))
 }
 
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.0.kill().ok();
-        self.0.wait().ok();
-    }
-}
-
 /// Plays the manager, which gives the server none of the shell's variables.
-fn install(setup: &Setup) -> (Server, String) {
+fn install(setup: &Setup) -> (Process, String) {
     write(setup, "calls", "");
     let install = setup.command(&["service", "install"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     eventually("it is started", || ["restart", "bootstrap"].iter().any(|verb| read(setup, "calls").contains(verb)));
     let (words, trust) = defined(setup);
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env_clear().env("HOME", home(setup)).env("TROMMEL_ACCESS__TRUST_LOOPBACK", trust);
-    let server = Server(command.current_dir("/").stderr(Stdio::null()).spawn().unwrap());
+    command.args(&words[1..]).env_clear().env("HOME", setup.home()).env("TROMMEL_ACCESS__TRUST_LOOPBACK", trust);
+    let server = Process(command.current_dir("/").stderr(Stdio::null()).spawn().unwrap());
     (server, said(install.wait_with_output().unwrap(), 0))
 }
 
@@ -133,10 +120,10 @@ fn status_at(address: &str, token: &str) -> u16 {
 fn other_commands_trust_local_callers_no_more_than_the_service_does() {
     let setup = setup_with("systemctl").env("TROMMEL_ACCESS__PROTECT_PROXY", true);
     let (server, _) = install(&setup);
-    assert!(said(setup.command(&["attach", "claude"]).output().unwrap(), 1).contains("access.protect_proxy"));
+    assert!(trommel(&setup, "attach claude", 1).contains("access.protect_proxy"));
 
     drop(server);
-    let session = crate::run::dsh(&setup, &setup.upstream);
+    let session = dsh(&setup, &setup.upstream);
     let address = session.values("DEEPSEEK_BASE_URL")[0].split('/').nth(2).unwrap();
     assert_eq!([status_at(address, "guess"), status_at(address, &token(&setup))], [401, 200]);
     session.end(0);
@@ -161,8 +148,8 @@ fn systemd_finds_no_fault_in_the_unit() {
     let unit = read(&setup, UNIT);
     assert!(unit.contains("\nRestart=always\n") && unit.contains("\nTimeoutStopSec=20\n"));
     let mut verify = Command::new("systemd-analyze");
-    verify.args(["--user", "verify"]).arg(home(&setup).join(UNIT)).env("HOME", home(&setup));
-    match verify.env("XDG_RUNTIME_DIR", home(&setup)).output() {
+    verify.args(["--user", "verify"]).arg(setup.home().join(UNIT)).env("HOME", setup.home());
+    match verify.env("XDG_RUNTIME_DIR", setup.home()).output() {
         Ok(output) => assert!(!said(output, 0).contains("trommel.service")),
         Err(error) => assert_eq!(error.kind(), std::io::ErrorKind::NotFound),
     }

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use crate::run::home;
 use crate::support::browser::Browser;
+use crate::support::home::printed;
 use crate::support::{Message, Proxy, Setup, Upstream, eventually};
 
 const TOKEN: &str = "token-of-the-admin";
@@ -15,7 +15,7 @@ fn locked() -> Proxy {
 }
 
 fn link(proxy: &Proxy) -> url::Url {
-    let link = String::from_utf8(proxy.command(&["admin"]).output().unwrap().stdout).unwrap();
+    let link = printed(proxy, &["admin"]);
     assert!(!link.contains(TOKEN));
     link.trim().parse().unwrap()
 }
@@ -62,7 +62,7 @@ fn the_browser_gets_the_link_and_without_a_server_there_is_advice() {
     let proxy = locked();
     let browser = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/support/manager.sh");
     let printed = proxy.command(&["admin"]).env("BROWSER", browser).output().unwrap().stdout;
-    eventually("the browser starts", || fs::read(home(&proxy).join("calls")).is_ok_and(|link| link == printed));
+    eventually("the browser starts", || fs::read(proxy.home().join("calls")).is_ok_and(|link| link == printed));
     let output = proxy.kill().command(&["admin"]).output().unwrap();
     assert!(!output.status.success() && String::from_utf8(output.stderr).unwrap().contains("trommel service install"));
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::mcp::modern;
 use crate::support::browser::Browser;
+use crate::support::home::{printed, refusal};
 use crate::support::judge::{Judge, Protocol};
 use crate::support::outputs::bulk;
 use crate::support::postgres::Postgres;
@@ -28,15 +29,8 @@ fn for_team(setup: Setup) -> Setup {
     setup.env("TROMMEL_ACCESS__USER_TOKEN", SHARED).env("TROMMEL_ACCESS__ADMIN_TOKEN", ADMIN)
 }
 
-/// What a command prints, or its complaint.
-fn run(setup: &Setup, arguments: &[&str]) -> Result<String, String> {
-    let output = setup.command(arguments).output().unwrap();
-    let [printed, complaint] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    if output.status.success() { Ok(printed) } else { Err(complaint) }
-}
-
 pub fn add(setup: &Setup, name: &str) -> String {
-    run(setup, &["user", "add", name]).unwrap().trim().to_owned()
+    printed(setup, &["user", "add", name]).trim().to_owned()
 }
 
 fn remote(token: &str, request: Message) -> Message {
@@ -98,10 +92,10 @@ fn recalls(proxy: &Proxy, token: &str, id: &str, text: &str) -> [bool; 2] {
 fn a_token_works_on_every_replica_until_it_is_removed(store: &Store) {
     let replicas = [0, 1].map(|_| for_team(store.setup()).env("TROMMEL_ACCESS__PROTECT_PROXY", true).start());
     let setup = store.setup();
-    assert!(run(&setup, &["user", "list"]).unwrap().contains("Nobody"));
+    assert!(printed(&setup, &["user", "list"]).contains("Nobody"));
     let (ada, bob) = (add(&setup, " Ada "), add(&setup, "bob@example.com"));
-    assert!(run(&setup, &["user", "add", "ADA"]).unwrap_err().contains("has a token already"));
-    let list = run(&setup, &["user", "list"]).unwrap();
+    assert!(refusal(&setup, &["user", "add", "ADA"]).contains("has a token already"));
+    let list = printed(&setup, &["user", "list"]);
     assert!(list.contains(" ada ") && list.contains("bob@example.com") && !list.contains(&ada), "{list}");
 
     let question = || Conversation::new(Format::Chat).request();
@@ -116,8 +110,8 @@ fn a_token_works_on_every_replica_until_it_is_removed(store: &Store) {
     }
     assert_eq!(store.number("SELECT COUNT(*) FROM users WHERE LENGTH(token_hash) = 16"), 2);
 
-    run(&setup, &["user", "remove", "Ada"]).unwrap();
-    assert!(run(&setup, &["user", "remove", "ada"]).unwrap_err().contains("has no token"));
+    printed(&setup, &["user", "remove", "Ada"]);
+    assert!(refusal(&setup, &["user", "remove", "ada"]).contains("has no token"));
     for proxy in &replicas {
         eventually("the token is refused", || api(proxy, &ada, "GET", "status").status() == 401);
         // Not even a local caller goes on without a name.
@@ -134,9 +128,9 @@ fn a_token_works_on_every_replica_until_it_is_removed(store: &Store) {
 fn a_bad_name_is_refused() {
     let setup = Setup::new();
     for name in ["", " ", "a\nb", "a\u{1b}[2J", &"a".repeat(255)] {
-        assert!(run(&setup, &["user", "add", name]).unwrap_err().contains("1 to 254 bytes"), "{name:?}");
+        assert!(refusal(&setup, &["user", "add", name]).contains("1 to 254 bytes"), "{name:?}");
     }
-    assert!(run(&setup, &["report", "--by", "user"]).unwrap_err().contains("name no people"));
+    assert!(refusal(&setup, &["report", "--by", "user"]).contains("name no people"));
 }
 
 #[test]
@@ -174,11 +168,11 @@ fn the_bill_is_split_by_person_and_project(store: &Store) {
     for (query, arguments) in
         [("by=user", &["--by", "person"][..]), ("by=project&user=ada", &["--by", "project", "--user", "ada"])]
     {
-        let printed = run(&proxy, &[&["report", "--csv"], arguments].concat()).unwrap();
+        let printed = printed(&proxy, &[&["report", "--csv"], arguments].concat());
         assert_eq!(api(&proxy, ADMIN, "GET", &format!("report.csv?{query}")).text(), printed);
     }
     assert!(api(&proxy, ADMIN, "GET", "report.csv?by=user").text().contains("\n\"'=bob, 'jr'\",1,"));
-    assert!(run(&proxy, &["report", "--by", "user"]).unwrap().contains("By person"));
+    assert!(printed(&proxy, &["report", "--by", "user"]).contains("By person"));
 }
 
 fn a_person_gets_only_their_own_from_every_route(store: &Store) {
@@ -258,7 +252,7 @@ fn nobody_recalls_anothers_text(store: &Store) {
         assert_eq!(results(&proxy, token, chat.clone().shell("ls", "a"))[0].contains("shipment"), is_given);
         assert_eq!(recalls(&proxy, token, &id, &bulk(1)), [is_given; 2]);
     }
-    assert_eq!(run(&proxy, &["recall", &id]).unwrap(), bulk(1));
+    assert_eq!(printed(&proxy, &["recall", &id]), bulk(1));
 }
 
 fn equal_output_is_each_persons_own(store: &Store) {

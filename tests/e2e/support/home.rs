@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
 use super::Setup;
 
@@ -14,12 +14,14 @@ pub const PI_MODELS: &str = ".pi/agent/models.json";
 pub const PI_EXTENSION: &str = ".pi/agent/extensions/trommel-proxy.js";
 
 pub fn path(setup: &Setup, file: &str) -> PathBuf {
-    setup.data_dir.parent().unwrap().join(file)
+    setup.home().join(file)
 }
 
-pub fn write(setup: &Setup, file: &str, text: impl ToString) {
-    fs::create_dir_all(path(setup, file).parent().unwrap()).unwrap();
-    fs::write(path(setup, file), text.to_string()).unwrap();
+pub fn write(setup: &Setup, file: &str, text: impl ToString) -> PathBuf {
+    let path = path(setup, file);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, text.to_string()).unwrap();
+    path
 }
 
 #[track_caller]
@@ -31,7 +33,7 @@ pub fn read(setup: &Setup, file: &str) -> String {
 pub fn snapshot(setup: &Setup) -> BTreeMap<PathBuf, Option<String>> {
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
     let is_hidden = |path: &PathBuf| path.file_name().unwrap().to_string_lossy().starts_with('.');
-    let mut waiting: Vec<_> = list(&path(setup, "")).filter(is_hidden).collect();
+    let mut waiting: Vec<_> = list(setup.home()).filter(is_hidden).collect();
     let mut found = BTreeMap::new();
     while let Some(path) = waiting.pop() {
         waiting.extend(list(&path));
@@ -43,7 +45,11 @@ pub fn snapshot(setup: &Setup) -> BTreeMap<PathBuf, Option<String>> {
 /// What a command prints on stdout and then on stderr. It has to end with `code`.
 #[track_caller]
 pub fn output(command: &mut Command, code: i32) -> String {
-    let output = command.output().unwrap();
+    said(command.output().unwrap(), code)
+}
+
+#[track_caller]
+pub fn said(output: Output, code: i32) -> String {
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert_eq!(output.status.code(), Some(code), "{text}");
     text
@@ -52,4 +58,20 @@ pub fn output(command: &mut Command, code: i32) -> String {
 #[track_caller]
 pub fn trommel(setup: &Setup, arguments: &str, code: i32) -> String {
     output(&mut setup.command(&arguments.split(' ').collect::<Vec<_>>()), code)
+}
+
+/// What a subcommand prints. It must succeed.
+#[track_caller]
+pub fn printed(setup: &Setup, arguments: &[&str]) -> String {
+    let output = setup.command(arguments).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Why a subcommand fails. It must.
+#[track_caller]
+pub fn refusal(setup: &Setup, arguments: &[&str]) -> String {
+    let output = setup.command(arguments).output().unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty(), "{arguments:?}");
+    String::from_utf8(output.stderr).unwrap()
 }

@@ -30,10 +30,7 @@ pub fn priced() -> Setup {
 
 /// Writes a log in the home folder.
 pub fn write(setup: &Setup, path: &str, rows: &[Value]) -> PathBuf {
-    let path = setup.data_dir.parent().unwrap().join(path);
-    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-    std::fs::write(&path, rows.iter().map(|row| format!("{row}\n")).collect::<String>()).unwrap();
-    path
+    super::home::write(setup, path, rows.iter().map(|row| format!("{row}\n")).collect::<String>())
 }
 
 /// That many minutes into June 2026.
@@ -62,22 +59,6 @@ pub fn with(mut row: Value, path: &str, value: impl Into<Value>) -> Value {
 pub fn long_lived(row: Value) -> Value {
     let written = row["message"]["usage"]["cache_creation_input_tokens"].clone();
     with(row, "message/usage/cache_creation/ephemeral_1h_input_tokens", written)
-}
-
-/// What a subcommand prints. It must succeed.
-#[track_caller]
-pub fn printed(setup: &Setup, arguments: &[&str]) -> String {
-    let output = setup.command(arguments).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Why a subcommand fails. It must.
-#[track_caller]
-pub fn refusal(setup: &Setup, arguments: &[&str]) -> String {
-    let output = setup.command(arguments).output().unwrap();
-    assert!(!output.status.success() && output.stdout.is_empty(), "{arguments:?}");
-    String::from_utf8(output.stderr).unwrap()
 }
 
 #[track_caller]

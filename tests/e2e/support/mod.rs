@@ -3,6 +3,7 @@
 pub mod browser;
 mod conversation;
 pub mod definitions;
+pub mod harness;
 pub mod home;
 mod http;
 pub mod judge;
@@ -19,7 +20,7 @@ mod upstream;
 pub use self::conversation::{Conversation, Format};
 pub use self::http::{Message, Wire};
 pub use self::prefix_cache::PrefixCache;
-pub use self::proxy::{Proxy, Setup};
+pub use self::proxy::{Process, Proxy, Setup};
 pub use self::upstream::Upstream;
 
 use std::time::{Duration, Instant};

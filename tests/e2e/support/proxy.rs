@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 
 use tempfile::TempDir;
@@ -42,6 +42,10 @@ impl Setup {
         self
     }
 
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
     /// A subcommand on this data directory.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut words = self.launcher.iter().chain(&[env!("CARGO_BIN_EXE_trommel")]);
@@ -49,17 +53,17 @@ impl Setup {
         command
             .args(words)
             .env_clear()
-            .env("HOME", self.home.path())
+            .env("HOME", self.home())
             .env("TROMMEL_JUDGE__DOWNLOAD", "false")
             .envs(&self.environment)
-            .current_dir(self.home.path());
+            .current_dir(self.home());
         command.args(arguments).arg("--data-dir").arg(&self.data_dir);
         command
     }
 
     /// What the latest server has written to stderr.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.home.path().join("stderr")).unwrap()).into_owned()
+        String::from_utf8_lossy(&fs::read(self.home().join("stderr")).unwrap()).into_owned()
     }
 
     /// The store, as another program would open it.
@@ -73,8 +77,7 @@ impl Setup {
 
     fn launch(&self) -> Result<(Process, SocketAddr), ExitStatus> {
         let mut command = self.command(&["serve", "--listen", &self.listen, "--upstream", &self.upstream_url]);
-        let mut process =
-            Process(command.stderr(File::create(self.home.path().join("stderr")).unwrap()).spawn().unwrap());
+        let mut process = Process(command.stderr(File::create(self.home().join("stderr")).unwrap()).spawn().unwrap());
         let mut outcome = None;
         eventually("trommel listens or exits", || {
             let address = || self.log().split_once("listening on http://")?.1.split_once(',')?.0.parse().ok();
@@ -96,7 +99,8 @@ impl Setup {
     }
 }
 
-struct Process(Child);
+/// A child that ends with the test.
+pub struct Process(pub Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -140,6 +144,13 @@ impl Proxy {
         let response = self.call(&Message::get(&format!("/admin/api/{path}")));
         assert_eq!(response.status(), 200, "{}", response.text());
         response.json()
+    }
+
+    /// The status, once the ledger has this many requests.
+    #[track_caller]
+    pub fn booked(&self, requests: u64) -> serde_json::Value {
+        eventually("the requests are booked", || self.admin("status")["totals"]["requests"] == requests);
+        self.admin("status")
     }
 
     /// The dollars of the report's remedy that has this command.
