@@ -6,9 +6,10 @@ use anyhow::Context;
 use trommel_io::store::Store;
 
 use super::print;
+use crate::access::people;
+use crate::logs;
 use crate::report::{self, By, Report, Window};
 use crate::settings::{Loaded, Sources};
-use crate::{logs, people};
 
 /// A folder of other files would otherwise bury the report in warnings.
 const FILES_WARNED_OF: usize = 10;

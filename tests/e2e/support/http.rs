@@ -47,6 +47,11 @@ impl Message {
         self.with("content-length", length)
     }
 
+    pub fn bytes(&self) -> Vec<u8> {
+        let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        [format!("{}\r\n{headers}\r\n", self.start).as_bytes(), &self.body].concat()
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
@@ -83,8 +88,7 @@ impl Wire {
     }
 
     pub fn send(&mut self, message: &Message) {
-        let headers: String = message.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        self.write(&[format!("{}\r\n{headers}\r\n", message.start).as_bytes(), &message.body].concat());
+        self.write(&message.bytes());
     }
 
     /// An empty chunk ends the body.

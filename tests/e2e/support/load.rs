@@ -176,9 +176,7 @@ impl State {
         let targets = self.targets.read();
         let mut stream = TcpStream::connect(targets[attempt.checked_rem(targets.len())?]).ok()?;
         drop(targets);
-        let request = chat.request().with("x-step", step);
-        let headers: String = request.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        stream.write_all(format!("{}\r\n{headers}\r\n{}", request.start, request.text()).as_bytes()).ok()?;
+        stream.write_all(&chat.request().with("x-step", step).bytes()).ok()?;
         Wire::new(stream).read()
     }
 }
