@@ -207,8 +207,11 @@ pub fn shorten_unused(items: &[PrefixItem], tools: &Tools) -> Remedy {
         "tools.shorten".to_owned(),
         "Shorten the definitions of tools that were never called".to_owned(),
         costs.iter().sum::<f64>() * REMOVED_SHARE,
-        format!("TROMMEL_MODES__TOOLS=active TROMMEL_TOOLS__SHORTEN={} trommel serve", names.join(",")),
-        "This is a guess, at half of their cost. The agent can still call them.",
+        "trommel mode tools.disclosure active".to_owned(),
+        &format!(
+            "First put shorten = {names:?} under [tools] in trommel.toml, and restart trommel. The agent can still \
+             call them. The saving is a guess, at half of their cost."
+        ),
     )
 }
 

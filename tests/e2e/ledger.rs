@@ -83,3 +83,19 @@ fn a_cut_saves_a_miss_when_only_a_shared_prefix_was_still_cached() {
     let reported = totals()["saved"].as_f64().unwrap();
     assert!((reported / truth - 1.0).abs() < 0.05, "reported {reported}, true {truth}");
 }
+
+#[test]
+fn a_cut_in_a_repeated_request_saves_only_a_read() {
+    let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Chat));
+    chat.model = "deepseek-flash";
+    let [mut direct, mut proxied] = [(); 2].map(|()| PrefixCache::new([0.3, 0.006, 1.2]));
+    chat.shell("./ship", &outputs::bulk(0));
+    for _ in 0..3 {
+        direct.answer(&chat.body());
+        proxied.serve(&proxy, &chat.request());
+    }
+    let totals = || proxy.admin("status")["totals"].take();
+    eventually("the requests are booked", || totals()["requests"] == 3);
+    let (reported, truth) = (totals()["saved"].as_f64().unwrap(), direct.bill - proxied.bill);
+    assert!((reported / truth - 1.0).abs() < 0.05, "reported {reported}, true {truth}");
+}

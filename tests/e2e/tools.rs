@@ -254,7 +254,7 @@ fn the_default_and_the_control_group_change_no_byte() {
 
 #[test]
 fn the_report_suggests_tools_to_shorten_until_some_are_named() {
-    let command = "TROMMEL_MODES__TOOLS=active TROMMEL_TOOLS__SHORTEN=mail,mcp__maps__find,Plan trommel serve";
+    let setting = r#"shorten = ["mail", "mcp__maps__find", "Plan"]"#;
     for (setup, is_suggested) in [(Setup::new(), true), (shortening("Plan"), false)] {
         let (proxy, mut provider) = (setup.start(), PrefixCache::new([0.3, 0.006, 1.2]));
         for label in ["one", "two", "three"] {
@@ -264,7 +264,9 @@ fn the_report_suggests_tools_to_shorten_until_some_are_named() {
             provider.serve(&proxy, &request(chat.call("mcp__maps__route", json!({}), "North.")));
         }
         eventually("every request is booked", || proxy.admin("report")["requests"] == 6);
-        assert_eq!(proxy.remedy(command).is_some(), is_suggested, "{:#}", proxy.admin("report")["remedies"]);
+        let remedies = proxy.admin("report")["remedies"].take();
+        let mut notes = remedies.as_array().unwrap().iter().filter_map(|remedy| remedy["note"].as_str());
+        assert_eq!(notes.any(|note| note.contains(setting)), is_suggested, "{remedies:#}");
     }
 }
 

@@ -63,13 +63,16 @@ impl Account {
             && report.batch.map_or(has_history, |batch| batch.cache == Cache::Warm);
         let miss_price = rates.uncached(&billed);
         let old_price = if is_warm { rates.cached } else { miss_price };
+        // The provider did not have to write the new part, so this request repeats one that it has seen.
+        let is_repeat = is_warm && tokens_after - cached < (tokens_after - known.max(prefix)) / 4.0;
+        let new_price = if is_repeat { rates.cached } else { miss_price };
         let input_cost = cached * rates.cached + (tokens_after - cached) * miss_price;
 
         let saving = |decision, Removed { before, now }| {
             // Tools come first in a prompt, so they are read if anything is that no ping kept.
             let is_read = decision == Decision::Tools && cached > facts.kept.tokens as f64;
             let old_price = if is_read { rates.cached } else { old_price };
-            (tokens(before) * old_price + tokens(now - before) * miss_price) / 1e6
+            (tokens(before) * old_price + tokens(now - before) * new_price) / 1e6
         };
         let mut shares: BTreeMap<_, _> =
             report.removed.iter().map(|(decision, it)| (*decision, (tokens(it.now), saving(*decision, *it)))).collect();

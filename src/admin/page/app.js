@@ -11,7 +11,7 @@ import { learnViewer } from "./viewer.js";
 const REFRESH_MS = 5000;
 const STILL_PAGES = ["research", "settings"];
 const [main, problem, state] = ["main", "#problem", "#state"].map((own) => /** @type {HTMLElement} */ (document.querySelector(own)));
-let [latest, shownPath] = [0, ""];
+let [latest, loading, shownPath] = [0, 0, ""];
 
 /** @param {string} name @param {string} argument @param {URLSearchParams} query @param {boolean} isRefresh */
 function render(name, argument, query, isRefresh) {
@@ -57,7 +57,10 @@ async function show(isRefresh = false) {
   const [name, argument = ""] = path.split("/");
   const isStill = STILL_PAGES.includes(name);
   if (isRefresh && isStill && main.hasChildNodes()) return;
+  // A refresh spares what has the focus, so it must not take the place of a change that the person asked for.
+  if (isRefresh && loading) return;
   const own = ++latest;
+  loading += 1;
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === `#${name}` ? "page" : null;
   try {
     await learnViewer();
@@ -81,6 +84,8 @@ async function show(isRefresh = false) {
     problem.textContent = `This page could not be ${main.hasChildNodes() ? "updated" : "loaded"}: ${messageOf(error)}`;
     problem.hidden = false;
     announce("lost");
+  } finally {
+    loading -= 1;
   }
 }
 
