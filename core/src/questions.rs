@@ -36,11 +36,14 @@ pub enum Local {
     Abstains,
     /// Shared words alone. They show that an item may matter, and never that it does, so the answer stays below 0.75.
     Words,
-    /// Words and embeddings. An item whose similarity to the goal is `midpoint` gets 0.5. Only the `depth` items that
-    /// share most words with the goal are embedded.
+    /// Words and one embedding of each item. An item whose similarity to the goal is `midpoint` gets 0.5.
     Meaning {
         midpoint: f32,
-        depth: usize,
+    },
+    /// The same with an embedding of each token, which finds a question's answer when it is worded differently.
+    /// Of many items, only the likeliest get an answer.
+    Passages {
+        midpoint: f32,
     },
 }
 
@@ -134,7 +137,7 @@ pub static SKILL: Topic = Topic {
         form: Form::YesNo,
         threshold: 0.5,
     }],
-    local: Local::Meaning { midpoint: 0.45, depth: usize::MAX },
+    local: Local::Meaning { midpoint: 0.45 },
 };
 
 /// Search results, before any is fetched. The thresholds and batch sizes of research are settings.
@@ -165,7 +168,7 @@ pub static SEARCH_RESULT: Topic = Topic {
         },
     ],
     // A snippet shows little of its page, so only what is plainly about something else falls short.
-    local: Local::Meaning { midpoint: 0.1, depth: usize::MAX },
+    local: Local::Meaning { midpoint: 0.1 },
 };
 
 /// Blocks of fetched pages, each under its headings.
@@ -181,5 +184,6 @@ pub static PAGE_BLOCK: Topic = Topic {
             threshold: 0.5,
         },
     ],
-    local: Local::Meaning { midpoint: 0.35, depth: 96 },
+    // By default blocks stay from a similarity of 0.25, which few reach on a question about something else.
+    local: Local::Passages { midpoint: 0.3 },
 };

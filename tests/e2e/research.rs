@@ -1,4 +1,4 @@
-//! What `trommel research` makes of the pages that it finds. The embedding model is absent.
+//! What `trommel research` makes of the pages that it finds. The embedding model is absent, unless a test names one.
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -128,6 +128,28 @@ fn the_budget_holds_whole_blocks() {
     assert!((40..=60).contains(&result["metadata"]["tokens_after"].as_u64().unwrap()), "{result}");
     assert!(texts(&result).iter().all(|text| paragraphs[..8].contains(text)));
     assert_eq!(codes(&site.research(Setup::new(), &[QUESTION, "--max-evidence-tokens", "1"])), ["over_budget"]);
+}
+
+#[test]
+fn a_damaged_model_leaves_the_ranking_to_keywords() {
+    let (site, model) = (Site::start(&[("guide", article(&[ASIDE, ANSWER]))]), tempfile::tempdir().unwrap());
+    for name in ["tokenizer.json", "model.onnx"] {
+        std::fs::write(model.path().join(name), "damaged").unwrap();
+    }
+    let result = site.research(Setup::new().env("TROMMEL_JUDGE__MODEL_DIR", model.path().display()), &[QUESTION]);
+    assert_eq!(texts(&result), [ANSWER]);
+    assert_eq!(result["metadata"]["judge"]["name"], "keywords");
+}
+
+#[test]
+#[ignore = "needs TROMMEL_JUDGE__MODEL_DIR, the folder that `trommel fetch-model` prints"]
+fn the_model_finds_an_answer_in_other_words_and_none_to_another_question() {
+    let model = std::env::var("TROMMEL_JUDGE__MODEL_DIR").expect("TROMMEL_JUDGE__MODEL_DIR is set");
+    let answer = "A stalled connection is closed after the timeout of thirty seconds.";
+    let site = Site::start(&[("network", format!("<h2>Baking</h2><p>{ASIDE}<h2>Limits</h2><p>{answer}"))]);
+    let ask = |question| site.research(Setup::new().env("TROMMEL_JUDGE__MODEL_DIR", &model), &[question]);
+    assert_eq!(texts(&ask("how long until a hung network socket gets dropped")), [answer]);
+    assert_eq!(texts(&ask("which network shows the football final")), [""; 0]);
 }
 
 #[test]

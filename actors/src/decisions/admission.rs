@@ -34,7 +34,8 @@ pub async fn review(proposal: Proposal, job: Shorten, judge: &Judge) -> Result<O
     if !items.is_empty() {
         let stake = Some(result.costs.dollars(items.iter().map(String::len).sum()));
         let activity = result.intent.description().to_owned();
-        let inquiry = Inquiry { topic: proposal.topic(), context, goal: history.task(), activity, items, stake };
+        let (topic, goal) = (proposal.topic(), history.task());
+        let inquiry = Inquiry { topic, context, goal, activity, items, ranks: Vec::new(), stake };
         ratings = judge.ask(inquiry).await.unwrap_or_default();
     }
     isolated(result.size(), move || proposal.finish(&result, &ratings)).await

@@ -58,6 +58,7 @@ async fn rate(
         goal: goal.to_owned(),
         activity: String::new(),
         items,
+        ranks: Vec::new(),
         stake,
     };
     judge.ask(inquiry).await.ok()

@@ -14,7 +14,7 @@ const NEAR: f32 = 0.85;
 /// The log odds that a source's next block loses once that source has the whole budget.
 const CROWDING: f32 = 0.75;
 /// The log odds that a block loses each time its size grows by a factor of e: it displaces several smaller ones.
-const BULK: f32 = 0.3;
+const BULK: f32 = 0.5;
 /// Comparing is quadratic, and no budget has room for more blocks.
 const MAX_CANDIDATES: usize = 1000;
 
@@ -44,15 +44,16 @@ pub fn log_odds(probability: f32) -> f32 {
     (probability / (1.0 - probability)).ln()
 }
 
-/// The sources, from the one with the best block, and the tokens of their evidence and its headings.
+/// The sources, from the one with the best block, and the tokens of their evidence and of each of its headings once.
 pub fn assemble(documents: &[Document], picks: Vec<Pick>, max_sources: usize, budget: usize) -> (Vec<Source>, usize) {
+    let block = |pick: &Pick| &documents[pick.document].blocks[pick.block];
     let size = |candidate: Candidate| {
-        let block = &documents[candidate.pick.document].blocks[candidate.pick.block];
-        (count_tokens(&block.text) + count_tokens(&block.section.heading), candidate)
+        let Block { text, section, .. } = block(&candidate.pick);
+        (count_tokens(text) + count_tokens(&section.heading), candidate)
     };
     let mut waiting: Vec<_> = merge(documents, picks).into_iter().map(size).collect();
     let (mut spent, mut total) = (vec![0; documents.len()], 0);
-    let (mut order, mut chosen) = (Vec::new(), Vec::new());
+    let (mut order, mut chosen, mut headings) = (Vec::new(), Vec::new(), HashSet::default());
     loop {
         waiting.retain(|(tokens, Candidate { pick, .. })| {
             total + tokens <= budget && (order.len() < max_sources || order.contains(&pick.document))
@@ -64,7 +65,15 @@ pub fn assemble(documents: &[Document], picks: Vec<Pick>, max_sources: usize, bu
         };
         let Some(best) = (0..waiting.len()).min_by(|a, b| worth(b).total_cmp(&worth(a))) else { break };
         let (tokens, candidate) = waiting.remove(best);
-        let document = candidate.pick.document;
+        let (document, heading) = (candidate.pick.document, &block(&candidate.pick).section.heading);
+        if headings.insert((document, heading)) {
+            let paid = count_tokens(heading);
+            for (tokens, Candidate { pick, .. }) in &mut waiting {
+                if pick.document == document && block(pick).section.heading == *heading {
+                    *tokens -= paid;
+                }
+            }
+        }
         order.extend((!order.contains(&document)).then_some(document));
         spent[document] += tokens;
         total += tokens;
@@ -138,6 +147,8 @@ fn are_near(a: &HashSet<u64>, b: &HashSet<u64>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::research::parse::parse;
+    use crate::research::web::Media;
 
     fn run(pages: &[(f32, &[&str])], max_sources: usize, budget: usize) -> (Vec<Source>, usize) {
         let (mut documents, mut picks) = (Vec::new(), Vec::new());
@@ -157,6 +168,16 @@ mod tests {
         let (sources, _) = run(&[(0.1, &[&copy]), (0.9, &[text, &other])], 10, 1000);
         assert_eq!((sources.len(), sources[0].evidence.len()), (1, 2));
         assert_eq!(sources[0].evidence[0].also_seen_at, ["http://127.0.0.1/0"]);
+    }
+
+    #[test]
+    fn a_heading_is_paid_for_once() {
+        let blocks = parse("# Idle pools\n\none two\n\nthree four\n\n# Other\n\nfive six", &Media::Markdown).unwrap();
+        let url = "http://127.0.0.1/".parse().unwrap();
+        let documents = [Document { title: String::new(), url, authority: 0.5, blocks }];
+        let picks = (0..3).map(|block| Pick { document: 0, block, score: 0.9 }).collect();
+        let (sources, tokens) = assemble(&documents, picks, 1, 9);
+        assert_eq!((sources[0].evidence.len(), tokens), (3, 9));
     }
 
     #[test]

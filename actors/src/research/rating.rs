@@ -45,7 +45,7 @@ impl<'a> Rater<'a> {
         Self { judge, ask, mode, has_failed: false }
     }
 
-    /// Rates the items of all groups, in order. No request to a remote judge mixes groups.
+    /// Rates the items of all groups, which come from the likeliest. No request to a remote judge mixes groups.
     pub async fn rate(
         &mut self,
         topic: &'static Topic,
@@ -79,7 +79,7 @@ impl<'a> Rater<'a> {
             usage.name = endpoint.model.unwrap_or_else(|| "laya".to_owned());
             let context = self.context(self.ask.judge.clone());
             let batches = groups.iter().flat_map(|group| group.chunks(batch));
-            let answers = stream::iter(batches).map(|items| self.inquire(topic, &context, items.to_vec()));
+            let answers = stream::iter(batches).map(|items| self.inquire(topic, &context, items.to_vec(), Vec::new()));
             match answers.buffered(side_by_side).map_ok(|ratings| book(usage, ratings)).try_concat().await {
                 Ok(items) => return Some(Rated { basis: Basis::Judge, items }),
                 Err(failure) => {
@@ -95,7 +95,8 @@ impl<'a> Rater<'a> {
         }
         // In one inquiry, the local judge spends its embeddings on the best items of all pages.
         let context = self.context(Arc::new(self.ask.judge.with_local_judge()));
-        let Ok(ratings) = self.inquire(topic, &context, groups.concat()).await else {
+        let ranks = groups.iter().enumerate().flat_map(|(rank, group)| vec![rank; group.len()]).collect();
+        let Ok(ratings) = self.inquire(topic, &context, groups.concat(), ranks).await else {
             metadata.note("", "judge_failed", "the local judge failed; ranked by keywords");
             return None;
         };
@@ -115,9 +116,10 @@ impl<'a> Rater<'a> {
         topic: &'static Topic,
         context: &Arc<JudgeContext>,
         items: Vec<String>,
+        ranks: Vec<usize>,
     ) -> Result<Ratings, Failure> {
         let (context, goal) = (context.clone(), self.ask.query.clone());
-        self.judge.ask(Inquiry { topic, context, goal, activity: String::new(), items, stake: None }).await
+        self.judge.ask(Inquiry { topic, context, goal, activity: String::new(), items, ranks, stake: None }).await
     }
 }
 

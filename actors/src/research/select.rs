@@ -15,7 +15,7 @@ const AUTHORITY_WEIGHT: f32 = 0.3;
 const PLACE_COST: f32 = 0.4;
 /// The log odds by which a block trails the neighbour that it leans on: code and its lead-in, and any others.
 const EXAMPLE_GAP: f32 = 0.3;
-const NEIGHBOUR_GAP: f32 = 1.2;
+const NEIGHBOUR_GAP: f32 = 0.8;
 const LEAD_BYTES: usize = 160;
 const HEADING_BYTES: usize = 80;
 

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use etcetera::BaseStrategy;
 use parking_lot::Mutex;
-use rten::{Model, RunOptions, ThreadPool};
+use rten::{Model, ModelOptions, NodeId, RunOptions, ThreadPool};
 use rten_tensor::NdTensor;
 use rten_tensor::prelude::*;
 use rten_text::tokenizer::{EncodeOptions, Tokenizer};
 
+use super::vector::{self, Compact};
 use crate::cache::{self, Cache};
 use crate::judge::Settings;
 use trommel_core::history::Key;
@@ -25,13 +26,40 @@ const MAX_TOKENS: usize = 128;
 /// About that many tokens of prose.
 const WINDOW_BYTES: usize = 550;
 const MAX_WINDOWS: usize = 4;
+/// The step of the model that gives each token's vector before any context has changed it.
+const LOOKUP_NODE: &str = "/embeddings/word_embeddings/Gather_output_0";
 const CACHE_BYTES: usize = 16 << 20;
 /// Embedding is background work beside a proxy, and takes no more cores than this.
 const MAX_THREADS: usize = 4;
 /// Left of a deadline for what follows the embedding.
 const MARGIN: Duration = Duration::from_millis(50);
 
-type Vector = Arc<[f32]>;
+/// How much of a text's embedding is kept.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grain {
+    Text,
+    Token,
+}
+
+pub(super) struct Embedding {
+    /// The mean of the tokens' vectors, at unit length.
+    pub mean: Vec<f32>,
+    /// Empty for `Grain::Text`.
+    pub tokens: Vec<Compact>,
+}
+
+/// Each grain has a model and a cache of its own, so only a process that does research pays for the finer one.
+struct Lane {
+    model: OnceLock<Result<Model, String>>,
+    cache: Cache<Key, Arc<Embedding>>,
+}
+
+impl Default for Lane {
+    fn default() -> Self {
+        let bytes = |embedding: &Arc<Embedding>| (embedding.mean.len() + 32) * (4 + embedding.tokens.len());
+        Self { model: OnceLock::new(), cache: cache::bounded(CACHE_BYTES, bytes) }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Embeddings {
@@ -44,8 +72,7 @@ pub struct Embedder {
     pub directory: PathBuf,
     /// Where to fetch the model from. `None` for a folder that the user named, which is never written to.
     pub(super) hub: Option<BaseUrl>,
-    loaded: OnceLock<Result<Model, String>>,
-    cache: Cache<Key, Vector>,
+    lanes: [Lane; 2],
     /// Held while a job runs: two at once would only make both late.
     turn: Mutex<()>,
 }
@@ -57,19 +84,15 @@ impl Embedder {
             "" => (cache.join("trommel/models/all-MiniLM-L6-v2"), Some(settings.hub_url.clone())),
             named => (named.into(), None),
         };
-        Self {
-            directory,
-            hub,
-            loaded: OnceLock::new(),
-            cache: cache::bounded(CACHE_BYTES, |vector| 4 * vector.len() + 64),
-            turn: Mutex::new(()),
-        }
+        Self { directory, hub, lanes: Default::default(), turn: Mutex::new(()) }
     }
 
     pub fn state(&self) -> Embeddings {
-        match self.loaded.get() {
-            Some(Err(why)) => Embeddings::Broken(why.clone()),
-            None if self.model_file().is_none() || !self.directory.join(TOKENIZER_FILE).is_file() => {
+        let mut loaded = self.lanes.iter().filter_map(|lane| lane.model.get()).peekable();
+        let is_loaded = loaded.peek().is_some();
+        match loaded.find_map(|model| model.as_ref().err()) {
+            Some(why) => Embeddings::Broken(why.clone()),
+            None if !is_loaded && (self.model_file().is_none() || !self.directory.join(TOKENIZER_FILE).is_file()) => {
                 Embeddings::Missing
             }
             _ => Embeddings::Ready,
@@ -82,45 +105,70 @@ impl Embedder {
         names.into_iter().map(|name| self.directory.join(name)).find(|file| file.is_file())
     }
 
-    /// Each text's unit vector, as far as they are ready by the deadline. Work goes on after it, into the cache.
-    pub(super) fn embed(self: &Arc<Self>, texts: Vec<String>, deadline: Instant) -> Vec<Option<Vector>> {
+    /// Each text's embedding, as far as they are ready by the deadline. Work goes on after it, into the cache.
+    pub(super) fn embed(
+        self: &Arc<Self>,
+        texts: Vec<String>,
+        grain: Grain,
+        deadline: Instant,
+    ) -> Vec<Option<Arc<Embedding>>> {
         let keys: Vec<_> = texts.iter().map(|text| Key::of([text])).collect();
-        let mut vectors: Vec<_> = keys.iter().map(|key| self.cache.get(key)).collect();
-        let wanted: Vec<_> = texts.into_iter().enumerate().filter(|(at, _)| vectors[*at].is_none()).collect();
+        let mut embeddings: Vec<_> = keys.iter().map(|key| self.lanes[grain as usize].cache.get(key)).collect();
+        let wanted: Vec<_> = texts.into_iter().enumerate().filter(|(at, _)| embeddings[*at].is_none()).collect();
         if wanted.is_empty() || self.state() != Embeddings::Ready {
-            return vectors;
+            return embeddings;
         }
         let (sender, results) = mpsc::channel();
         let embedder = self.clone();
         std::thread::spawn(move || {
             if let Some(_turn) = embedder.turn.try_lock_until(deadline) {
-                embedder.run(&wanted, &keys, &sender);
+                embedder.run(&wanted, &keys, grain, &sender);
             }
         });
-        while let Ok((at, vector)) = results.recv_timeout(deadline.saturating_duration_since(Instant::now() + MARGIN)) {
-            vectors[at] = Some(vector);
+        while let Ok((at, embedding)) =
+            results.recv_timeout(deadline.saturating_duration_since(Instant::now() + MARGIN))
+        {
+            embeddings[at] = Some(embedding);
         }
-        vectors
+        embeddings
     }
 
-    fn run(&self, texts: &[(usize, String)], keys: &[Key], results: &mpsc::Sender<(usize, Vector)>) -> Option<()> {
-        let model = self.loaded.get_or_init(|| self.load()).as_ref().ok()?;
+    /// The tokens that the model would read of each text, between its two marks for the start and the end.
+    pub(super) fn tokenize<'a>(&self, texts: impl Iterator<Item = &'a str>) -> Option<Vec<Vec<i32>>> {
         // A tokenizer cannot leave its thread, and takes about as long to load as one text takes to embed.
         let tokenizer = Tokenizer::from_file(self.directory.join(TOKENIZER_FILE)).ok()?;
-        let tokenize = |(at, text): &(usize, String)| {
+        let tokenize = |text| {
             let options = EncodeOptions { max_chunk_len: Some(MAX_TOKENS), overlap: 0 };
-            let encoded = tokenizer.encode(start_of(text, 2 * WINDOW_BYTES), Some(options)).ok()?;
-            Some((*at, encoded.token_ids().iter().map(|id| *id as i32).collect::<Vec<_>>()))
+            let encoded = tokenizer.encode(start_of(text, 2 * WINDOW_BYTES), Some(options));
+            encoded.iter().flat_map(|encoded| encoded.token_ids()).map(|id| *id as i32).collect()
         };
-        let (texts, next): (Vec<_>, _) = (texts.iter().filter_map(tokenize).collect(), AtomicUsize::new(0));
+        Some(texts.map(tokenize).collect())
+    }
+
+    /// Each token's vector out of context, which takes next to no time.
+    pub(super) fn look_up(&self, tokens: &[i32]) -> Option<Vec<Compact>> {
+        let (model, pool) = (self.model(Grain::Token)?, Arc::new(ThreadPool::with_num_threads(1)));
+        let states = states(model, model.find_node(LOOKUP_NODE)?, tokens, &pool)?;
+        Some(states.iter().map(|state| Compact::new(state)).collect())
+    }
+
+    fn run(
+        &self,
+        texts: &[(usize, String)],
+        keys: &[Key],
+        grain: Grain,
+        results: &mpsc::Sender<(usize, Arc<Embedding>)>,
+    ) -> Option<()> {
+        let (model, cache) = (self.model(grain)?, &self.lanes[grain as usize].cache);
+        let tokens = self.tokenize(texts.iter().map(|(_, text)| text.as_str()))?;
+        let (texts, next): (Vec<_>, _) = (texts.iter().map(|(at, _)| *at).zip(tokens).collect(), AtomicUsize::new(0));
         // One text a core is quicker than all cores on each text.
         let work = || {
             let pool = Arc::new(ThreadPool::with_num_threads(1));
             while let Some((at, tokens)) = texts.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let cached = self.cache.get(&keys[*at]);
-                if let Some(vector) = cached.or_else(|| infer(model, tokens, &pool)) {
-                    self.cache.insert(keys[*at], vector.clone());
-                    results.send((*at, vector)).ok();
+                if let Some(embedding) = cache.get(&keys[*at]).or_else(|| infer(model, tokens, grain, &pool)) {
+                    cache.insert(keys[*at], embedding.clone());
+                    results.send((*at, embedding)).ok();
                 }
             }
         };
@@ -129,18 +177,33 @@ impl Embedder {
         Some(())
     }
 
-    fn load(&self) -> Result<Model, String> {
+    fn model(&self, grain: Grain) -> Option<&Model> {
+        self.lanes[grain as usize].model.get_or_init(|| self.load(grain)).as_ref().ok()
+    }
+
+    fn load(&self, grain: Grain) -> Result<Model, String> {
         let load = || -> Result<_, Box<dyn std::error::Error>> {
             Tokenizer::from_file(self.directory.join(TOKENIZER_FILE))?;
-            Ok(Model::load_file(self.model_file().ok_or("the model's file is gone")?)?)
+            let file = self.model_file().ok_or("the model's file is gone")?;
+            // Packing the weights ahead takes 10 MB, and saves a third of the time.
+            Ok(ModelOptions::with_all_ops().prepack_weights(grain == Grain::Token).load_file(file)?)
         };
         let describe = |error| format!("the model in {} does not load: {error}", self.directory.display());
         load().map_err(describe).inspect_err(|why| tracing::warn!("{why}"))
     }
 }
 
-/// The mean of the tokens' states, at unit length.
-fn infer(model: &Model, tokens: &[i32], pool: &Arc<ThreadPool>) -> Option<Vector> {
+fn infer(model: &Model, tokens: &[i32], grain: Grain, pool: &Arc<ThreadPool>) -> Option<Arc<Embedding>> {
+    let states = states(model, *model.output_ids().first()?, tokens, pool)?;
+    let sum = (0..states.first()?.len()).map(|unit| states.iter().map(|state| state[unit]).sum());
+    let kept = if grain == Grain::Token { &states[..] } else { &[] };
+    let tokens = kept.iter().map(|state| Compact::new(state)).collect();
+    Some(Arc::new(Embedding { mean: vector::unit(sum.collect()), tokens }))
+}
+
+/// Each token's vector, as the model has it at `node`.
+fn states(model: &Model, node: NodeId, tokens: &[i32], pool: &Arc<ThreadPool>) -> Option<Vec<Vec<f32>>> {
+    tokens.first()?;
     let shape = [1, tokens.len()];
     let inputs = [
         ("input_ids", NdTensor::from_data(shape, tokens.to_vec())),
@@ -150,13 +213,9 @@ fn infer(model: &Model, tokens: &[i32], pool: &Arc<ThreadPool>) -> Option<Vector
     let inputs =
         inputs.into_iter().filter_map(|(name, tensor)| Some((model.find_node(name)?, tensor.into()))).collect();
     let options = RunOptions::default().with_thread_pool(Some(pool.clone()));
-    let [states] = model.run_n(inputs, [*model.output_ids().first()?], Some(options)).ok()?;
+    let [states] = model.run_n(inputs, [node], Some(options)).ok()?;
     let states: NdTensor<f32, 3> = states.try_into().ok()?;
-
-    let [_, tokens, width] = states.shape();
-    let sum: Vec<f32> = (0..width).map(|unit| (0..tokens).map(|token| states[[0, token, unit]]).sum()).collect();
-    let length = sum.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::EPSILON);
-    Some(sum.iter().map(|value| value / length).collect())
+    Some(states.to_vec().chunks(states.size(2).max(1)).map(<[f32]>::to_vec).collect())
 }
 
 /// A long text in pieces that the model can take whole.

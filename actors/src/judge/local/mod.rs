@@ -2,15 +2,18 @@
 
 mod download;
 mod embedder;
+mod passages;
+mod vector;
 mod words;
 
 use std::sync::Arc;
 
+use self::embedder::Grain;
 pub use self::embedder::{Embedder, Embeddings};
 use super::settings::Kind;
 use super::{Failure, Inquiry, Ratings, Settings};
 use crate::isolation::isolated;
-use trommel_core::questions::Local;
+use trommel_core::questions::{Local, PAGE_BLOCK};
 
 /// The word score of an item that shares one rare word with the goal is about twice this.
 const WORDS_MIDPOINT: f32 = 1.75;
@@ -22,7 +25,7 @@ const SIMILARITY_SCALE: f32 = 0.08;
 pub async fn rate(inquiry: Inquiry, embedder: &Arc<Embedder>) -> Result<Ratings, Failure> {
     let embedder = embedder.clone();
     let size = match inquiry.topic.local {
-        Local::Meaning { .. } => usize::MAX,
+        Local::Meaning { .. } | Local::Passages { .. } => usize::MAX,
         _ => inquiry.items.iter().map(String::len).sum(),
     };
     let rated = isolated(size, move || {
@@ -71,25 +74,37 @@ pub fn by_shared_words(inquiry: &Inquiry) -> Vec<usize> {
     ranked(&word_scores(inquiry))
 }
 
-/// `None` without the model. An item that was not embedded, for want of depth or time, has no probability.
+/// `None` without the model. An item that was not embedded has no probability.
 fn by_meaning(inquiry: &Inquiry, scores: &[f32], embedder: &Arc<Embedder>) -> Option<Vec<Option<f32>>> {
-    let Local::Meaning { midpoint, depth } = inquiry.topic.local else { return None };
-    let order = &ranked(scores)[..depth.min(scores.len())];
+    let best = scores.iter().copied().fold(WORDS_MIDPOINT * 4.0, f32::max);
+    let shares: Vec<_> = scores.iter().map(|score| score / best).collect();
+    let (midpoint, similarities) = match inquiry.topic.local {
+        Local::Meaning { midpoint } => (midpoint, similarities(inquiry, &shares, embedder)?),
+        Local::Passages { midpoint } => (midpoint, passages::similarities(inquiry, &shares, embedder)?),
+        Local::Abstains | Local::Words => return None,
+    };
+    let probability = |similarity: f32| 1.0 / (1.0 + ((midpoint - similarity) / SIMILARITY_SCALE).exp());
+    Some(similarities.into_iter().map(|similarity| similarity.map(probability)).collect())
+}
+
+/// `shares` has each item's word score, from 0 to 1.
+fn similarities(inquiry: &Inquiry, shares: &[f32], embedder: &Arc<Embedder>) -> Option<Vec<Option<f32>>> {
+    let order = ranked(shares);
     let goals = embedder::windows(&inquiry.goal);
     let texts = goals.iter().copied().chain(order.iter().map(|item| inquiry.items[*item].as_str()));
-    let vectors = embedder.embed(texts.map(str::to_owned).collect(), inquiry.context.deadline);
-    let (goals, items) = vectors.split_at(goals.len());
+    // Research goes on to need the finer grain, and so loads the model only once.
+    let grain = if inquiry.topic.asker == PAGE_BLOCK.asker { Grain::Token } else { Grain::Text };
+    let embeddings = embedder.embed(texts.map(str::to_owned).collect(), grain, inquiry.context.deadline);
+    let (goals, items) = embeddings.split_at(goals.len());
     let goals: Vec<_> = goals.iter().flatten().collect();
     goals.first()?;
 
-    let best = scores.iter().copied().fold(WORDS_MIDPOINT * 4.0, f32::max);
-    let mut probabilities = vec![None; scores.len()];
-    for (item, vector) in order.iter().zip(items) {
-        probabilities[*item] = vector.as_ref().map(|vector| {
-            let cosines = goals.iter().map(|goal| goal.iter().zip(vector.iter()).map(|(a, b)| a * b).sum());
-            let similarity = cosines.fold(0.0, f32::max) + WORDS_WEIGHT * scores[*item] / best;
-            1.0 / (1.0 + ((midpoint - similarity) / SIMILARITY_SCALE).exp())
+    let mut similarities = vec![None; shares.len()];
+    for (item, embedding) in order.into_iter().zip(items) {
+        similarities[item] = embedding.as_ref().map(|embedding| {
+            let cosines = goals.iter().map(|goal| vector::dot(&goal.mean, &embedding.mean));
+            cosines.fold(0.0, f32::max) + WORDS_WEIGHT * shares[item]
         });
     }
-    Some(probabilities)
+    Some(similarities)
 }
