@@ -296,6 +296,14 @@ fn the_ledger_has_the_true_saving_and_observing_foretells_it() {
     assert_true(observing.remedy("trommel mode tools.disclosure active").unwrap());
     assert_eq!(active.remedy("trommel mode tools.disclosure active"), None);
 
+    // A shortened tool costs what was sent of it, and the others cost what they did.
+    let cost = |proxy: &Proxy, tool: &str| {
+        let parts = proxy.admin("report")["prefix"].take();
+        parts.as_array().unwrap().iter().find(|part| part["name"] == tool).unwrap()["dollars"].as_f64().unwrap()
+    };
+    let [plan, mail] = ["Plan", "mcp__mail__send"].map(|tool| cost(&active, tool) / cost(&observing, tool));
+    assert!(plan < 0.7 && (mail - 1.0).abs() < 0.05, "{plan} and {mail}");
+
     let count = |rows: &str| -> i64 {
         let query = format!("SELECT COUNT(*) FROM {rows} AND decision = '{DECISION}'");
         active.database().query_row(&query, [], |row| row.get(0)).unwrap()

@@ -1,7 +1,11 @@
 //! Turns records into metrics and rows.
 
+use std::collections::HashMap;
+
+use trommel_core::conversation::PrefixPart;
 use trommel_core::decision::Decision;
 use trommel_core::history::{Key, Rewrite};
+use trommel_core::planning::Report;
 use trommel_core::redact::mask;
 use trommel_core::text::start_of;
 use trommel_io::store::{
@@ -120,24 +124,33 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         batch.savings.push(SavingRow { would_save, ..saving(decision) });
     }
     if let Some(report) = report.filter(|_| is_billed) {
-        enter_prefix(batch, &row, facts, row.tokens_before as f64 / report.size.max(1) as f64);
+        enter_prefix(batch, &row, facts, report);
     }
     metrics.spend(&row);
     batch.requests.push(row);
 }
 
-/// Shares the prefix's cost out among its parts, by size.
-fn enter_prefix(batch: &mut Batch, row: &RequestRow, facts: &Facts, tokens_per_byte: f64) {
-    let all_bytes = facts.prefix.iter().map(|part| part.bytes).sum::<usize>() as f64;
+/// Shares the prefix's cost out among its parts, by the size at which they were sent. A part's tokens are those of
+/// its whole text, so that shortening a tool does not undo the reason for choosing it.
+fn enter_prefix(batch: &mut Batch, row: &RequestRow, facts: &Facts, report: &Report) {
+    let tokens_per_byte = row.tokens_before as f64 / report.size.max(1) as f64;
+    let mut removed = HashMap::<&str, i64>::new();
+    for (tool, bytes) in &report.shortened_tools {
+        // A namespace's tool is called `namespace.tool`, and the namespace is one part.
+        for name in std::iter::once(tool.as_str()).chain(tool.split_once('.').map(|(namespace, _)| namespace)) {
+            *removed.entry(name).or_default() += bytes;
+        }
+    }
+    let sent_bytes = |part: &PrefixPart| (part.bytes as i64 - removed.get(&*part.name).unwrap_or(&0)).max(1) as f64;
+    let all_bytes: f64 = facts.prefix.iter().map(sent_bytes).sum();
     for part in facts.prefix.iter() {
-        // A call names a namespace's tool as `namespace.tool`.
         let is_own =
             |tool: &&String| tool.strip_prefix(&part.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let sums = PrefixSums {
             requests: 1,
             conversations: facts.is_first.into(),
             tokens: tokens(part.bytes as f64 * tokens_per_byte),
-            cost: row.split.prefix_cost.unwrap_or_default() * part.bytes as f64 / all_bytes,
+            cost: row.split.prefix_cost.unwrap_or_default() * sent_bytes(part) / all_bytes,
             calls: facts.called.iter().filter(is_own).count() as i64,
         };
         batch.prefix.add(row, part.kind, &part.name, &sums);

@@ -155,9 +155,11 @@ impl Planner {
     fn book(&self, request: &Request, inputs: &Inputs<'_>, context: &JudgeContext, mut plan: Plan) -> Planned {
         self.shared.memory.note_request(request);
         let repair = repair(request, inputs, &mut plan);
+        let prefix_removed: i64 = plan.shortened_tools.iter().map(|(_, bytes)| bytes).sum();
         let report = Report {
             at: request.now,
-            prefix_bytes: request.history.prefix_bytes.saturating_sub(plan.prefix_removed as usize),
+            prefix_bytes: request.history.prefix_bytes.saturating_sub(prefix_removed as usize),
+            shortened_tools: plan.shortened_tools,
             repair,
             model_name: request.model_name().to_owned(),
             conversation: request.conversation.clone(),

@@ -195,10 +195,11 @@ impl ToolForms {
     /// Adds its steps, its edits and what they take off the prompt.
     pub fn finish(self, history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
         let shortened: Vec<_> = self.shortened().collect();
-        plan.prefix_removed = shortened.iter().map(|(definition, form)| definition.removed(form)).sum();
+        let removed = |(definition, form): &(&Definition, &Form)| (definition.name.clone(), definition.removed(form));
+        plan.shortened_tools = shortened.iter().map(removed).collect();
         plan.keeps_order = self.order.is_some();
         // Even a first request's tools may be cached, from another conversation, so they never count as new.
-        count(&mut plan.removed, plan.prefix_removed, false);
+        count(&mut plan.removed, plan.shortened_tools.iter().map(|(_, bytes)| bytes).sum(), false);
         if let Some(offer) = &self.offer {
             plan.edits.extend(offer.edits(&history.tool_lists, &shortened, self.order.as_deref()));
             for observed in &self.observed {

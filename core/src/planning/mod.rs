@@ -101,8 +101,8 @@ pub struct Plan {
     pub observed: Vec<Rewrite>,
     /// What is to be archived besides the originals of those.
     pub originals: Vec<(RecallId, String)>,
-    /// The bytes that shortened tool definitions take off the prefix.
-    pub prefix_removed: i64,
+    /// Each tool whose definition is shortened, and the bytes that this takes off the prefix.
+    pub shortened_tools: Vec<(String, i64)>,
     /// Whether the tools go in the conversation's first order.
     pub keeps_order: bool,
     pub batch: Option<Batch>,

@@ -27,6 +27,8 @@ pub struct Report {
     pub size: usize,
     /// Its tools and opening system text, as they were sent.
     pub prefix_bytes: usize,
+    /// Each tool whose definition was shortened, and by how much.
+    pub shortened_tools: Vec<(String, i64)>,
     /// The end of the prompt that the previous request did not have.
     pub new_size: usize,
     pub removed: BTreeMap<Decision, Removed>,
