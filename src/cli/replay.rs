@@ -39,7 +39,7 @@ pub fn run(mut sources: Sources, arguments: Arguments) -> anyhow::Result<()> {
     let files = logs::find(&arguments.paths)?;
     // The replay reads the files again, and warns of their damage then.
     let (logged, _) = logs::read(&files)?;
-    let recorded = report::from_logs(&logged, models, model, &Window::parse(None, None)?, By::Model);
+    let recorded = report::from_logs(&logged, &loaded.policy, model, &Window::parse(None, None)?, By::Model);
     let scratch = tempfile::tempdir()?;
     let store = Store::open(scratch.path(), &loaded.settings.store)?;
     let result = start(loaded, store, async |service| {
@@ -72,8 +72,9 @@ fn screen(result: &Value, guessed: &[String]) -> String {
     );
     let recalls = &result["expected_recalls"];
     let mut notes = vec![format!(
-        "This is an estimate for {}, at list prices. It already counts what trommel's changes cost: writing the \
-         provider's cache again, and {} ({}), in which the model asks for text that was cut.",
+        "This is an estimate for {}, at list prices. A compaction counts as a new conversation. What trommel's changes \
+         cost is already subtracted: writing the provider's cache again, and {} ({}), in which the model asks for text \
+         that was cut.",
         count(number(&result["conversations"]) as u64, "conversation"),
         count(number(&recalls["count"]).round() as u64, "expected recall"),
         money(number(&recalls["dollars"]))
@@ -81,8 +82,8 @@ fn screen(result: &Value, guessed: &[String]) -> String {
     let lasting = number(&result["saved_without_forgetting"]);
     if saved - lasting > 0.0 {
         sentence += &format!(
-            " {} of that comes from forgetting old tool output. Current Claude models and the newest GPT models do not \
-             allow that, since their reasoning depends on an unchanged history. On those, expect about {} ({}).",
+            " {} of that comes from forgetting old tool output. The newest Claude and GPT models do not \
+             allow that, since their reasoning depends on an unchanged history. If you move to one of those, expect about {} ({}).",
             money(saved - lasting),
             money(lasting),
             percent(lasting, bill)

@@ -48,7 +48,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
     let report = match if wants_logs { None } else { used_store(&loaded)? } {
         Some(store) => {
             let store = store.seen_by(arguments.user.as_deref());
-            on_own_data(report::from_ledger(&store, &loaded.policy, &window, by)?, sources)
+            report::from_ledger(&store, &loaded.policy, &window, by)?
         }
         None if by == By::User || arguments.user.is_some() => {
             anyhow::bail!("agents' logs name no people; only requests that went through trommel do")
@@ -56,6 +56,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
         None if wants_logs => from_logs(&arguments.paths, &loaded, &window, by)?,
         None => from_logs(&[], &loaded, &window, by).context("there is nothing to report yet")?,
     };
+    let report = on_own_data(report, sources);
     print(&match (arguments.json, arguments.csv) {
         (true, _) => serde_json::to_string_pretty(&report)?,
         (_, true) => report::csv(&report),
@@ -68,7 +69,9 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
 fn on_own_data(mut report: Report, sources: &Sources) -> Report {
     let Some(folder) = &sources.data_dir else { return report };
     for remedy in report.remedies.iter_mut().filter(|remedy| remedy.command.contains("trommel ")) {
-        remedy.command += &format!(" --data-dir '{}'", folder.to_string_lossy().replace('\'', r"'\''"));
+        // What follows `--` goes to the agent.
+        let end = remedy.command.find(" -- ").unwrap_or(remedy.command.len());
+        remedy.command.insert_str(end, &format!(" --data-dir '{}'", folder.to_string_lossy().replace('\'', r"'\''")));
     }
     report
 }
@@ -92,7 +95,7 @@ fn from_logs(paths: &[PathBuf], loaded: &Loaded, window: &Window, by: By) -> any
         !conversations.is_empty(),
         "found no recorded usage; report reads logs of Claude Code, Codex and pi"
     );
-    let mut report = report::from_logs(&conversations, &loaded.policy.models, None, window, by);
+    let mut report = report::from_logs(&conversations, &loaded.policy, None, window, by);
     if !damaged.is_empty() {
         let files = report::words::count(damaged.len() as u64, "file");
         report.notes.push(format!("Parts of {files} could not be read, so the bill may be higher."));

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use trommel_actors::planner::Policy;
 use trommel_core::bill::Split;
 use trommel_core::conversation::{Cause, Circumstances, Miss, Snapshot, span};
+use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Key;
-use trommel_core::models::{Model, Models};
+use trommel_core::models::Model;
 use trommel_core::time::Timestamp;
 
 use super::keep_warm::KeepWarm;
@@ -24,7 +26,7 @@ const SHORTEST_LIFETIME: Duration = Duration::from_mins(5);
 /// With `priced_as`, every request gets that model's prices.
 pub fn from_logs(
     conversations: &[Conversation],
-    models: &Models,
+    policy: &Policy,
     priced_as: Option<&str>,
     window: &Window,
     by: By,
@@ -42,7 +44,7 @@ pub fn from_logs(
                 continue;
             }
             let name = priced_as.unwrap_or(&request.model);
-            let model = known.entry(name).or_insert_with(|| models.find("", name));
+            let model = known.entry(name).or_insert_with(|| policy.models.find("", name));
             let miss = before.and_then(|(before, was_long)| miss(before, request, model.lifetime(was_long)));
             let step = Step {
                 pause: before.map(|(before, _)| request.at.since(before.at)),
@@ -78,7 +80,7 @@ pub fn from_logs(
     };
     let mut report = tally.into_report();
     simulations.enter(&mut report);
-    report.remedies.push(keep_warm.remedy());
+    report.remedies.extend((policy.modes.of(Decision::KeepWarm) != Mode::Active).then(|| keep_warm.remedy()));
     report.finish(&period)
 }
 

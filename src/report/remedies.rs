@@ -164,7 +164,7 @@ fn agent(harness: &str) -> &str {
 fn compact(program: &str, &Compaction { harness, tokens, dollars, summaries }: &Compaction) -> Remedy {
     let note = format!(
         "The agent replaces its history with a summary sooner, which loses detail. The price of {} is counted, but not \
-         what the agent then has to read again.",
+         what the agent then has to read again. The command lasts for one run; docs/run.md says how to keep the size.",
         words::count(summaries, "more compaction")
     );
     let title = format!("Compact at {} tokens in {}", words::number(tokens), agent(harness));
@@ -209,8 +209,8 @@ pub fn shorten_unused(items: &[PrefixItem], tools: &Tools) -> Remedy {
         costs.iter().sum::<f64>() * REMOVED_SHARE,
         "trommel mode tools.disclosure active".to_owned(),
         &format!(
-            "First put shorten = {names:?} under [tools] in trommel.toml, and restart trommel. The agent can still \
-             call them. The saving is a guess, at half of their cost."
+            "First put shorten = {names:?} under [tools] in trommel.toml, in the data directory that `trommel doctor` \
+             names, and restart trommel. The agent can still call them. The saving is a guess, at half of their cost."
         ),
     )
 }
@@ -234,7 +234,7 @@ pub fn remove_unused(items: &[PrefixItem], harness: &str) -> Vec<Remedy> {
     let own = unused("tool").filter(|item| item.name.starts_with(char::is_uppercase));
     let (names, costs): (Vec<_>, Vec<f64>) = own.take(TOOLS_NAMED).map(|item| (item.name.as_str(), item.cost)).unzip();
     if program == "claude" && !names.is_empty() {
-        let command = format!("claude --disallowedTools {}", names.join(","));
+        let command = format!("claude --disallowedTools={}", names.join(","));
         let note = "Keep any that you may want: the agent cannot use a tool that is left out.";
         let title = "Leave out the costliest tools that were never called".to_owned();
         remedies.push(remedy("prefix.tools".to_owned(), title, costs.iter().sum(), command, note));

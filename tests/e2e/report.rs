@@ -143,7 +143,8 @@ fn compaction_is_recommended_only_where_it_repays_the_summary() {
     assert_eq!(short["remedies"], json!([]));
 
     let remedy = &report_on(&long_conversation(21))["remedies"][0];
-    assert_eq!(remedy["command"], "trommel run --compact-at 200k -- claude");
+    assert!(remedy["command"].as_str().unwrap().starts_with("trommel run --compact-at 200k --data-dir '"), "{remedy}");
+    assert!(remedy["command"].as_str().unwrap().ends_with("' -- claude"), "{remedy}");
     assert_dollars(&remedy["dollars"], 20.0 * gain - cost);
     assert!(remedy["note"].as_str().unwrap().contains("loses detail"));
 
@@ -164,8 +165,15 @@ fn keeping_the_cache_warm_is_priced_with_its_wasted_pings() {
         remedies.into_iter().find(|remedy| remedy["name"] == "cache.keep-warm").map(|remedy| remedy["dollars"].clone())
     };
     // Two pings bridge the wait for the tool, and their gain pays for one more after the last answer.
-    assert_dollars(&saving(&[first.clone(), result, second.clone()]).unwrap(), 0.1 * 0.97 * 1.15 - 3.0 * 0.01);
+    let waiting = [first.clone(), result, second.clone()];
+    assert_dollars(&saving(&waiting).unwrap(), 0.1 * 0.97 * 1.15 - 3.0 * 0.01);
     assert_eq!(saving(&[first, second]), None);
+
+    let setup = priced();
+    write(&setup, LOG, &waiting);
+    assert!(printed(&setup, &["report"]).contains("cache.keep-warm"));
+    printed(&setup, &["mode", "cache.keep-warm", "active"]);
+    assert!(!printed(&setup, &["report"]).contains("cache.keep-warm"));
 }
 
 #[test]
@@ -275,7 +283,7 @@ fn check_ledger(setup: Setup, execute: impl Fn(&Proxy, &str)) {
         "trommel mode tool.admission active",
         "claude mcp remove tickets",
         "/clear",
-        "claude --disallowedTools Workflow",
+        "claude --disallowedTools=Workflow",
     ] {
         assert!(commands.as_array().unwrap().contains(&json!(command)), "{whole:#}");
     }
