@@ -311,7 +311,12 @@ async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<
 
 async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
     let loaded = service.settings();
-    let listener = server::bind(&loaded.settings.listen, "--listen")?;
+    let listener = server::bind(&loaded.settings.listen, "--listen").map_err(|error| {
+        match running::find(&loaded.data_dir).filter(|own| own.to_string() == loaded.settings.listen) {
+            Some(own) => anyhow!("{own} is in use by a trommel on the same data, which your agents can use as it is"),
+            None => error,
+        }
+    })?;
     loaded.settings.access.check(listener.local_addr()?)?;
     let _announced = running::announce(&loaded.data_dir, listener.local_addr()?)
         .with_context(|| format!("cannot write to {}", loaded.data_dir.display()))?;

@@ -66,7 +66,18 @@ pub fn set(service: &Service, subject: Subject, mode: NewMode, conversation: Opt
     };
     service.set_mode(decision, mode, conversation.as_deref())?;
     let scope = conversation.map(|id| format!(" in {id}")).unwrap_or_default();
-    Ok(format!("{decision} is {}{scope}", mode.unwrap_or(service.settings().policy.modes.of(decision))))
+    let loaded = service.settings();
+    let mode = mode.unwrap_or(loaded.policy.modes.of(decision));
+    let mut report = format!("{decision} is {mode}{scope}");
+    if (decision, mode) == (Decision::Tools, Mode::Active) && loaded.settings.tools.shorten.is_empty() {
+        report += &format!(
+            "\nYou have named no tools, so it shortens only those that went unused for a whole week. To name some, add \
+             a line such as tools.shorten = [\"Workflow\"] at the top of {}, and restart trommel. `trommel report` \
+             shows which cost the most.",
+            loaded.sources.settings_file(&loaded.data_dir).display()
+        );
+    }
+    Ok(report)
 }
 
 fn set_default(service: &Service, mode: Option<Mode>) -> anyhow::Result<String> {

@@ -11,6 +11,7 @@ use trommel_io::net::Client;
 use super::findings::{Findings, Level};
 use super::{HOURS, reach};
 use crate::hosts::service;
+use crate::server::running;
 use crate::settings::Loaded;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -30,11 +31,13 @@ pub fn check(
         (false, Some(_)) => {
             say(Level::Note, "not installed, so nothing restarts the server; `trommel service install` does".into());
         }
-        (false, None) => {
-            say(Level::Note, "not installed, and no server runs; `trommel service install` starts one".into())
-        }
+        (false, None) => say(
+            Level::Note,
+            "not installed, and no server runs; start one with `trommel service install` or `trommel serve`".into(),
+        ),
     }
     let address = address?;
+    loaded.and_then(running::restart_advice).into_iter().for_each(|advice| say(Level::Warning, advice));
     match actix::System::new().block_on(status(address, loaded?)) {
         Ok(status) if status["version"] == VERSION => {
             say(Level::Ok, format!("version {VERSION} runs at http://{address}"));

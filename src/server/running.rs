@@ -6,6 +6,7 @@ use std::fs::{File, TryLockError};
 use std::net::SocketAddr;
 use std::path::Path;
 
+use crate::settings::Loaded;
 use crate::{address, private};
 
 /// Apart from the address, because Windows lets nobody read a locked file.
@@ -37,6 +38,17 @@ pub fn find(data_dir: &Path) -> Option<SocketAddr> {
 /// Like [`find`], but not a server that is stopping: that one only finishes its streams.
 pub fn accepting(data_dir: &Path) -> Option<SocketAddr> {
     find(data_dir).filter(address::accepts)
+}
+
+/// What to tell the user if a file of settings is newer than the running server, which does not watch those files.
+pub fn restart_advice(loaded: &Loaded) -> Option<String> {
+    let modified = |file: &Path| file.metadata().and_then(|metadata| metadata.modified()).ok();
+    let started = modified(&loaded.data_dir.join(ADDRESS))?;
+    let files = ["trommel.toml", ".env", "models.toml", "tools.toml", "harnesses.toml"];
+    let changed = files.into_iter().find(|name| modified(&loaded.data_dir.join(name)) > Some(started))?;
+    Some(format!(
+        "{changed} has changed since the server started; restart `trommel serve`, or run `trommel service install` again"
+    ))
 }
 
 fn is_served(data_dir: &Path) -> bool {

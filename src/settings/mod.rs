@@ -155,7 +155,7 @@ impl Sources {
     fn layers(&self, data_dir: &Path, saved: &Saved) -> anyhow::Result<(Layers, Environment)> {
         let environment = Environment::read(self, data_dir)?;
         let mut layers = Layers::new(DEFAULTS);
-        let file = self.config.clone().unwrap_or_else(|| data_dir.join("trommel.toml"));
+        let file = self.settings_file(data_dir);
         if let Some(table) = read_table(&file, self.config.is_some())? {
             layers.merge(table, &Source::File(file))?;
         }
@@ -203,6 +203,10 @@ impl Sources {
             saved_keys: saved.settings.keys().cloned().collect(),
             stamp,
         })
+    }
+
+    pub fn settings_file(&self, data_dir: &Path) -> PathBuf {
+        self.config.clone().unwrap_or_else(|| data_dir.join("trommel.toml"))
     }
 
     /// The data directory, if the flag or the variable names one.

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 
 use serde_json::json;
 
+use crate::support::harness::dsh;
 use crate::support::home::{CLAUDE, CODEX, OPENCODE, PI_EXTENSION, PI_MODELS, output, path, read, trommel, write};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream};
 
@@ -130,4 +131,20 @@ fn a_damaged_store_an_older_server_and_an_absent_judge_fail() {
     let setup = Setup::new();
     write(&setup, "data/trommel.db", "not a database, but long enough to be read as the header of one");
     assert_says(&trommel(&setup, "doctor", 1), "BROKEN", &["Store", "cannot open"]);
+}
+
+#[test]
+fn settings_that_are_newer_than_the_server_call_for_a_restart() {
+    let proxy = Proxy::start();
+    let said = trommel(&proxy, "mode tools.disclosure active", 0);
+    assert!(said.contains("named no tools") && said.contains(path(&proxy, "data/trommel.toml").to_str().unwrap()));
+    assert!(!trommel(&proxy, "doctor", 0).contains("has changed"));
+
+    write(&proxy, "data/trommel.toml", "tools.shorten = ['Plan']");
+    assert_says(&trommel(&proxy, "doctor", 0), "warning", &["trommel.toml has changed", "restart"]);
+    assert!(dsh(&proxy, &proxy.upstream).end(0).1.contains("trommel.toml has changed"));
+
+    let proxy = proxy.restart();
+    assert!(!trommel(&proxy, "doctor", 0).contains("has changed"));
+    assert!(!trommel(&proxy, "mode tools.disclosure active", 0).contains("named no tools"));
 }

@@ -161,7 +161,10 @@ fn an_install_that_cannot_work_says_why_and_leaves_nothing() {
 
     let setup = setup_with("systemctl");
     let broken = write(&setup, "broken", "");
-    assert!(service(&setup, "install", 1).contains("Failed to connect to bus"));
+    for action in ["install", "status"] {
+        let said = service(&setup, action, 1);
+        assert!(said.contains("Failed to connect to bus") && said.contains("Keep `trommel serve` running"), "{said}");
+    }
     assert!(read(&setup, UNIT).is_empty() && !kept(&setup).exists());
     fs::remove_file(broken).unwrap();
 
@@ -170,6 +173,11 @@ fn an_install_that_cannot_work_says_why_and_leaves_nothing() {
     assert!(service(&setup, "install", 1).contains("is in use"));
     let proxy = setup.start();
     assert!(service(&proxy, "install", 1).contains("`trommel serve` is running"));
+    assert!(trommel(&proxy, &format!("serve --listen {}", proxy.address), 1).contains("in use by a trommel"));
+    // Nobody is told to stop a server for a service that cannot start.
+    let broken = write(&proxy, "broken", "");
+    assert!(service(&proxy, "install", 1).contains("Keep `trommel serve` running"));
+    fs::remove_file(broken).unwrap();
     write(&proxy, UNIT, "ExecStart=trommel serve --data-dir \"/elsewhere\"");
     assert!(service(&proxy, "install", 1).contains("another data folder"));
 }

@@ -26,7 +26,8 @@ pub fn attach(sources: &Sources, harness: Harness) -> anyhow::Result<String> {
     let loaded = sources.load()?;
     let server = running::accepting(&loaded.data_dir).with_context(|| {
         format!(
-            "trommel is not running on the data in {}, so {} could not reach its model; run `trommel service install` first",
+            "trommel is not running on the data in {}, so {} could not reach its model; first run \
+             `trommel service install`, or `trommel serve` in another terminal",
             loaded.data_dir.display(),
             harness.title()
         )

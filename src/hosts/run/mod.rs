@@ -92,7 +92,7 @@ pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn through_server(loaded: &Loaded, mut session: Session, harness: &OsStr) -> anyhow::Result<ExitCode> {
-    session.launch.notes.iter().for_each(|note| say(note));
+    session.launch.notes.iter().chain(&running::restart_advice(loaded)).for_each(|note| say(note));
     say(&format!(
         "using the running server; its admin page is http://{}/admin (`trommel admin` signs in)",
         session.proxy

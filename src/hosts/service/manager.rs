@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use etcetera::BaseStrategy;
 
 use super::definition::{self, Definition, LOG, NAME};
@@ -24,10 +24,19 @@ impl Manager {
     pub fn find() -> anyhow::Result<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let is_there = |own: &Self| std::env::split_paths(&path).any(|folder| folder.join(own.program()).is_file());
-        Self::ALL.into_iter().find(is_there).context(
-            "a service needs systemd (Linux) or launchd (macOS), and neither systemctl nor launchctl is on PATH; \
-             have this system start `trommel serve` at login instead, or use `trommel run`",
-        )
+        let found = Self::ALL.into_iter().find(is_there).context("neither systemctl nor launchctl is on PATH");
+        // Containers and WSL often have systemctl, and no systemd behind it.
+        let running = found.and_then(|manager| match manager {
+            Self::Launchd => Ok(manager),
+            Self::Systemd => manager.tell(&["--user", "show", "--property=Version"]).map(|()| manager),
+        });
+        running.map_err(|cause| {
+            anyhow!(
+                "a service needs systemd (Linux) or launchd (macOS), and neither runs for this account ({cause:#}).\n\
+                 Keep `trommel serve` running in another terminal instead, and `trommel attach` works all the same. \
+                 `trommel run` needs neither."
+            )
+        })
     }
 
     pub fn installed() -> Option<Self> {

@@ -127,7 +127,10 @@ fn uninstall(data_dir: &Path) -> anyhow::Result<String> {
 
 fn status(data_dir: &Path) -> anyhow::Result<String> {
     match (Manager::installed(), running::accepting(data_dir)) {
-        (None, None) => bail!("no service is installed; run `trommel service install`"),
+        (None, None) => {
+            Manager::find().context("no service is installed")?;
+            bail!("no service is installed; run `trommel service install`")
+        }
         (None, Some(address)) => bail!("no service is installed, but `trommel serve` is running on {address}"),
         (Some(manager), _) if !manager.serves(data_dir) => {
             bail!("the service uses another data folder; pass the --data-dir in {}", manager.file()?.display())
