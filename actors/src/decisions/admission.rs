@@ -35,7 +35,7 @@ pub async fn review(proposal: Proposal, job: Shorten, judge: &Judge) -> Result<O
         let stake = Some(result.costs.dollars(items.iter().map(String::len).sum()));
         let activity = result.intent.description().to_owned();
         let (topic, goal) = (proposal.topic(), history.task());
-        let inquiry = Inquiry { topic, context, goal, activity, items, ranks: Vec::new(), stake };
+        let inquiry = Inquiry { topic, context, goal, activity, items, pages: Vec::new(), stake };
         ratings = judge.ask(inquiry).await.unwrap_or_default();
     }
     isolated(result.size(), move || proposal.finish(&result, &ratings)).await

@@ -58,7 +58,7 @@ async fn rate(
         goal: goal.to_owned(),
         activity: String::new(),
         items,
-        ranks: Vec::new(),
+        pages: Vec::new(),
         stake,
     };
     judge.ask(inquiry).await.ok()

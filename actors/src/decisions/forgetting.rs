@@ -51,7 +51,7 @@ async fn consult(old: &OldResults, batch: &[(usize, &str)], context: Arc<JudgeCo
         goal: old.history.task(),
         activity: latest.collect::<Vec<_>>().join("\n"),
         items: asked.iter().zip(results).map(excerpt).collect(),
-        ranks: Vec::new(),
+        pages: Vec::new(),
         stake: Some(old.costs.dollars(asked.iter().map(|item| item.size).sum())),
     };
     let ratings = judge.ask(inquiry).await.unwrap_or_default();

@@ -43,10 +43,16 @@ pub struct Inquiry {
     /// What the agent is doing just now, if that is known.
     pub activity: String,
     pub items: Vec<String>,
-    /// For items that come from pages, the rank of each one's page, with 0 for the likeliest. Otherwise empty.
-    pub ranks: Vec<usize>,
+    /// For items that come from pages, those pages in the items' order, the likeliest first. Otherwise empty.
+    pub pages: Vec<Page>,
     /// The dollars that hang on the answer, which a paid judge's fee has to stay under. `None` if it is wanted anyway.
     pub stake: Option<f64>,
+}
+
+pub struct Page {
+    pub title: String,
+    /// How many of the items are its own.
+    pub items: usize,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

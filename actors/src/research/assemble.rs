@@ -12,7 +12,7 @@ use crate::ledger::count_tokens;
 /// The share of their word pairs from which two passages are one.
 const NEAR: f32 = 0.85;
 /// The log odds that a source's next block loses once that source has the whole budget.
-const CROWDING: f32 = 0.75;
+const CROWDING: f32 = 0.3;
 /// The log odds that a block loses each time its size grows by a factor of e: it displaces several smaller ones.
 const BULK: f32 = 0.5;
 /// Comparing is quadratic, and no budget has room for more blocks.
@@ -61,7 +61,7 @@ pub fn assemble(documents: &[Document], picks: Vec<Pick>, max_sources: usize, bu
         let worth = |at: &usize| {
             let (tokens, Candidate { pick, .. }) = &waiting[*at];
             let share = spent[pick.document] as f32 / budget as f32;
-            log_odds(pick.score) - CROWDING * share - BULK * (*tokens as f32).max(40.0).ln()
+            log_odds(pick.score) - CROWDING * share - BULK * (*tokens as f32).max(20.0).ln()
         };
         let Some(best) = (0..waiting.len()).min_by(|a, b| worth(b).total_cmp(&worth(a))) else { break };
         let (tokens, candidate) = waiting.remove(best);

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use super::assemble::{Document, assemble};
 use super::findings::{Findings, Metadata, Mode, Source};
 use super::parse::parse;
-use super::rating::Rater;
+use super::rating::{Group, Rater};
 use super::web::{Hit, Web};
 use super::{Ask, Problem, explain, select, wall};
 use crate::isolation::{Panicked, isolated};
@@ -90,7 +90,7 @@ impl Pipeline<'_> {
         }
         let verb = if metadata.mode == Mode::Jev { "Judging" } else { "Ranking" };
         self.report(format!("{verb} {} results", hits.len()));
-        let items = vec![hits.iter().map(select::result_item).collect()];
+        let items = vec![Group { title: String::new(), items: hits.iter().map(select::result_item).collect() }];
         let mut chosen =
             select::results(&rater.rate(&SEARCH_RESULT, items, settings.result_batch, metadata).await, floor);
         chosen.truncate(settings.max_sources.min(PAGES_PER_SOURCE * max_sources));
@@ -104,7 +104,8 @@ impl Pipeline<'_> {
             return Ok(Vec::new());
         }
         self.report(format!("{verb} {} blocks", metadata.blocks_seen));
-        let items = documents.iter().map(|document| select::block_items(&document.blocks)).collect();
+        let group = |page: &Document| Group { title: page.title.clone(), items: select::block_items(&page.blocks) };
+        let items = documents.iter().map(group).collect();
         let picks =
             select::blocks(&documents, &rater.rate(&PAGE_BLOCK, items, settings.block_batch, metadata).await, floor);
         for (at, document) in documents.iter().enumerate() {

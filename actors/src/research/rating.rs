@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::Ask;
 use super::findings::{JudgeUsage, Metadata, Mode};
 use crate::isolation::isolated;
-use crate::judge::{self, Choice, Failure, Inquiry, Judge, JudgeContext, Ratings};
+use crate::judge::{self, Choice, Failure, Inquiry, Judge, JudgeContext, Page, Ratings};
 use trommel_core::questions::Topic;
 
 const SIDE_BY_SIDE: usize = 6;
@@ -18,6 +18,12 @@ pub enum Basis {
     Judge,
     Meaning,
     Words,
+}
+
+/// The blocks of one page, or the results of the search.
+pub struct Group {
+    pub title: String,
+    pub items: Vec<String>,
 }
 
 pub struct Rated {
@@ -49,7 +55,7 @@ impl<'a> Rater<'a> {
     pub async fn rate(
         &mut self,
         topic: &'static Topic,
-        groups: Vec<Vec<String>>,
+        groups: Vec<Group>,
         batch: usize,
         metadata: &mut Metadata,
     ) -> Rated {
@@ -62,14 +68,14 @@ impl<'a> Rater<'a> {
             }
         }
         let query = self.ask.query.clone();
-        let ratings = isolated(usize::MAX, move || judge::rate_by_words(&query, &groups.concat())).await;
+        let ratings = isolated(usize::MAX, move || judge::rate_by_words(&query, &all_items(&groups))).await;
         Rated { basis: Basis::Words, items: ratings.unwrap_or_default().items }
     }
 
     async fn judged(
         &mut self,
         topic: &'static Topic,
-        groups: &[Vec<String>],
+        groups: &[Group],
         batch: usize,
         metadata: &mut Metadata,
     ) -> Option<Rated> {
@@ -78,7 +84,7 @@ impl<'a> Rater<'a> {
             let side_by_side = if endpoint.model.is_some() { SIDE_BY_SIDE } else { 1 };
             usage.name = endpoint.model.unwrap_or_else(|| "laya".to_owned());
             let context = self.context(self.ask.judge.clone());
-            let batches = groups.iter().flat_map(|group| group.chunks(batch));
+            let batches = groups.iter().flat_map(|group| group.items.chunks(batch));
             let answers = stream::iter(batches).map(|items| self.inquire(topic, &context, items.to_vec(), Vec::new()));
             match answers.buffered(side_by_side).map_ok(|ratings| book(usage, ratings)).try_concat().await {
                 Ok(items) => return Some(Rated { basis: Basis::Judge, items }),
@@ -95,8 +101,8 @@ impl<'a> Rater<'a> {
         }
         // In one inquiry, the local judge spends its embeddings on the best items of all pages.
         let context = self.context(Arc::new(self.ask.judge.with_local_judge()));
-        let ranks = groups.iter().enumerate().flat_map(|(rank, group)| vec![rank; group.len()]).collect();
-        let Ok(ratings) = self.inquire(topic, &context, groups.concat(), ranks).await else {
+        let pages = groups.iter().map(|group| Page { title: group.title.clone(), items: group.items.len() }).collect();
+        let Ok(ratings) = self.inquire(topic, &context, all_items(groups), pages).await else {
             metadata.note("", "judge_failed", "the local judge failed; ranked by keywords");
             return None;
         };
@@ -116,11 +122,15 @@ impl<'a> Rater<'a> {
         topic: &'static Topic,
         context: &Arc<JudgeContext>,
         items: Vec<String>,
-        ranks: Vec<usize>,
+        pages: Vec<Page>,
     ) -> Result<Ratings, Failure> {
         let (context, goal) = (context.clone(), self.ask.query.clone());
-        self.judge.ask(Inquiry { topic, context, goal, activity: String::new(), items, ranks, stake: None }).await
+        self.judge.ask(Inquiry { topic, context, goal, activity: String::new(), items, pages, stake: None }).await
     }
+}
+
+fn all_items(groups: &[Group]) -> Vec<String> {
+    groups.iter().flat_map(|group| group.items.clone()).collect()
 }
 
 fn book(usage: &mut JudgeUsage, ratings: Ratings) -> Vec<Vec<Option<f32>>> {

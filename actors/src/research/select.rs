@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::assemble::{Document, Pick, log_odds};
 use super::findings::Kind;
 use super::parse::Block;
@@ -16,6 +18,8 @@ const PLACE_COST: f32 = 0.4;
 /// The log odds by which a block trails the neighbour that it leans on: code and its lead-in, and any others.
 const EXAMPLE_GAP: f32 = 0.3;
 const NEIGHBOUR_GAP: f32 = 0.8;
+/// The share of its distance from the best block of its section that a block makes up.
+const SECTION_PULL: f32 = 0.3;
 const LEAD_BYTES: usize = 160;
 const HEADING_BYTES: usize = 80;
 
@@ -73,11 +77,19 @@ pub fn blocks(documents: &[Document], rated: &Rated, floor: f32) -> Vec<Pick> {
 
 /// Embeddings find the passage that sounds like the question, and the answer often stands next to it.
 fn with_neighbours(blocks: &[Block], scores: &[f32]) -> Vec<f32> {
-    let mut odds: Vec<_> = scores.iter().copied().map(log_odds).collect();
+    let mut own: Vec<_> = scores.iter().copied().map(log_odds).collect();
+    let mut best = HashMap::default();
+    for (block, odds) in blocks.iter().zip(&own) {
+        best.entry(Arc::as_ptr(&block.section)).and_modify(|best| *best = odds.max(*best)).or_insert(*odds);
+    }
+    for (block, odds) in blocks.iter().zip(&mut own) {
+        *odds += SECTION_PULL * (best[&Arc::as_ptr(&block.section)] - *odds);
+    }
+    let mut odds = own.clone();
     for at in (1..blocks.len()).filter(|at| Arc::ptr_eq(&blocks[at - 1].section, &blocks[*at].section)) {
         let gap = if introduces(&blocks[at - 1], &blocks[at]) { EXAMPLE_GAP } else { NEIGHBOUR_GAP };
         odds[at] = odds[at].max(odds[at - 1] - gap);
-        odds[at - 1] = odds[at - 1].max(log_odds(scores[at]) - gap);
+        odds[at - 1] = odds[at - 1].max(own[at] - gap);
     }
     odds.into_iter().map(|odds| 1.0 / (1.0 + (-odds).exp())).collect()
 }
