@@ -142,9 +142,11 @@ fn compaction_is_recommended_only_where_it_repays_the_summary() {
     assert_eq!(column(&short["compaction"], "summaries"), json!([1, 1, 1, 0, 0]));
     assert_eq!(short["remedies"], json!([]));
 
-    let remedy = &report_on(&long_conversation(21))["remedies"][0];
-    assert!(remedy["command"].as_str().unwrap().starts_with("trommel run --compact-at 200k --data-dir '"), "{remedy}");
-    assert!(remedy["command"].as_str().unwrap().ends_with("' -- claude"), "{remedy}");
+    let setup = priced();
+    write(&setup, LOG, &long_conversation(21));
+    let remedy = &report(&setup, &[])["remedies"][0];
+    let command = format!("trommel run --compact-at 200k --data-dir '{}' -- claude", setup.data_dir.display());
+    assert_eq!(remedy["command"], command);
     assert_dollars(&remedy["dollars"], 20.0 * gain - cost);
     assert!(remedy["note"].as_str().unwrap().contains("loses detail"));
 

@@ -166,6 +166,10 @@ fn an_install_that_cannot_work_says_why_and_leaves_nothing() {
         assert!(said.contains("Failed to connect to bus") && said.contains("Keep `trommel serve` running"), "{said}");
     }
     assert!(read(&setup, UNIT).is_empty() && !kept(&setup).exists());
+    // This fails only after the files are written.
+    write(&setup, "broken", "restart");
+    assert!(service(&setup, "install", 1).contains("restart trommel.service` failed"));
+    assert!(read(&setup, UNIT).is_empty() && !kept(&setup).exists());
     fs::remove_file(broken).unwrap();
 
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
