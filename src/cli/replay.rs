@@ -82,8 +82,8 @@ fn screen(result: &Value, guessed: &[String]) -> String {
     let lasting = number(&result["saved_without_forgetting"]);
     if saved - lasting > 0.0 {
         sentence += &format!(
-            " {} of that comes from forgetting old tool output. The newest Claude and GPT models do not \
-             allow that, since their reasoning depends on an unchanged history. If you move to one of those, expect about {} ({}).",
+            " {} of that comes from forgetting old tool output. The newest Claude and GPT models do not allow that, \
+             since their reasoning depends on an unchanged history. If you move to one of those, expect about {} ({}).",
             money(saved - lasting),
             money(lasting),
             percent(lasting, bill)

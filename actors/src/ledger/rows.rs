@@ -144,6 +144,7 @@ fn enter_prefix(batch: &mut Batch, row: &RequestRow, facts: &Facts, report: &Rep
     let sent_bytes = |part: &PrefixPart| (part.bytes as i64 - removed.get(&*part.name).unwrap_or(&0)).max(1) as f64;
     let all_bytes: f64 = facts.prefix.iter().map(sent_bytes).sum();
     for part in facts.prefix.iter() {
+        // A call to a namespace's tool counts for the namespace too.
         let is_own =
             |tool: &&String| tool.strip_prefix(&part.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
         let sums = PrefixSums {

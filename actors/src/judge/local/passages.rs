@@ -13,7 +13,7 @@ use super::embedder::{self, Embedder, Embedding, Embeddings, Grain};
 use super::vector::{self, Compact};
 use super::{Inquiry, ranked, words};
 
-/// The tokens that the model reads for one question, which take two cores a little over two seconds.
+/// The tokens that the model reads for one question, which take two cores about two seconds.
 const READ_TOKENS: usize = 11_000;
 /// Bounds the time spent on huge pages. Ten ordinary ones have about 1,200 passages.
 const MAX_SKIMMED: usize = 3000;
@@ -28,8 +28,9 @@ const SUBJECT_COST: f32 = 0.4;
 /// What the passage that shares most words gains if the question is one word. A short question is a name to look up, at
 /// which the model is weak, so this falls with the square of the number of words.
 const WORDS_WEIGHT: f32 = 0.5;
-/// What a page gains for each point of its title's word score.
+/// What a page gains for each point of its title's word score, and the most points that count.
 const TITLE_WEIGHT: f32 = 0.024;
+const TITLE_POINTS: f32 = 7.0;
 /// What a page loses each time its rank, or its number of passages, grows by a factor of e. A long page has more
 /// passages that fit by chance.
 const RANK_COST: f32 = 0.01;
@@ -96,7 +97,9 @@ fn page_priors(inquiry: &Inquiry) -> Vec<f32> {
     let length = |items: usize| (items as f32 + 10.0).ln();
     pages
         .map(|(rank, (page, title))| {
-            TITLE_WEIGHT * title.min(7.0) - RANK_COST * (rank as f32).ln_1p() - LENGTH_COST * length(page.items)
+            TITLE_WEIGHT * title.min(TITLE_POINTS)
+                - RANK_COST * (rank as f32).ln_1p()
+                - LENGTH_COST * length(page.items)
         })
         .collect()
 }
@@ -108,7 +111,7 @@ struct Weights {
 }
 
 impl Weights {
-    /// `pages` has each item's page, and does not fall.
+    /// `pages` has each item's page, in rising order.
     fn new(goal: &[i32], items: &[Vec<i32>], pages: &[usize]) -> Self {
         let start = |page| pages.partition_point(|own| *own < page);
         let of_page = |page| weights(goal, &items[start(page)..start(page + 1)]);
