@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rusqlite::types::Value as Column;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::support::home::printed;
 use crate::support::store::{Store, on_both};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, markers, outputs, zstd};
 
@@ -43,21 +45,59 @@ fn covers(found: &Value, recorded: &Value) -> bool {
     }
 }
 
-fn unpack(name: &str) -> Vec<u8> {
-    ::zstd::decode_all(fs::File::open(fixture(1).join(name)).unwrap()).unwrap()
+fn unpack(version: u32, name: &str) -> Vec<u8> {
+    ::zstd::decode_all(fs::File::open(fixture(version).join(name)).unwrap()).unwrap()
 }
 
-#[test]
-fn a_store_of_format_1_opens() {
-    let record: Record = serde_json::from_slice(&unpack("record.json.zst")).unwrap();
+/// Gives `store` the fixture's database. A server gets its tables and rows from the file.
+fn restore(store: &Store, version: u32) {
+    let bytes = unpack(version, "trommel.db.zst");
+    if let Store::File(folder) = store {
+        return fs::write(folder.path().join("trommel.db"), bytes).unwrap();
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    let database = rusqlite::Connection::open(&file).unwrap();
+    let rows = |query: &str| -> Vec<Vec<Column>> {
+        let mut statement = database.prepare(query).unwrap();
+        let width = statement.column_count();
+        let rows = statement.query_map([], |row| (0..width).map(|column| row.get(column)).collect());
+        rows.unwrap().map(Result::unwrap).collect()
+    };
+    let literal = |value: &Column| match value {
+        Column::Null => "NULL".to_owned(),
+        Column::Integer(number) => number.to_string(),
+        Column::Real(number) => format!("{number:e}"),
+        Column::Text(text) => format!("'{}'", text.replace('\'', "''")),
+        Column::Blob(bytes) => format!("'\\x{}'", String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")))),
+    };
+    for entry in rows("SELECT sql, type, name FROM sqlite_master WHERE sql IS NOT NULL ORDER BY type DESC") {
+        let [Column::Text(definition), Column::Text(kind), Column::Text(name)] = &entry[..] else { unreachable!() };
+        let own = if kind == "table" { rows(&format!("SELECT * FROM {name}")) } else { Vec::new() };
+        let values = own.iter().map(|row| Vec::from_iter(row.iter().map(literal)).join(", "));
+        let inserts = String::from_iter(values.map(|values| format!("INSERT INTO {name} VALUES ({values});")));
+        store.execute(&format!("{definition}; {inserts}"));
+    }
+}
+
+fn a_store_of_format_1_opens(store: &Store) {
+    opens_whole(store, 1);
+}
+
+fn a_store_of_format_2_opens(store: &Store) {
+    opens_whole(store, 2);
+}
+
+fn opens_whole(store: &Store, version: u32) {
+    let record: Record = serde_json::from_slice(&unpack(version, "record.json.zst")).unwrap();
+    restore(store, version);
     // With no rule at work, only the journal can produce the recorded bytes.
-    let mut setup = Setup::as_shipped().env("TROMMEL_MODES__DEFAULT", "off");
+    let mut setup = store.as_shipped().env("TROMMEL_MODES__DEFAULT", "off").env("TROMMEL_MODES__TOOLS", "off");
     for part in ["ARCHIVE", "JOURNAL", "LEDGER"] {
         setup = setup.env(&format!("TROMMEL_STORE__{part}_DAYS"), 1_000_000);
     }
-    fs::create_dir(&setup.data_dir).unwrap();
-    fs::write(setup.data_dir.join("trommel.db"), unpack("trommel.db.zst")).unwrap();
-    fs::copy(fixture(1).join("saved.toml"), setup.data_dir.join("saved.toml")).unwrap();
+    fs::create_dir_all(&setup.data_dir).unwrap();
+    fs::copy(fixture(version).join("saved.toml"), setup.data_dir.join("saved.toml")).unwrap();
     let proxy = setup.start();
 
     for (path, recorded) in &record.ledger {
@@ -74,14 +114,14 @@ fn a_store_of_format_1_opens() {
     assert!(proxy.admin("settings").as_array().unwrap().iter().any(|setting| covers(setting, &saved)));
 }
 
-on_both![a_large_ledger_keeps_its_sums];
+on_both![a_store_of_format_1_opens, a_store_of_format_2_opens, a_large_ledger_keeps_its_sums];
 
 const REQUESTS: i64 = 50_000;
 
 /// Gives `store` the tables of the format 1 fixture, and 58 days of traffic. Money is in sixteenths, which add up exactly.
 fn fill_format_1(store: &Store, now: i64) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, unpack("trommel.db.zst")).unwrap();
+    fs::write(&file, unpack(1, "trommel.db.zst")).unwrap();
     let tables = "SELECT GROUP_CONCAT(sql, ';') FROM sqlite_master";
     let tables: String = rusqlite::Connection::open(&file).unwrap().query_row(tables, [], |row| row.get(0)).unwrap();
     let (mode, secret) = match store {
@@ -175,9 +215,13 @@ fn a_large_ledger_keeps_its_sums(store: &Store) {
 
 impl Record {
     fn send(&mut self, proxy: &Proxy, chat: &Conversation) -> Message {
+        self.post(proxy, chat.request())
+    }
+
+    fn post(&mut self, proxy: &Proxy, request: Message) -> Message {
         let usage = json!({"usage": {"input_tokens": 900, "prompt_tokens": 900, "output_tokens": 9}}).to_string();
         proxy.upstream.reply(Message::response(200).with("content-type", "application/json").with_body(usage));
-        let (path, request) = (chat.format.path().to_owned(), chat.request());
+        let path = request.path().to_owned();
         let received = proxy.forward(&request);
         assert!(received.body != request.body);
         self.exchanges.push(Exchange { path, request: request.text().into(), forwarded: received.text().into() });
@@ -195,7 +239,8 @@ impl Record {
 #[test]
 #[ignore = "writes the fixture of a format version that has none yet"]
 fn record_the_current_format() {
-    let (mut proxy, mut record) = (Setup::as_shipped().start(), Record::default());
+    let setup = Setup::as_shipped().env("TROMMEL_MODES__TOOLS", "active").env("TROMMEL_TOOLS__SHORTEN", "Plan");
+    let (mut proxy, mut record) = (setup.start(), Record::default());
     let save = Message::request("PATCH", "/admin/api/settings").with("content-type", "application/json");
     assert_eq!(proxy.call(&save.with_body(r#"{"admission.keep_bytes": 900}"#)).status(), 200);
 
@@ -226,13 +271,24 @@ fn record_the_current_format() {
     );
     record.send(&proxy, &chat);
 
-    eventually("all is booked", || proxy.admin("status")["totals"]["requests"] == record.exchanges.len());
+    let mut chat = Conversation::new(Format::Messages);
+    (chat.task, chat.tools) = ("Plan the dredging.".into(), vec!["bash", "Plan"]);
+    // A first request that is sent again begins another conversation, so this one is not recorded.
+    proxy.forward(&chat.format.post(&chat.described()));
+    record.post(&proxy, chat.format.post(&chat.call("Plan", json!({}), "Planned.").described()));
+
+    eventually("all is booked", || proxy.admin("status")["totals"]["requests"] == record.exchanges.len() + 1);
     let (status, listed) = (proxy.admin("status"), proxy.admin("conversations"));
     let sums = ["totals", "outcomes", "models", "records"].map(|part| (part, status[part].clone()));
     record.ledger.insert("status".into(), sums.into_iter().collect());
+    let latest = listed[0]["conversation"].as_str().unwrap();
+    printed(&proxy, &["mode", "context.forget", "observe", "--conversation", latest]);
     for conversation in listed.as_array().unwrap() {
         let path = format!("conversations/{}", conversation["conversation"].as_str().unwrap());
-        record.ledger.insert(path.clone(), proxy.admin(&path));
+        let mut stored = proxy.admin(&path);
+        // These come from the settings of the process that answers.
+        stored.as_object_mut().unwrap().remove("decisions");
+        record.ledger.insert(path, stored);
     }
     record.ledger.insert("conversations".into(), listed);
     proxy.terminate();

@@ -12,13 +12,20 @@ pub enum Store {
 
 impl Store {
     pub fn setup(&self) -> Setup {
+        self.serving(Setup::new())
+    }
+
+    pub fn as_shipped(&self) -> Setup {
+        self.serving(Setup::as_shipped())
+    }
+
+    fn serving(&self, mut setup: Setup) -> Setup {
         match self {
             Self::File(folder) => {
-                let mut setup = Setup::new();
                 setup.data_dir = folder.path().to_owned();
                 setup
             }
-            Self::Server(server) => Setup::new().env("TROMMEL_STORE__URL", server.url()),
+            Self::Server(server) => setup.env("TROMMEL_STORE__URL", server.url()),
         }
     }
 
