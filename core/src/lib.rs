@@ -13,6 +13,7 @@ pub mod forgetting;
 pub mod history;
 pub mod json;
 pub mod keep_warm;
+pub mod keys;
 pub mod models;
 pub mod output;
 pub mod planning;

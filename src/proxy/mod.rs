@@ -6,15 +6,15 @@ mod exchange;
 mod ping;
 mod refusal;
 mod relay;
+mod route;
 mod tap;
 pub mod upstreams;
 mod workspace;
 
 use std::time::Instant;
 
-use actix_web::http::header;
-use actix_web::http::{Method, StatusCode};
-use actix_web::{HttpMessage, HttpRequest, HttpResponse, web};
+use actix_web::http::Method;
+use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
 use trommel_actors::isolation::isolated;
 use trommel_actors::planner::{Purpose, Request};
@@ -26,8 +26,8 @@ use trommel_core::time::Timestamp;
 use self::exchange::Exchange;
 use self::refusal::Refusal;
 use self::relay::Outgoing;
+use self::route::Sender;
 use self::upstreams::Target;
-use crate::server::runs::{Leg, OfRun};
 use crate::service::ServerThread;
 use crate::settings::Loaded;
 use crate::wire::{self, Endpoint, Format, Parsed};
@@ -66,25 +66,10 @@ async fn forward(
     exchange: &mut Exchange,
 ) -> Result<relay::Answer, Refusal> {
     let loaded = thread.service.settings();
-    let leg = Leg::at(&loaded.data_dir, request.path()).map(|leg| leg.followed(&loaded.data_dir));
-    if let Some(leg) = &leg {
-        request.extensions_mut().insert(OfRun);
-        exchange.tally = Some(thread.service.runs.tally(leg));
-    }
-    let caller = loaded.settings.access.admit_to_proxy(request, &thread.service.people).await;
-    exchange.facts.user =
-        caller.map_err(|(status, why)| Refusal::new(status, why))?.person().unwrap_or_default().into();
-    if request
-        .headers()
-        .get(header::UPGRADE)
-        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
-    {
-        return Err(Refusal::new(
-            StatusCode::UPGRADE_REQUIRED,
-            "trommel does not carry WebSockets; send the request over HTTP",
-        ));
-    }
-    let mut target = upstreams::route(&loaded.settings, leg.as_ref(), request.uri(), request.headers())?;
+    let mut sender = Sender::default();
+    let routed = route::route(request, &thread.service, &loaded, &mut sender).await;
+    (exchange.facts.user, exchange.tally) = (sender.person.unwrap_or_default(), sender.tally);
+    let mut target = routed?;
     exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
     let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
     let mut reservation = thread.service.budget.reserve();

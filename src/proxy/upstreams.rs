@@ -2,6 +2,7 @@
 
 use actix_web::http::header::{self, HeaderMap, HeaderValue};
 use actix_web::http::{StatusCode, Uri};
+use trommel_core::keys::{Destination, Keys};
 use url::Url;
 
 use super::refusal::Refusal;
@@ -9,16 +10,13 @@ use crate::address::split_via;
 use crate::server::runs::Leg;
 use crate::settings::Settings;
 
-/// Each vendor's upstream name, its hosts, and the ways in which only its keys begin.
-const VENDORS: [(&str, &[&str], &[&str]); 6] = [
-    ("anthropic", &["api.anthropic.com"], &["sk-ant-"]),
-    ("openai", &["api.openai.com", "chatgpt.com"], &["sk-proj-", "sk-svcacct-", "sk-admin-"]),
-    ("openrouter", &["openrouter.ai"], &["sk-or-"]),
-    ("deepseek", &["api.deepseek.com"], &[]),
-    // A cloud's hosts differ by region, and so count as gateways.
-    ("bedrock", &[], &["ABSK", "bedrock-api-key-"]),
-    ("vertex", &[], &["ya29."]),
-];
+/// What the settings say about upstreams.
+pub struct Known<'a> {
+    pub settings: &'a Settings,
+    pub keys: &'a Keys,
+    /// Whether the user chose the default upstream.
+    pub is_chosen: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -38,12 +36,13 @@ impl Target {
     }
 }
 
-pub fn route(settings: &Settings, leg: Option<&Leg>, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
+pub fn route(known: &Known, leg: Option<&Leg>, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
+    let (settings, mut is_chosen, mut via) = (known.settings, known.is_chosen, None);
     let (mut upstream, mut path) = (&settings.upstream, leg.map_or(uri.path(), |leg| leg.path));
     if let Some(own) = leg.and_then(|leg| leg.upstream.as_ref()) {
-        upstream = own;
+        (upstream, is_chosen) = (own, true);
     } else if let Some((name, rest)) = split_via(path) {
-        path = rest;
+        (path, is_chosen, via) = (rest, true, Some(name.to_lowercase()));
         upstream = settings.upstreams.get(&name.to_lowercase()).ok_or_else(|| {
             let known: Vec<_> = settings.upstreams.keys().map(String::as_str).collect();
             Refusal::new(StatusCode::NOT_FOUND, format!("trommel has no such upstream; it has {}", known.join(", ")))
@@ -53,7 +52,9 @@ pub fn route(settings: &Settings, leg: Option<&Leg>, uri: &Uri, headers: &Header
     if upstream.0.host_str() == Some("api.openai.com") && headers.contains_key("chatgpt-account-id") {
         upstream = settings.upstreams.get("chatgpt").unwrap_or(upstream);
     }
-    check_key(&upstream.0, headers)?;
+    let to = Destination { host: upstream.0.host_str().unwrap_or_default(), name: via.as_deref(), is_chosen };
+    let checked = client_keys(headers).try_for_each(|key| known.keys.check(key, &to));
+    checked.map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, why))?;
     if headers.get(header::AUTHORIZATION).is_some_and(|value| value.as_bytes().starts_with(b"AWS4-")) {
         return Err(Refusal::new(
             StatusCode::BAD_REQUEST,
@@ -109,25 +110,6 @@ fn join(base: &Url, path: &str) -> String {
     }
 }
 
-/// Refuses to hand one vendor's key to another. A host of no vendor may be the user's gateway, and gets any key.
-fn check_key(upstream: &Url, headers: &HeaderMap) -> Result<(), Refusal> {
-    let host = upstream.host_str().unwrap_or_default().trim_end_matches('.');
-    let Some((receiver, ..)) = VENDORS.iter().find(|(_, hosts, _)| hosts.contains(&host)) else { return Ok(()) };
-    let is_theirs = |name: &str, starts: &[&str]| {
-        client_keys(headers).any(|key| starts.iter().any(|start| key.starts_with(start)))
-            || (name == "openai" && headers.contains_key("chatgpt-account-id"))
-    };
-    match VENDORS.iter().find(|(name, _, starts)| name != receiver && is_theirs(name, starts)) {
-        None => Ok(()),
-        Some((owner, ..)) => Err(Refusal::new(
-            StatusCode::BAD_REQUEST,
-            format!(
-                "trommel will not send a key for {owner} to {host}; add /via/{owner} to the base URL, before any /v1"
-            ),
-        )),
-    }
-}
-
 /// The credentials that a request carries for its upstream.
 pub fn client_keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     let values =
@@ -143,7 +125,9 @@ mod tests {
         let settings = Settings { upstream: upstream.parse().unwrap(), ..Settings::built_in() };
         let mut map = HeaderMap::new();
         headers.iter().for_each(|(name, value)| map.append(name.parse().unwrap(), value.parse().unwrap()));
-        let target = route(&settings, None, &path.parse().unwrap(), &map).map_err(|refusal| refusal.message)?;
+        let keys = toml::from_str(include_str!("../../config/keys.toml")).unwrap();
+        let known = Known { settings: &settings, keys: &keys, is_chosen: false };
+        let target = route(&known, None, &path.parse().unwrap(), &map).map_err(|refusal| refusal.message)?;
         Ok(format!("{}{}", target.origin.host_str().unwrap(), target.path))
     }
 

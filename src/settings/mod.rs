@@ -17,6 +17,7 @@ use trommel_actors::planner::Policy;
 use trommel_actors::{judge, research};
 use trommel_core::conversation::{Experiment, Harnesses};
 use trommel_core::decision::Modes;
+use trommel_core::keys::Keys;
 use trommel_core::models::Models;
 use trommel_core::secret::Secret;
 use trommel_core::{definitions, forgetting, keep_warm, shortening};
@@ -109,6 +110,7 @@ pub struct Loaded {
     pub settings: Settings,
     pub policy: Arc<Policy>,
     pub harnesses: Harnesses,
+    pub keys: Keys,
     /// Where the MCP tool `evaluate` goes.
     pub evaluator: Option<judge::Endpoint>,
     pub data_dir: PathBuf,
@@ -197,6 +199,7 @@ impl Sources {
             evaluator,
             policy: Arc::new(policy),
             harnesses: knowledge(include_str!("../../config/harnesses.toml"), &data_dir.join("harnesses.toml"))?,
+            keys: knowledge(include_str!("../../config/keys.toml"), &data_dir.join("keys.toml"))?,
             data_dir,
             sources: self.clone(),
             layers,
@@ -230,6 +233,11 @@ impl Loaded {
     /// Adds to a message where the settings that it names were set.
     pub fn with_sources(&self, message: &str) -> String {
         self.layers.with_sources(message)
+    }
+
+    /// Whether the user gave a setting, even if at its default value.
+    pub fn is_set(&self, key: &str) -> bool {
+        self.layers.0.get(key).is_some_and(|(_, source)| *source != Source::Default)
     }
 
     /// Values that cannot be saved, but that do not stop the start: all else works with them.

@@ -1,0 +1,42 @@
+//! The first phase of a request: who sends it, and where it is to go.
+
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpMessage, HttpRequest};
+use trommel_actors::ledger::Tally;
+
+use super::refusal::Refusal;
+use super::upstreams::{self, Target};
+use crate::server::runs::{Leg, OfRun};
+use crate::service::Service;
+use crate::settings::Loaded;
+
+/// Whose request it is. This is known even of one that is then refused.
+#[derive(Default)]
+pub struct Sender {
+    pub person: Option<String>,
+    /// That of the run whose request this is.
+    pub tally: Option<Tally>,
+}
+
+pub async fn route(
+    request: &HttpRequest,
+    service: &Service,
+    loaded: &Loaded,
+    sender: &mut Sender,
+) -> Result<Target, Refusal> {
+    let leg = Leg::at(&loaded.data_dir, request.path()).map(|leg| leg.followed(&loaded.data_dir));
+    if let Some(leg) = &leg {
+        request.extensions_mut().insert(OfRun);
+        sender.tally = Some(service.runs.tally(leg));
+    }
+    let caller = loaded.settings.access.admit_to_proxy(request, &service.people).await;
+    sender.person = caller.map_err(|(status, why)| Refusal::new(status, why))?.person().map(str::to_owned);
+    let upgrade = request.headers().get(header::UPGRADE);
+    if upgrade.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        let message = "trommel does not carry WebSockets; send the request over HTTP";
+        return Err(Refusal::new(StatusCode::UPGRADE_REQUIRED, message));
+    }
+    let known =
+        upstreams::Known { settings: &loaded.settings, keys: &loaded.keys, is_chosen: loaded.is_set("upstream") };
+    upstreams::route(&known, leg.as_ref(), request.uri(), request.headers())
+}
