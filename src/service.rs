@@ -2,8 +2,9 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use trommel_actors::conversation::Conversations;
 use trommel_actors::judge::{Choice, Embeddings, Judge, JudgeState};
 use trommel_actors::ledger::{Ledger, Metrics};
@@ -17,11 +18,23 @@ use trommel_io::store::Store;
 use crate::access::people::People;
 use crate::proxy::budget::Budget;
 use crate::server::runs::Runs;
-use crate::settings::Loaded;
+use crate::settings::{Loaded, Setter, Stamp};
+
+/// Saved settings that were refused are tried again after this long, since the file may only have been unreadable.
+const RETRY_REFUSED: Duration = Duration::from_secs(60);
+
+/// A version of the saved settings that did not load.
+struct Refused {
+    stamp: Stamp,
+    at: Instant,
+    why: String,
+}
 
 /// What the whole process shares.
 pub struct Service {
     settings: RwLock<Arc<Loaded>>,
+    /// Reloads take turns on it.
+    refused: Mutex<Option<Refused>>,
     pub shared: Shared,
     pub conversations: Arc<Conversations>,
     pub people: Arc<People>,
@@ -77,6 +90,7 @@ impl Service {
             ping_budget: Budget::new(loaded.settings.keep_warm.memory_mib as usize * (1 << 20)),
             network,
             settings: RwLock::new(Arc::new(loaded)),
+            refused: Mutex::default(),
             shared,
         })
     }
@@ -109,27 +123,67 @@ impl Service {
     /// The settings as they are now. If what was saved does not load, the earlier ones stay.
     pub fn settings(&self) -> Arc<Loaded> {
         let loaded = self.settings.read().clone();
-        if !loaded.is_outdated() {
+        if loaded.stamp == loaded.stamp_now() {
             return loaded;
         }
-        self.reload().inspect_err(|error| self.shared.metrics.fault("settings", error)).unwrap_or(loaded)
+        let mut refused = self.refused.lock();
+        // Another thread may have dealt with it meanwhile.
+        let (loaded, stamp) = (self.settings.read().clone(), loaded.stamp_now());
+        let is_refused = refused.as_ref().is_some_and(|own| own.stamp == stamp && own.at.elapsed() < RETRY_REFUSED);
+        if loaded.stamp == stamp || is_refused {
+            return loaded;
+        }
+        self.replace_settings(&mut refused).unwrap_or(loaded)
+    }
+
+    /// Why the settings that were saved last are not in force, if they are not.
+    pub fn refusal(&self) -> Option<String> {
+        let stamp = self.settings().stamp_now();
+        self.refused.lock().as_ref().filter(|refused| refused.stamp == stamp).map(|refused| refused.why.clone())
     }
 
     pub fn reload(&self) -> anyhow::Result<Arc<Loaded>> {
-        let mut settings = self.settings.write();
-        *settings = Arc::new(settings.sources.load()?);
+        self.replace_settings(&mut self.refused.lock())
+    }
+
+    fn replace_settings(&self, refused: &mut Option<Refused>) -> anyhow::Result<Arc<Loaded>> {
+        let earlier = self.settings.read().clone();
+        let stamp = earlier.stamp_now();
+        let loaded = Arc::new(earlier.reloaded().inspect_err(|error| {
+            let why = format!("{error:#}");
+            self.shared.metrics.fault("settings", &format!("the earlier settings stay: {why}"));
+            *refused = Some(Refused { stamp, at: Instant::now(), why });
+        })?);
+        *refused = None;
+        *self.settings.write() = loaded.clone();
         self.shared.judge_state.wake();
         self.conversations.reconsider_pings();
-        Ok(settings.clone())
+        Ok(loaded)
+    }
+
+    /// Makes the admin's token if there is none. Until that has worked, no token opens the admin's routes.
+    pub fn ensure_token(&self) -> anyhow::Result<()> {
+        let loaded = self.settings();
+        if loaded.settings.access.admin_token.get().is_none() {
+            loaded.make_token()?;
+            self.reload()?;
+        }
+        Ok(())
     }
 
     /// Sets a decision's mode, everywhere or for one conversation. It blocks on the store.
-    pub fn set_mode(&self, decision: Decision, mode: Option<Mode>, conversation: Option<&str>) -> anyhow::Result<()> {
+    pub fn set_mode(
+        &self,
+        decision: Decision,
+        mode: Option<Mode>,
+        conversation: Option<&str>,
+        setter: Setter,
+    ) -> anyhow::Result<()> {
         if let Some(id) = conversation.filter(|_| mode.is_some()) {
             let is_known = self.shared.store.conversation(id)?.is_some();
             anyhow::ensure!(is_known, "no conversation has the id {id:?}; the admin page lists them");
         }
-        self.settings().set_mode(decision, mode, conversation)?;
+        self.settings().set_mode(decision, mode, conversation, setter)?;
         self.reload().map(drop)
     }
 }

@@ -13,6 +13,7 @@ use crate::http::{Message, Wire};
 use crate::provider::{LOOKBACK, MODELS, PRICES, Provider, lifetime};
 
 pub struct Proxy {
+    token: String,
     pub address: SocketAddr,
     process: Child,
     _home: tempfile::TempDir,
@@ -33,6 +34,7 @@ impl Proxy {
         };
         let models = [false, true].map(model).concat();
         std::fs::write(home.path().join("models.toml"), models)?;
+        let token = format!("{:032x}", fastrand::u128(..));
         let mut process = Command::new(std::path::absolute(&arguments.binary)?)
             .args([
                 "serve",
@@ -47,6 +49,7 @@ impl Proxy {
             .env_clear()
             .env("HOME", home.path())
             .envs([
+                ("TROMMEL_ACCESS__ADMIN_TOKEN", token.as_str()),
                 ("TROMMEL_JUDGE__TYPE", "local"),
                 ("TROMMEL_JUDGE__DOWNLOAD", "false"),
                 ("TROMMEL_TOOLS__SHORTEN", &arguments.shorten),
@@ -67,7 +70,7 @@ impl Proxy {
             })
         });
         std::thread::spawn(move || log.for_each(|line| eprintln!("{line}")));
-        Ok(Self { address: address.context("trommel did not start")?, process, _home: home })
+        Ok(Self { token, address: address.context("trommel did not start")?, process, _home: home })
     }
 
     /// What `trommel report --json` says, once the ledger has stopped growing.
@@ -75,7 +78,7 @@ impl Proxy {
         let mut previous = Value::Null;
         loop {
             let mut wire = Wire::new(TcpStream::connect(self.address)?);
-            wire.send(&Message::get("/admin/api/report"));
+            wire.send(&Message::get("/admin/api/report").with("authorization", format!("Bearer {}", self.token)));
             let report = wire.read().context("the report did not come")?.json();
             if report["requests"] == previous["requests"] {
                 return Ok(report);

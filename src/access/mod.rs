@@ -23,6 +23,9 @@ use self::sign_in::SignedIn;
 use crate::server::runs::OfRun;
 
 const TOKEN_HEADER: &str = "x-trommel-token";
+const TWO_TOKENS: &str = "set access.user_token and access.admin_token to two different secrets";
+/// Has a browser ask for a password.
+const CHALLENGE: (HeaderName, &str) = (header::WWW_AUTHENTICATE, "Basic realm=\"trommel\"");
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.
 const FORWARDED: [&str; 5] = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"];
 
@@ -82,35 +85,44 @@ impl TryFrom<String> for UserHeader {
 impl UserHeader {
     /// Takes the header out of a request, so that no upstream gets it.
     pub fn take_from(&self, request: &mut ServiceRequest) {
-        if let Some(name) = self.0.as_ref().filter(|name| request.headers().contains_key(*name)) {
+        let Some(name) = &self.0 else { return };
+        if request.headers().contains_key(name) {
             let values = request.headers_mut().remove(name).collect();
             request.extensions_mut().insert(Named(values));
+        }
+        // LiteLLM cannot send the name without more headers about the person, such as their e-mail address and spend.
+        let is_of_litellm = |name: &HeaderName| name.as_str().starts_with("x-litellm-");
+        if is_of_litellm(name) {
+            request.headers_mut().retain(|name, _| !is_of_litellm(name));
         }
     }
 }
 
 impl Settings {
-    /// Refuses to listen where others can connect, unless they can be told apart.
-    pub fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
-        let tokens = self.user_token.get().zip(self.admin_token.get());
-        let advice = "set access.user_token and access.admin_token to two different secrets";
-        ensure!(tokens.is_none_or(|(user, admin)| user != admin), "the two access tokens are the same; {advice}");
+    /// A token that serves twice would give its holders the greater of the two rights.
+    pub fn check(&self) -> Result<(), String> {
+        let [user, admin, gateway] = [&self.user_token, &self.admin_token, &self.gateway_token].map(Secret::get);
+        if user.is_some() && user == admin {
+            return Err(format!("the two access tokens are the same; {TWO_TOKENS}"));
+        }
+        if gateway.is_some() && [user, admin].contains(&gateway) {
+            let why =
+                "whoever has the gateway's token can act as anyone; set access.gateway_token to a secret of its own";
+            return Err(why.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Opening a server to other machines takes two tokens that the user chose, so that it never happens in passing.
+    pub fn check_server(&self, address: SocketAddr, has_chosen_admin_token: bool) -> anyhow::Result<()> {
+        let has_tokens = self.user_token.get().is_some() && has_chosen_admin_token;
         ensure!(
-            tokens.is_some() || address.ip().is_loopback(),
-            "{address} is open to other machines; {advice}, or listen on 127.0.0.1"
+            has_tokens || address.ip().is_loopback(),
+            "{address} is open to other machines; {TWO_TOKENS}, or listen on 127.0.0.1"
         );
-        let gateway = self.gateway_token.get();
         ensure!(
-            gateway.is_some() == self.user_header.0.is_some(),
+            self.gateway_token.get().is_some() == self.user_header.0.is_some(),
             "a gateway needs both access.user_header and access.gateway_token; set the other one too"
-        );
-        ensure!(
-            gateway.is_none() || ![self.user_token.get(), self.admin_token.get()].contains(&gateway),
-            "whoever has the gateway's token can act as anyone; set access.gateway_token to a secret of its own"
-        );
-        ensure!(
-            self.trust_loopback || self.admin_token.get().is_some(),
-            "with access.trust_loopback off, nobody could open /admin; set access.admin_token to a secret"
         );
         Ok(())
     }
@@ -180,7 +192,7 @@ pub enum Audience {
     Anyone,
     /// Whoever has a token.
     Users,
-    /// Those with the shared token. The route has everyone's figures.
+    /// Those with the shared token, and local callers. The route has everyone's figures, and nobody's text.
     Monitors,
     /// People. The route shows each only what is theirs.
     Viewers,
@@ -196,26 +208,28 @@ pub async fn check(request: &HttpRequest, settings: &Settings, people: &People, 
     if !origins.all(|origin| is_page_of(origin.to_str().unwrap_or_default(), host)) {
         return Err(ErrorForbidden("trommel does not answer pages of other sites\n"));
     }
-    if audience == Audience::Anyone {
+    if audience == Audience::Anyone || (audience == Audience::Monitors && is_local(request)) {
         return Ok(Caller::Stranger);
     }
     let needs = |why| (StatusCode::UNAUTHORIZED, why);
     let (status, why) = match (identify(request, settings, people, &["authorization", TOKEN_HEADER]).await, audience) {
         (Err(denial), _) => denial,
-        (Ok(Caller::Stranger | Caller::Member), Audience::Viewers) => {
-            needs("this route needs access.admin_token or a personal token, as a bearer token or a password")
-        }
+        (Ok(Caller::Stranger | Caller::Member), Audience::Viewers) => needs(
+            "this route needs the admin's token or a personal token, as a bearer token or a password; \
+             on the server's machine, `trommel admin` signs a browser in",
+        ),
         (Ok(Caller::Stranger | Caller::Person(_)), Audience::Monitors) => {
             needs("this route needs access.user_token, as a bearer token or a password")
         }
-        (Ok(Caller::Stranger), _) => {
-            needs("this route needs access.user_token or a personal token, as a bearer token or a password")
-        }
+        (Ok(Caller::Stranger), _) => needs(
+            "this route needs access.user_token, a personal token or the one from `trommel admin --token`, \
+             as a bearer token or a password",
+        ),
         (Ok(caller), _) => return Ok(caller),
     };
     let mut response = HttpResponse::build(status);
     if status == StatusCode::UNAUTHORIZED {
-        response.insert_header((header::WWW_AUTHENTICATE, "Basic realm=\"trommel\""));
+        response.insert_header(CHALLENGE);
     }
     Err(InternalError::from_response("", response.body(format!("{why}\n"))).into())
 }
@@ -263,16 +277,19 @@ async fn identify(
             Err(_) => Err((StatusCode::SERVICE_UNAVAILABLE, "trommel cannot read its personal tokens; try again")),
         };
     }
-    let is_local = request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
-        && !FORWARDED.iter().any(|name| headers.contains_key(*name))
-        && !request.extensions().contains::<Named>();
-    Ok(if is_local && settings.trust_loopback {
+    Ok(if settings.trust_loopback && is_local(request) {
         Caller::Admin
     } else if holds(&settings.user_token) || request.extensions().contains::<OfRun>() {
         Caller::Member
     } else {
         Caller::Stranger
     })
+}
+
+fn is_local(request: &HttpRequest) -> bool {
+    request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+        && !FORWARDED.iter().any(|name| request.headers().contains_key(*name))
+        && !request.extensions().contains::<Named>()
 }
 
 fn is_token(own: &Secret, offer: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Signs a browser in to the admin page, without the admin's token.
+//! Signs a browser in to the admin page without the admin's token, and out again.
 //!
 //! Whoever can write to the data directory leaves a code there, which a browser exchanges, once, for a session.
 //! A browser sends a cookie to every port of a host, and so to other people's servers on this machine. So a session has
@@ -10,19 +10,25 @@ use std::time::Duration;
 
 use actix_web::dev::ServiceRequest;
 use actix_web::http::{Uri, header};
-use actix_web::{HttpMessage, HttpResponse, web};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse, web};
+use base64::prelude::*;
+use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::private;
 use crate::service::ServerThread;
+use crate::settings::Loaded;
 
 pub const ROUTE: &str = "/admin/sign-in/{code}";
 /// Only a request without a valid session still has this path when it is routed.
 pub const SIGNED_OUT: &str = "/admin/session/{rest:.*}";
+pub const SIGN_OUT: &str = "/admin/sign-out";
 const COOKIE: &str = "trommel_session";
+/// The page has the browser keep this in the place of a token.
+const NO_PASSWORD: &str = "signed-out";
 
-/// Marks a request that comes from a signed-in browser.
-pub struct SignedIn;
+/// Marks a request that comes from a signed-in browser, with the file of its session.
+pub struct SignedIn(PathBuf);
 
 /// A folder of files with secret names, each of which holds for a time.
 struct Shelf(&'static str, Duration);
@@ -51,19 +57,30 @@ impl Shelf {
     }
 }
 
-/// A path at which one browser can sign in.
-pub fn invite(data_dir: &Path) -> anyhow::Result<String> {
-    Ok(ROUTE.replace("{code}", &CODES.add(data_dir, "")?))
+/// A path at which one browser can sign in. `page` is a file that leads there, and is deleted once that has happened.
+pub fn invite(data_dir: &Path, page: Option<&Path>) -> anyhow::Result<String> {
+    Ok(ROUTE.replace("{code}", &CODES.add(data_dir, page.and_then(Path::to_str).unwrap_or_default())?))
+}
+
+/// What a session's file holds. It fits the cookie only for as long as the admin's token stays the same.
+fn seal(secret: &[u8], loaded: &Loaded) -> String {
+    let token = loaded.settings.access.admin_token.get().unwrap_or_default();
+    BASE64_STANDARD.encode(Sha256::new().chain_update(Sha256::digest(token)).chain_update(secret).finalize())
 }
 
 pub async fn exchange(thread: web::Data<ServerThread>, code: web::Path<String>) -> HttpResponse {
     let loaded = thread.service.settings();
     // Of two who bring the same code, only one can remove it.
-    if CODES.find(&loaded.data_dir, &code).is_none_or(|file| fs::remove_file(file).is_err()) {
+    let take = |file: PathBuf| fs::read_to_string(&file).ok().filter(|_| fs::remove_file(&file).is_ok());
+    let Some(page) = CODES.find(&loaded.data_dir, &code).and_then(take) else {
         return HttpResponse::Forbidden().body("this link was used or has expired; run `trommel admin` again\n");
+    };
+    // A later `trommel admin` may have put its own link there.
+    if fs::read_to_string(&page).is_ok_and(|text| text.contains(code.as_str())) {
+        fs::remove_file(page).ok();
     }
     let secret = private::secret();
-    let path = match SESSIONS.add(&loaded.data_dir, &secret) {
+    let path = match SESSIONS.add(&loaded.data_dir, &seal(secret.as_bytes(), &loaded)) {
         Ok(name) => format!("/admin/session/{name}/admin"),
         Err(_) => return HttpResponse::ServiceUnavailable().body("trommel cannot write to its data folder\n"),
     };
@@ -74,27 +91,48 @@ pub async fn exchange(thread: web::Data<ServerThread>, code: web::Path<String>) 
         .finish()
 }
 
+/// Whether the browser has a session or a password, and so something to sign out of.
+pub fn can_sign_out(request: &HttpRequest) -> bool {
+    request.extensions().contains::<SignedIn>() || request.headers().contains_key(header::AUTHORIZATION)
+}
+
+/// Ends a session. A browser cannot be told to forget a password, but it keeps only the last one that was accepted.
+pub async fn sign_out(request: HttpRequest) -> HttpResponse {
+    if let Some(SignedIn(file)) = request.extensions().get()
+        && fs::remove_file(file).is_err()
+    {
+        return HttpResponse::ServiceUnavailable().body("trommel cannot write to its data folder\n");
+    }
+    let password = request.headers().get(header::AUTHORIZATION).and_then(|value| super::token(value.to_str().ok()?));
+    if request.extensions().contains::<SignedIn>() || password.as_deref() == Some(NO_PASSWORD) {
+        return HttpResponse::NoContent().finish();
+    }
+    HttpResponse::Unauthorized().insert_header(super::CHALLENGE).finish()
+}
+
 pub async fn signed_out() -> HttpResponse {
     HttpResponse::Forbidden().body("this browser is not signed in any more; run `trommel admin` again\n")
 }
 
 /// Turns a session's request into the same one to `/admin`, and marks it. It is called before routing.
 pub fn admit(request: &mut ServiceRequest) {
-    if let Some(uri) = within_session(request) {
+    if let Some((uri, session)) = within_session(request) {
         request.match_info_mut().get_mut().update(&uri);
         request.head_mut().uri = uri;
-        request.extensions_mut().insert(SignedIn);
+        request.extensions_mut().insert(session);
     }
 }
 
-fn within_session(request: &ServiceRequest) -> Option<Uri> {
+fn within_session(request: &ServiceRequest) -> Option<(Uri, SignedIn)> {
     let rest = request.uri().path_and_query()?.as_str().strip_prefix("/admin/session/")?;
     let (name, inner) = rest.split_at(rest.find('/')?);
     let uri = inner.parse::<Uri>().ok().filter(|uri| uri.path().split('/').nth(1) == Some("admin"))?;
     let loaded = request.app_data::<web::Data<ServerThread>>()?.service.settings();
-    let secret = fs::read_to_string(SESSIONS.find(&loaded.data_dir, name)?).ok()?;
+    let file = SESSIONS.find(&loaded.data_dir, name)?;
+    let sealed = fs::read(&file).ok()?;
     // Other servers' cookies may hold any bytes.
     let cookies = request.headers().get_all(header::COOKIE).flat_map(|all| all.as_bytes().split(|byte| *byte == b';'));
-    let own = format!("{COOKIE}={secret}");
-    cookies.map(<[u8]>::trim_ascii).any(|cookie| cookie.ct_eq(own.as_bytes()).into()).then_some(uri)
+    let mut secrets =
+        cookies.filter_map(|cookie| cookie.trim_ascii().strip_prefix(COOKIE.as_bytes())?.strip_prefix(b"="));
+    secrets.any(|secret| seal(secret, &loaded).as_bytes().ct_eq(&sealed).into()).then_some((uri, SignedIn(file)))
 }

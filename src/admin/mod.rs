@@ -5,10 +5,14 @@ mod status;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use actix_web::body::MessageBody;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::error::InternalError;
 use actix_web::http::StatusCode;
-use actix_web::middleware::DefaultHeaders;
-use actix_web::{HttpResponse, web};
+use actix_web::http::header::HeaderName;
+use actix_web::middleware::{DefaultHeaders, Next};
+use actix_web::{HttpMessage, HttpRequest, HttpResponse, web};
+use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trommel_core::decision::{Decision, Mode};
@@ -16,11 +20,11 @@ use trommel_core::redact::mask;
 use trommel_io::store::{Listing, RequestRow, Store};
 
 pub use self::status::status;
-use crate::access::{Caller, people};
+use crate::access::{Caller, people, sign_in};
 use crate::mcp::{self, Question};
 use crate::report::{By, Report, Window, csv, from_ledger};
 use crate::service::{ServerThread, Service};
-use crate::settings::plain;
+use crate::settings::{Setter, plain};
 
 /// Each file's path under `/admin`, its type and its text.
 const FILES: &[(&str, &str, &str)] = &[
@@ -52,6 +56,18 @@ pub fn headers() -> DefaultHeaders {
         .add(("cache-control", "no-store"))
 }
 
+/// Says on each answer whose it is. A browser can change its password between any two requests, unseen by the page.
+pub async fn name_viewer(
+    request: ServiceRequest,
+    next: Next<impl MessageBody>,
+) -> actix_web::Result<ServiceResponse<impl MessageBody>> {
+    let person = request.extensions().get::<Caller>().and_then(Caller::person).map(|name| BASE64_STANDARD.encode(name));
+    let viewer = person.map_or_else(|| "admin".to_owned(), |name| format!("person {name}"));
+    let mut response = next.call(request).await?;
+    response.headers_mut().insert(HeaderName::from_static("x-trommel-viewer"), viewer.try_into()?);
+    Ok(response)
+}
+
 pub fn routes(routes: &mut web::ServiceConfig) {
     for &(path, kind, text) in FILES {
         let serve = move || async move { HttpResponse::Ok().content_type(format!("{kind}; charset=utf-8")).body(text) };
@@ -61,7 +77,7 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         .app_data(web::JsonConfig::default().error_handler(|error, _| bad_request(&error)))
         .app_data(web::QueryConfig::default().error_handler(|error, _| bad_request(&error)))
         .service(web::redirect("/", "../admin"))
-        .route("/api/caller", web::get().to(async |caller: Who| web::Json(json!({"user": caller.person()}))))
+        .route("/api/caller", web::get().to(viewer))
         .route("/api/status", web::get().to(overview))
         .route("/api/report", web::get().to(report))
         .route("/api/report.csv", web::get().to(export))
@@ -125,6 +141,10 @@ async fn check_is_visible(thread: &ServerThread, caller: &Caller, id: &str) -> a
     let id = id.to_owned();
     let is_visible = read(thread, caller, move |_, store| Ok(store.may_see(&id)?)).await?.0;
     is_visible.then_some(()).ok_or_else(|| not_found("conversation"))
+}
+
+async fn viewer(request: HttpRequest, caller: Who) -> web::Json<Value> {
+    web::Json(json!({"user": caller.person(), "can_sign_out": sign_in::can_sign_out(&request)}))
 }
 
 #[derive(Deserialize)]
@@ -235,8 +255,9 @@ async fn set_mode(
     let (id, decision) = path.into_inner();
     check_is_visible(&thread, &caller, &id).await?;
     let decision = decision.parse().map_err(|why| problem(StatusCode::NOT_FOUND, why))?;
+    let setter = if *caller == Caller::Admin { Setter::Admin } else { Setter::Owner };
     answer(&thread, StatusCode::BAD_REQUEST, move |service| {
-        service.set_mode(decision, new.mode, Some(&id))?;
+        service.set_mode(decision, new.mode, Some(&id), setter)?;
         Ok(json!({"mode": new.mode}))
     })
     .await

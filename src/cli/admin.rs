@@ -1,28 +1,56 @@
 //! `trommel admin`.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
 use crate::access::sign_in;
+use crate::hosts::folders;
+use crate::private;
+use crate::server::peers::Peer;
 use crate::server::running;
 use crate::settings::Sources;
 
 pub fn run(sources: &Sources, only_print: bool) -> anyhow::Result<()> {
     let data_dir = sources.data_dir()?;
-    let address = running::accepting(&data_dir).context(
+    let address = running::accepting(&data_dir).or_else(|| Some(Peer::all(&data_dir).first()?.address)).context(
         "no server is running on this data folder; start one with `trommel service install` or `trommel serve`",
     )?;
-    let link = format!("http://{address}{}", sign_in::invite(&data_dir)?);
-    // A browser may run until it is closed, so nothing waits for it, and the link is shown in any case.
-    let open = |browser| {
-        Command::new(browser).arg(&link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
-    };
-    let is_opening = !only_print && browser().is_some_and(|browser| open(browser).is_ok());
-    let lead = if is_opening { "Opening the admin page. If no browser appears, open" } else { "Open" };
+    let browser = browser().filter(|_| !only_print).zip(page());
+    let page = browser.as_ref().map(|(_, page)| page.as_path());
+    let link = format!("http://{address}{}", sign_in::invite(&data_dir, page)?);
+    let is_opening = browser.is_some_and(|(browser, page)| open(browser, &page, &link).is_ok());
+    let lead = if is_opening { "Opening the admin page. If it does not appear, open" } else { "Open" };
     eprintln!("{lead} this link, which works once, within two minutes:");
     super::print(&link);
+    Ok(())
+}
+
+pub fn print_token(sources: &Sources) -> anyhow::Result<()> {
+    let loaded = sources.load()?;
+    let none = "there is no token yet; `trommel serve` or the service makes one when it starts on this data folder";
+    super::print(loaded.settings.access.admin_token.get().context(none)?);
+    Ok(())
+}
+
+/// A browser in a sandbox, such as a snap, can read neither hidden folders nor the system's temporary one.
+fn page() -> Option<PathBuf> {
+    std::path::absolute(folders::home().ok()?.join("trommel-sign-in.html")).ok()
+}
+
+/// Every account can see a program's arguments, so the browser gets a private file that leads on to the link.
+fn open(browser: OsString, page: &Path, link: &str) -> anyhow::Result<()> {
+    let text = format!(
+        "<!doctype html>\n<meta http-equiv=\"refresh\" content=\"0;url={link}\">\n<title>trommel</title>\n\
+         <p><a href=\"{link}\">Open trommel's admin page</a>. The link works once, and this file can then be deleted.\n"
+    );
+    private::write(page, &text)?;
+    // A browser may run until it is closed, so nothing waits for it.
+    let started =
+        Command::new(browser).arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    started.inspect_err(|_| drop(std::fs::remove_file(page)))?;
     Ok(())
 }
 

@@ -26,7 +26,7 @@ use trommel_io::net::Client;
 
 use crate::hosts::attach;
 use crate::mcp;
-use crate::server::{self, running};
+use crate::server::{self, Signals, running};
 use crate::service::Service;
 use crate::settings::{self, Sources};
 
@@ -133,11 +133,14 @@ enum Command {
     },
     /// Open the admin page, which shows the bill and every change, in your browser
     ///
-    /// It signs you in. The service or `trommel serve` has to be running.
+    /// It signs you in. A server has to be running: the service, `trommel serve`, `trommel mcp --ui` or a run's own.
     Admin {
         /// Only print the link, which works once
         #[arg(long)]
         print: bool,
+        /// Print the admin's token instead, for a script or an MCP client that calls the server over HTTP
+        #[arg(long, conflicts_with = "print")]
+        token: bool,
     },
     /// Print the original of a tool's output that trommel shortened
     #[command(after_help = "Examples:\n  trommel recall 4k7qz0m2xw9d\n  trommel recall 4k7qz0m2xw9d 120-180")]
@@ -238,7 +241,8 @@ pub fn run() -> anyhow::Result<ExitCode> {
             print(&findings.to_string());
             return Ok(ExitCode::from(u8::from(findings.is_broken())));
         }
-        Command::Admin { print } => admin::run(&sources, print)?,
+        Command::Admin { token: true, .. } => admin::print_token(&sources)?,
+        Command::Admin { print, .. } => admin::run(&sources, print)?,
         Command::Statusline => print(&statusline::line(sources)),
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
         Command::Report(arguments) => report::run(&sources, arguments)?,
@@ -248,7 +252,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             print(&if json { format!("{status:#}") } else { status::report(&status) });
         }
         Command::Mode { decision, mode, conversation } => {
-            print(&blocking(&sources, move |service| mode::set(service, decision, mode, conversation))?)
+            print(&with_service(&sources, async |service| mode::run(service, decision, mode, conversation).await)?)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -301,11 +305,12 @@ async fn serve_mcp(service: Arc<Service>, ui: Option<String>) -> anyhow::Result<
     let Some(listener) = ui.as_deref().map(|address| server::bind(address, "--ui")).transpose()? else {
         return mcp::serve_stdio(service).await;
     };
-    service.settings().settings.access.check(listener.local_addr()?)?;
-    tracing::info!("the admin page is at http://{}/admin", listener.local_addr()?);
+    let address = listener.local_addr()?;
+    let server = server::start(service.clone(), listener, Signals::Stop)?;
+    tracing::info!("the admin page is at http://{address}/admin, and `trommel admin` signs in");
     tokio::select! {
-        ended = mcp::serve_stdio(service.clone()) => ended,
-        ended = server::serve(service, listener) => ended,
+        ended = mcp::serve_stdio(service) => ended,
+        ended = server => ended.context("the server failed"),
     }
 }
 
@@ -317,19 +322,16 @@ async fn serve(service: Arc<Service>) -> anyhow::Result<()> {
             None => error,
         }
     })?;
-    loaded.settings.access.check(listener.local_addr()?)?;
-    let _announced = running::announce(&loaded.data_dir, listener.local_addr()?)
-        .with_context(|| format!("cannot write to {}", loaded.data_dir.display()))?;
+    let address = listener.local_addr()?;
+    let server = server::start(service.clone(), listener, Signals::Stop)?;
+    server::insist(&service, move |service| running::announce(&service.settings().data_dir, address));
     // Each stream takes two descriptors, and many systems start a process with room for 256 or 1,024.
     rlimit::increase_nofile_limit(65_536).ok();
     let (upstream, judge, data) = (&loaded.settings.upstream.0, service.judge_in_use(), loaded.data_dir.display());
-    tracing::info!(
-        "listening on http://{}, upstream {upstream}, judge {judge}, data in {data}",
-        listener.local_addr()?
-    );
+    tracing::info!("listening on http://{address}, upstream {upstream}, judge {judge}, data in {data}");
     service.fetch_model();
     service.shared.ledger.start_retention();
-    server::serve(service, listener).await
+    server.await.context("the server failed")
 }
 
 fn fetch_model(sources: &Sources) -> anyhow::Result<()> {

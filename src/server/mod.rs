@@ -1,6 +1,7 @@
 //! The HTTP server and its routes.
 
 mod guards;
+pub mod peers;
 pub mod running;
 pub mod runs;
 mod socket;
@@ -14,9 +15,10 @@ use actix_service::{Service as _, ServiceFactoryExt, fn_service, map_config};
 use actix_web::dev::{AppConfig, Server};
 use actix_web::middleware::from_fn;
 use actix_web::{App, HttpResponse, web};
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use tokio::net::TcpStream;
 
+use self::peers::Peer;
 use self::socket::Socket;
 use crate::access::sign_in;
 use crate::service::{ServerThread, Service};
@@ -30,6 +32,8 @@ const KEEP_ALIVE: Duration = Duration::from_secs(620);
 const LINGER: Duration = Duration::from_secs(1);
 /// Connections that wait to be accepted. The usual 128 is too few when a team reconnects after a restart.
 const BACKLOG: i32 = 4096;
+/// Between tries to write what a server leaves in the data directory.
+const RETRY: Duration = Duration::from_secs(1);
 
 /// `flag` is the one with which the user chooses the address.
 pub fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
@@ -43,9 +47,26 @@ pub fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
     })
 }
 
-/// Serves until a signal, and then until the running requests have ended.
-pub async fn serve(service: Arc<Service>, listener: TcpListener) -> anyhow::Result<()> {
-    start(service, listener, Signals::Stop)?.await.context("the server failed")
+/// Runs `write` now, and again until it gives something, which is kept for as long as the process lives. Agents depend
+/// on the server, so a full disk must not stop it from starting.
+pub fn insist<T: 'static>(service: &Arc<Service>, write: impl Fn(&Service) -> anyhow::Result<Option<T>> + 'static) {
+    let service = service.clone();
+    let attempt = move || {
+        write(&service).unwrap_or_else(|error| {
+            let data = service.settings().data_dir.display().to_string();
+            let why = format!("commands may not reach this server until it can write to {data}: {error:#}");
+            service.shared.metrics.fault("data_dir", &why);
+            None
+        })
+    };
+    let mut kept = attempt();
+    actix::spawn(async move {
+        while kept.is_none() {
+            tokio::time::sleep(RETRY).await;
+            kept = attempt();
+        }
+        std::future::pending::<()>().await;
+    });
 }
 
 /// What a server does on SIGINT and SIGTERM.
@@ -54,8 +75,13 @@ pub enum Signals {
     Ignore,
 }
 
-/// A server, which runs while it is polled.
+/// A server, which runs while it is polled. When it is stopped, it ends once the running requests have.
 pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> anyhow::Result<Server> {
+    service.settings().check_server(listener.local_addr()?)?;
+    let peer = Peer::new(listener.local_addr()?);
+    insist(&service, |service| service.ensure_token().map(Some));
+    let listed = peer.clone();
+    insist(&service, move |service| listed.register(&service.settings().data_dir).map(Some));
     let mcp = crate::mcp::over_http(&service);
     actix::spawn(service.people.clone().watch(service.shared.metrics.clone()));
     let app = move || {
@@ -67,6 +93,8 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
                 routes.call(request)
             })
             .app_data(web::Data::new(ServerThread::start(&service)))
+            .app_data(web::Data::new(peer.clone()))
+            .service(web::resource(peers::ROUTE).wrap(from_fn(guards::anyone)).get(peers::answer))
             .service(web::resource(runs::ROUTE).wrap(from_fn(guards::anyone)).post(runs::standing))
             .service(
                 web::resource(sign_in::ROUTE)
@@ -74,12 +102,17 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
                     .wrap(admin::headers())
                     .get(sign_in::exchange),
             )
+            .service(web::resource(sign_in::SIGN_OUT).wrap(from_fn(guards::anyone)).post(sign_in::sign_out))
             .service(web::resource(sign_in::SIGNED_OUT).wrap(admin::headers()).to(sign_in::signed_out))
             .service(web::resource("/healthz").wrap(from_fn(guards::anyone)).to(async || "ok\n"))
             .service(web::resource("/metrics").wrap(from_fn(guards::monitors)).to(metrics))
             .service(web::scope("/mcp").wrap(from_fn(guards::users)).service(mcp.clone().scope()))
             .service(
-                web::scope("/admin").wrap(from_fn(guards::viewers)).wrap(admin::headers()).configure(admin::routes),
+                web::scope("/admin")
+                    .wrap(from_fn(admin::name_viewer))
+                    .wrap(from_fn(guards::viewers))
+                    .wrap(admin::headers())
+                    .configure(admin::routes),
             )
             .default_service(web::to(proxy::handle))
     };

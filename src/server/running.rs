@@ -5,6 +5,7 @@
 use std::fs::{File, TryLockError};
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::SystemTime;
 
 use crate::settings::Loaded;
 use crate::{address, private};
@@ -13,7 +14,7 @@ use crate::{address, private};
 const LOCK: &str = "serving.lock";
 const ADDRESS: &str = "serving.address";
 
-/// Makes this process known until the result is dropped. Of several servers, the first is the one that is found.
+/// Makes this process known until the result is dropped. It is `None` while another server is the one that is found.
 pub fn announce(data_dir: &Path, mut server: SocketAddr) -> anyhow::Result<Option<File>> {
     let lock = private::lock_file(&data_dir.join(LOCK))?;
     loop {
@@ -26,7 +27,14 @@ pub fn announce(data_dir: &Path, mut server: SocketAddr) -> anyhow::Result<Optio
         }
     }
     server.set_ip(address::reachable(server.ip()));
-    private::write(&data_dir.join(ADDRESS), &server.to_string())?;
+    let (file, text) = (data_dir.join(ADDRESS), server.to_string());
+    // A restart seldom changes the address, and then needs no room on the disk.
+    if std::fs::read_to_string(&file).is_ok_and(|earlier| earlier == text) {
+        File::options().write(true).open(&file)?.set_modified(SystemTime::now())?;
+    } else {
+        std::fs::remove_file(&file).ok();
+        private::write(&file, &text)?;
+    }
     Ok(Some(lock))
 }
 
@@ -44,7 +52,7 @@ pub fn accepting(data_dir: &Path) -> Option<SocketAddr> {
 pub fn restart_advice(loaded: &Loaded) -> Option<String> {
     let modified = |file: &Path| file.metadata().and_then(|metadata| metadata.modified()).ok();
     let started = modified(&loaded.data_dir.join(ADDRESS))?;
-    let files = ["trommel.toml", ".env", "models.toml", "tools.toml", "harnesses.toml"];
+    let files = ["trommel.toml", ".env", "models.toml", "tools.toml", "harnesses.toml", "keys.toml"];
     let changed = files.into_iter().find(|name| modified(&loaded.data_dir.join(name)) > Some(started))?;
     Some(format!(
         "{changed} has changed since the server started; restart `trommel serve`, or run `trommel service install` again"
@@ -52,5 +60,9 @@ pub fn restart_advice(loaded: &Loaded) -> Option<String> {
 }
 
 fn is_served(data_dir: &Path) -> bool {
-    File::open(data_dir.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    is_locked(&data_dir.join(LOCK))
+}
+
+pub(super) fn is_locked(file: &Path) -> bool {
+    File::open(file).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

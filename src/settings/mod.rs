@@ -1,16 +1,20 @@
 //! Settings: the built-in file, then the user's, then what the admin page saved, then the environment, then flags.
+//!
+//! A process reads everything but the saved settings once. So an edit to a file waits for a restart as a whole, and
+//! cannot slip in by halves when someone saves a mode.
 
 mod chosen;
 mod environment;
 mod layers;
 mod saved;
+mod token;
 mod wording;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use etcetera::BaseStrategy;
 use serde::Deserialize;
 use trommel_actors::planner::Policy;
@@ -19,6 +23,7 @@ use trommel_core::conversation::{Experiment, Harnesses};
 use trommel_core::decision::Modes;
 use trommel_core::keys::Keys;
 use trommel_core::models::Models;
+use trommel_core::output::Tools;
 use trommel_core::secret::Secret;
 use trommel_core::{definitions, forgetting, keep_warm, shortening};
 use trommel_io::net::{self, BaseUrl, Network};
@@ -26,11 +31,26 @@ use trommel_io::store::{self, Store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
-use self::saved::{Saved, Stamp};
+use self::saved::Saved;
+pub use self::saved::{Setter, Stamp};
 pub use self::wording::plain;
 use crate::access;
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
+
+/// How the keys start of the settings from which a process builds its parts. They cannot change while it runs.
+const ONLY_AT_START: [&str; 10] = [
+    "listen",
+    "access.",
+    "store.",
+    "network.",
+    "limits.",
+    "log.",
+    "keep_warm.memory_mib",
+    "judge.model_dir",
+    "judge.download",
+    "judge.hub_url",
+];
 
 /// `config/trommel.toml` holds each setting's default and explanation.
 #[derive(Clone, Debug, Deserialize)]
@@ -109,25 +129,49 @@ pub struct Sources {
 pub struct Loaded {
     pub settings: Settings,
     pub policy: Arc<Policy>,
-    pub harnesses: Harnesses,
-    pub keys: Keys,
+    pub harnesses: Arc<Harnesses>,
+    pub keys: Arc<Keys>,
     /// Where the MCP tool `evaluate` goes.
     pub evaluator: Option<judge::Endpoint>,
     pub data_dir: PathBuf,
     pub network: Arc<Network>,
     pub sources: Sources,
+    start: Start,
     layers: Layers,
     /// The keys in `saved.toml`, including those that a variable overrides.
     saved_keys: Vec<String>,
-    stamp: Stamp,
+    /// That of the saved settings when these were loaded.
+    pub stamp: Stamp,
+}
+
+/// The sources around the saved settings, as they were read.
+#[derive(Clone)]
+struct Given {
+    /// The defaults and the settings file.
+    below: Layers,
+    environment: Arc<Environment>,
+    /// The admin's token that a server has made.
+    token: Option<String>,
+}
+
+/// What a process reads only when it starts.
+#[derive(Clone)]
+struct Start {
+    data_dir: PathBuf,
+    given: Given,
+    models: Arc<Models>,
+    tools: Arc<Tools>,
+    harnesses: Arc<Harnesses>,
+    keys: Arc<Keys>,
+    network: Arc<Network>,
 }
 
 impl Settings {
     fn resolve(layers: &Layers) -> anyhow::Result<Self> {
         let settings: Self = layers.resolve()?;
-        let Self { judge, research, experiment, keep_warm, .. } = &settings;
+        let Self { judge, research, experiment, keep_warm, access, .. } = &settings;
         let checked = judge.check().and(research.check()).and(experiment.check()).and(keep_warm.check());
-        checked.map_err(|problem| anyhow!(layers.with_sources(&problem)))?;
+        checked.and(access.check()).map_err(|problem| anyhow!(layers.with_sources(&problem)))?;
         Ok(settings)
     }
 }
@@ -142,7 +186,8 @@ impl Sources {
     /// The store, if there is one yet, and the models. Most of the time of `load` goes into patterns that these lack.
     pub fn store_and_models(&self) -> anyhow::Result<Option<(Store, Models)>> {
         let data_dir = self.data_dir()?;
-        let settings: Settings = self.layers(&data_dir, &Saved::read(&data_dir)?)?.0.resolve()?;
+        let settings: Settings =
+            self.layers(&self.given(&data_dir)?, &data_dir, &Saved::read(&data_dir)?)?.resolve()?;
         let store = match settings.store.url.get() {
             Some(url) => {
                 let network = Network::new(&settings.network).map_err(|problem| anyhow!(problem))?;
@@ -154,31 +199,54 @@ impl Sources {
         Ok(Some((store, models(&data_dir)?)))
     }
 
-    fn layers(&self, data_dir: &Path, saved: &Saved) -> anyhow::Result<(Layers, Environment)> {
-        let environment = Environment::read(self, data_dir)?;
-        let mut layers = Layers::new(DEFAULTS);
+    fn given(&self, data_dir: &Path) -> anyhow::Result<Given> {
+        let environment = Arc::new(Environment::read(self, data_dir)?);
+        let mut below = Layers::new(DEFAULTS);
         let file = self.settings_file(data_dir);
         if let Some(table) = read_table(&file, self.config.is_some())? {
-            layers.merge(table, &Source::File(file))?;
+            below.merge(table, &Source::File(file))?;
         }
+        Ok(Given { below, environment, token: token::read(data_dir)? })
+    }
+
+    fn layers(&self, given: &Given, data_dir: &Path, saved: &Saved) -> anyhow::Result<Layers> {
+        let mut layers = given.below.clone();
         layers.merge(saved.settings.clone(), &Source::Saved)?;
-        for (key, variable, value) in environment.settings() {
+        for (key, variable, value) in given.environment.settings() {
             layers.set_text(&key, value, Source::Variable(variable.to_owned()))?;
         }
         for (key, value) in &self.flags {
             layers.set_text(key, value, Source::Flag(key))?;
         }
-        Ok((layers, environment))
+        if let Some(made) = given.token.as_ref().filter(|_| layers.0[token::KEY].0.as_str() == Some("")) {
+            layers.set_text(token::KEY, made, Source::File(token::file(data_dir)))?;
+        }
+        Ok(layers)
     }
 
     fn load_with(&self, data_dir: PathBuf, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
-        let (layers, environment) = self.layers(&data_dir, saved)?;
-        let settings = Settings::resolve(&layers)?;
+        let given = self.given(&data_dir)?;
+        let layers = self.layers(&given, &data_dir, saved)?;
+        let network = Network::new(&layers.resolve::<Settings>()?.network);
+        let start = Start {
+            models: Arc::new(models(&data_dir)?),
+            tools: knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?,
+            harnesses: knowledge(include_str!("../../config/harnesses.toml"), &data_dir.join("harnesses.toml"))?,
+            keys: knowledge(include_str!("../../config/keys.toml"), &data_dir.join("keys.toml"))?,
+            network: Arc::new(network.map_err(|problem| anyhow!(layers.with_sources(&problem)))?),
+            given,
+            data_dir,
+        };
+        self.assemble(start, saved, stamp)
+    }
 
-        let models = models(&data_dir)?;
+    /// Both a start and a reload end here, and so pass the same checks.
+    fn assemble(&self, start: Start, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
+        let (layers, environment) = (self.layers(&start.given, &start.data_dir, saved)?, &start.given.environment);
+        let settings = Settings::resolve(&layers)?;
         let policy = Policy {
             modes: settings.modes.clone(),
-            overrides: saved.overrides(),
+            overrides: saved.overrides(&settings.modes),
             admission: Arc::new(shortening::Settings {
                 is_size_chosen: layers.0["admission.keep_bytes"].1 != Source::Default,
                 ..settings.admission.clone()
@@ -187,21 +255,19 @@ impl Sources {
             definitions: settings.tools.clone(),
             judge: Arc::new(settings.judge.clone()),
             secrets: environment.secrets().chain(layers.secrets()).collect::<Vec<Secret>>(),
-            tools: Arc::new(knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?),
-            models: Arc::new(models),
+            tools: start.tools.clone(),
+            models: start.models.clone(),
         };
-        let evaluator = settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY"));
-        let network =
-            Arc::new(Network::new(&settings.network).map_err(|problem| anyhow!(layers.with_sources(&problem)))?);
         Ok(Loaded {
-            network,
+            evaluator: settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY")),
             settings,
-            evaluator,
             policy: Arc::new(policy),
-            harnesses: knowledge(include_str!("../../config/harnesses.toml"), &data_dir.join("harnesses.toml"))?,
-            keys: knowledge(include_str!("../../config/keys.toml"), &data_dir.join("keys.toml"))?,
-            data_dir,
+            harnesses: start.harnesses.clone(),
+            keys: start.keys.clone(),
+            network: start.network.clone(),
+            data_dir: start.data_dir.clone(),
             sources: self.clone(),
+            start,
             layers,
             saved_keys: saved.settings.keys().cloned().collect(),
             stamp,
@@ -245,9 +311,27 @@ impl Loaded {
         self.layers.useless().map(|(_, problem)| self.with_sources(&problem))
     }
 
-    /// Whether settings have been saved since these were loaded, by this process or another.
-    pub fn is_outdated(&self) -> bool {
-        saved::stamp(&self.data_dir) != self.stamp
+    /// It differs from `stamp` once settings have been saved, by this process or another.
+    pub fn stamp_now(&self) -> Stamp {
+        saved::stamp(&self.data_dir)
+    }
+
+    /// These settings with what is saved now, and with the token if one has been made meanwhile.
+    pub fn reloaded(&self) -> anyhow::Result<Self> {
+        let (stamp, saved, mut start) = (self.stamp_now(), Saved::read(&self.data_dir)?, self.start.clone());
+        if start.given.token.is_none() {
+            start.given.token = token::read(&self.data_dir)?;
+        }
+        let new = self.sources.assemble(start, &saved, stamp)?;
+        for (key, (value, source)) in &self.layers.0 {
+            let Some((new_value, new_source)) = new.layers.0.get(key) else { continue };
+            let was_saved = value != new_value && [source, new_source].contains(&&Source::Saved);
+            ensure!(
+                !was_saved || !ONLY_AT_START.iter().any(|start| key.starts_with(start)),
+                "saved.toml changes {key}, which is read only at the start; restart trommel"
+            );
+        }
+        Ok(new)
     }
 
     pub fn open_store(&self) -> anyhow::Result<Store> {

@@ -1,6 +1,7 @@
 //! The settings that the admin page and `trommel mode` change, in the data directory's `saved.toml`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -8,12 +9,12 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use toml::Table;
-use trommel_core::decision::{Decision, Mode};
+use trommel_core::decision::{Decision, Mode, Modes};
 use twox_hash::XxHash3_64;
 use url::Url;
 
 use super::layers::{QUOTES, Source, is_secret};
-use super::{DEFAULTS, Loaded, Settings, Sources, plain};
+use super::{DEFAULTS, Environment, Loaded, Settings, Sources, plain};
 use crate::private;
 
 /// Addresses are left out: whoever could change one could have a stored key sent to it.
@@ -25,8 +26,25 @@ const FIXED: [&str; 4] = ["_url", ".model_dir", ".download", ".allow_hosts"];
 pub struct Saved {
     /// By dotted key.
     pub settings: Table,
-    /// Modes by conversation and decision.
+    /// Modes by conversation and decision, which its owner may have set. Pings are paid from a cap that everyone
+    /// shares, so a mode of keep-warm here can only lower the admin's.
     conversations: HashMap<String, HashMap<Decision, Mode>>,
+    /// The admin's mode of keep-warm, by conversation.
+    #[serde(skip_serializing_if = "HashMap::is_empty")]
+    keep_warm: HashMap<String, Mode>,
+}
+
+/// Who sets a mode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Setter {
+    Admin,
+    /// The person whose conversation it is.
+    Owner,
+}
+
+/// The mode that does less.
+fn lower(one: Mode, other: Mode) -> Mode {
+    [Mode::Off, Mode::Observe].into_iter().find(|mode| [one, other].contains(mode)).unwrap_or(Mode::Active)
 }
 
 /// Differs when the file has been written.
@@ -41,6 +59,14 @@ pub fn stamp(data_dir: &Path) -> Stamp {
     Some((metadata.modified().ok()?, metadata.len()))
 }
 
+/// Processes take turns to write settings, for as long as they hold the result.
+pub fn lock(data_dir: &Path) -> anyhow::Result<File> {
+    let lock = private::lock_file(&data_dir.join("saved.lock"));
+    let lock = lock.with_context(|| format!("cannot write to {}", data_dir.display()))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
 impl Saved {
     pub fn read(data_dir: &Path) -> anyhow::Result<Self> {
         let file = file(data_dir);
@@ -48,9 +74,21 @@ impl Saved {
         table.try_into().map_err(|error: toml::de::Error| anyhow!("{}: {}", file.display(), plain(error.message())))
     }
 
-    pub fn overrides(&self) -> HashMap<(String, Decision), Mode> {
-        let modes = self.conversations.iter().flat_map(|(id, modes)| modes.iter().map(move |mode| (id, mode)));
-        modes.map(|(id, (decision, mode))| ((id.clone(), *decision), *mode)).collect()
+    pub fn overrides(&self, modes: &Modes) -> HashMap<(String, Decision), Mode> {
+        let mut all =
+            HashMap::from_iter(self.keep_warm.iter().map(|(id, mode)| ((id.clone(), Decision::KeepWarm), *mode)));
+        for (id, own) in &self.conversations {
+            for (&decision, &mode) in own {
+                let most = if decision == Decision::KeepWarm { self.most_pings(id, modes) } else { Mode::Active };
+                all.insert((id.clone(), decision), lower(mode, most));
+            }
+        }
+        all
+    }
+
+    /// The admin's mode of keep-warm for a conversation.
+    fn most_pings(&self, conversation: &str, modes: &Modes) -> Mode {
+        self.keep_warm.get(conversation).copied().unwrap_or(modes.of(Decision::KeepWarm))
     }
 }
 
@@ -94,6 +132,28 @@ impl Loaded {
         all.into_iter().map(describe).collect()
     }
 
+    /// The mode of each decision and of `default`, with the place where it was set.
+    pub fn modes(&self) -> BTreeMap<String, (Mode, String)> {
+        let named = |name: &str| {
+            let (value, source) = &self.layers.0[&format!("modes.{name}")];
+            Some((Mode::deserialize(value.clone()).ok()?, source.to_string()))
+        };
+        let names = Decision::WITH_MODES.map(|decision| (decision.id(), decision.setting()));
+        let names = names.into_iter().chain([("default", "default")]);
+        names.filter_map(|(id, name)| Some((id.to_owned(), named(name).or_else(|| named("default"))?))).collect()
+    }
+
+    /// How to be rid of a variable or a flag that overrides what is saved.
+    fn how_to_unset(&self, source: &Source) -> &'static str {
+        let is_kept = |name: &String| Environment::of_service(&self.data_dir).is_ok_and(|kept| kept.contains_key(name));
+        match source {
+            Source::Variable(name) if is_kept(name) => {
+                "the service keeps that variable, so run `trommel service install` in a shell without it"
+            }
+            _ => "change it there",
+        }
+    }
+
     fn is_saved(&self, key: &str) -> bool {
         self.saved_keys.iter().any(|saved| saved == key)
     }
@@ -107,7 +167,7 @@ impl Loaded {
                 bail!("{key:?} is not a setting that can be changed here");
             };
             let is_removal = typed.is_none() && self.is_saved(key);
-            ensure!(is_removal || !source.outranks_saved(), "{key} is set by {source}; change it there");
+            ensure!(is_removal || !source.outranks_saved(), "{key} is set by {source}; {}", self.how_to_unset(source));
             if let Some(text) = typed {
                 // People copy the quotation marks that a file needs.
                 *text = text.trim().trim_matches(QUOTES).to_owned();
@@ -142,14 +202,32 @@ impl Loaded {
     }
 
     /// Sets a decision's mode, everywhere or for one conversation. `None` undoes that.
-    pub fn set_mode(&self, decision: Decision, mode: Option<Mode>, conversation: Option<&str>) -> anyhow::Result<()> {
+    pub fn set_mode(
+        &self,
+        decision: Decision,
+        mode: Option<Mode>,
+        conversation: Option<&str>,
+        setter: Setter,
+    ) -> anyhow::Result<()> {
         let Some(id) = conversation else {
             return self.save(vec![(format!("modes.{}", decision.setting()), mode.map(|mode| mode.to_string()))]);
         };
+        if let (Decision::KeepWarm, Setter::Owner, Some(mode)) = (decision, setter, mode) {
+            let most = Saved::read(&self.data_dir)?.most_pings(id, &self.policy.modes);
+            ensure!(
+                lower(mode, most) == mode,
+                "the admin has set {decision} to {most}, and only the admin can raise it"
+            );
+        }
         self.sources.change(&self.data_dir, |saved| {
             let modes = saved.conversations.entry(id.to_owned()).or_default();
             modes.remove(&decision);
-            modes.extend(mode.map(|mode| (decision, mode)));
+            if (decision, setter) == (Decision::KeepWarm, Setter::Admin) {
+                saved.keep_warm.remove(id);
+                saved.keep_warm.extend(mode.map(|mode| (id.to_owned(), mode)));
+            } else {
+                modes.extend(mode.map(|mode| (decision, mode)));
+            }
             saved.conversations.retain(|_, modes| !modes.is_empty());
         })
     }
@@ -158,9 +236,7 @@ impl Loaded {
 impl Sources {
     /// Edits the file under a lock. It is replaced whole, and only if the settings still load with it.
     fn change(&self, data_dir: &Path, edit: impl FnOnce(&mut Saved)) -> anyhow::Result<()> {
-        let lock = private::lock_file(&data_dir.join("saved.lock"));
-        let lock = lock.with_context(|| format!("cannot write to {}", data_dir.display()))?;
-        lock.lock()?;
+        let _turn = lock(data_dir)?;
         let mut saved = Saved::read(data_dir)?;
         edit(&mut saved);
         self.load_with(data_dir.to_owned(), &saved, None)?;

@@ -1,14 +1,11 @@
 //! The admin API, and the commands that share its state.
 
-use std::io::{BufRead, BufReader};
-use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
 
 use serde_json::{Value, json};
 
 use crate::support::home::printed;
-use crate::support::{Conversation, Format, Message, Proxy, Setup, Wire, eventually, outputs};
+use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, outputs};
 
 pub const KEY: &str = "planted-key-0123456789";
 
@@ -206,17 +203,4 @@ fn neither_a_stray_failure_nor_an_empty_period_is_blamed_on_the_setup() {
     assert!(printed(&proxy, &["status"]).contains("1 of 3 requests failed"));
     proxy.database().execute("UPDATE request_totals SET at = at - 3 * 86400000", []).unwrap();
     assert_eq!(proxy.admin("status?hours=1")["explanation"]["reason"], "empty_period");
-}
-
-#[test]
-fn the_mcp_server_serves_the_page_too() {
-    let setup = Setup::new();
-    let mut command = setup.command(&["mcp", "--ui"]);
-    let mut process = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-    let address = log.find_map(|line| Some(line.split_once("page is at http://")?.1.split_once('/')?.0.to_owned()));
-    let mut wire = Wire::new(TcpStream::connect(address.unwrap()).unwrap());
-    wire.send(&Message::get("/admin"));
-    assert!(wire.read().unwrap().text().contains("<title>trommel"));
-    process.wait().unwrap();
 }

@@ -39,8 +39,7 @@ fn kept(setup: &Setup) -> PathBuf {
 }
 
 fn token(setup: &Setup) -> String {
-    let variables: toml::Table = fs::read_to_string(kept(setup)).unwrap().parse().unwrap();
-    variables["TROMMEL_ACCESS__ADMIN_TOKEN"].as_str().unwrap().to_owned()
+    trommel(setup, "admin --token", 0).trim().to_owned()
 }
 
 fn captures(pattern: &str, text: &str) -> Vec<String> {
@@ -130,15 +129,30 @@ fn other_commands_trust_local_callers_no_more_than_the_service_does() {
 }
 
 #[test]
-fn installing_again_takes_the_users_own_token_whatever_was_kept() {
+fn installing_again_keeps_the_token_until_the_user_chooses_one() {
     let setup = setup_with("systemctl");
     drop(install(&setup));
-    let made = token(&setup);
-    fs::write(kept(&setup), fs::read_to_string(kept(&setup)).unwrap() + "TROMMEL_GONE = '1'\n").unwrap();
+    // An earlier release kept its token there.
+    let made = "token-that-was-kept".to_owned();
+    let keep = |line: &str| fs::write(kept(&setup), fs::read_to_string(kept(&setup)).unwrap() + line).unwrap();
+    keep(&format!("TROMMEL_ACCESS__ADMIN_TOKEN = '{made}'\n"));
+    let (server, report) = install(&setup);
+    assert_eq!((status_at(&captures(r"http://(\S+)", &report)[0], &made), token(&setup)), (200, made.clone()));
+    drop(server);
+
+    keep("TROMMEL_GONE = '1'\n");
     fs::write(setup.data_dir.join("trommel.toml"), "access.admin_token = 'token-of-the-admin'").unwrap();
     let (_server, report) = install(&setup);
     let address = captures(r"http://(\S+)", &report).remove(0);
     assert_eq!([status_at(&address, &made), status_at(&address, "token-of-the-admin")], [401, 200]);
+}
+
+#[test]
+fn a_mode_that_the_service_keeps_as_a_variable_cannot_be_changed_and_the_command_says_why() {
+    let setup = setup_with("systemctl").env("TROMMEL_MODES__KEEP_WARM", "active");
+    let _server = install(&setup);
+    let said = trommel(&setup.env("TROMMEL_MODES__KEEP_WARM", ""), "mode cache.keep-warm off", 1);
+    assert!(said.contains("TROMMEL_MODES__KEEP_WARM; the service keeps") && !said.contains("is off"), "{said}");
 }
 
 #[test]

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use crate::admin::{KEY, is_cut, save, setting};
 use crate::research_web::{QUESTION, reply, research, setup};
-use crate::support::{Conversation, Format, Proxy, Setup};
+use crate::support::harness::dsh;
+use crate::support::home::{printed, refusal, write};
+use crate::support::{Conversation, Format, Message, Proxy, Setup};
 
 fn with_file(name: &str, text: &str) -> Setup {
     let setup = Setup::as_shipped();
@@ -61,7 +63,7 @@ fn an_error_names_the_place_where_the_value_was_set() {
         assert!(complaint.contains(name), "{complaint}");
         assert_plain(&complaint);
     }
-    for text in ["network.https_proxy = 'ftp://a'", "judge.type = 'system-one'", "access.trust_loopback = false"] {
+    for text in ["network.https_proxy = 'ftp://a'", "judge.type = 'system-one'", "access.user_header = 'x-user'"] {
         let complaint = with_file("trommel.toml", text).refusal();
         assert!(!["HTTPS_PROXY", "TYPESAFE_", "TROMMEL_"].iter().any(|name| complaint.contains(name)), "{complaint}");
     }
@@ -114,4 +116,104 @@ fn a_value_that_can_never_work_is_not_saved_but_a_file_that_has_one_still_loads(
     }
     assert_eq!(save(&old, json!({"judge.deadline_ms": 900})).status(), 200);
     assert_eq!(setting(&old, "judge.deadline_ms")["warning"], Value::Null);
+}
+
+/// Makes a running server load its saved settings again, as any save does.
+fn save_by_hand(setup: &Setup, settings: &str) {
+    write(setup, "data/saved.toml", format!("[settings]\n{settings}\n"));
+}
+
+#[test]
+fn equal_tokens_are_refused_by_a_command_and_a_reload_as_by_a_start() {
+    let tokens = |admin: &str| format!("'access.user_token' = 'shared'\n'access.admin_token' = '{admin}'");
+    let proxy = with_file("trommel.toml", &tokens("boss")).start();
+    let statuses = || {
+        let request = |token| Message::get("/admin/api/settings").with("authorization", format!("Bearer {token}"));
+        ["shared", "boss"].map(|token| proxy.call(&request(token)).status())
+    };
+    write(&proxy, "data/trommel.toml", tokens("shared"));
+    assert!(refusal(&proxy, &["mode", "default", "off"]).contains("the two access tokens are the same"));
+    assert_eq!(statuses(), [401, 200]);
+    save_by_hand(&proxy, "'modes.default' = 'off'");
+    assert_eq!(statuses(), [401, 200]);
+    save_by_hand(&proxy, &tokens("shared"));
+    assert_eq!(statuses(), [401, 200]);
+    assert!(proxy.log().contains("the two access tokens are the same"));
+    assert!(proxy.kill().refusal().contains("the two access tokens are the same"));
+}
+
+#[test]
+fn an_edit_to_a_file_waits_for_a_restart_as_a_whole_and_holds_up_no_mode() {
+    let proxy = Proxy::start();
+    let edit = "access.gateway_token = 'gate'\naccess.user_header = 'x-user'\nforgetting.keep_turns = 9";
+    write(&proxy, "data/trommel.toml", edit);
+    write(&proxy, "data/.env", "TROMMEL_LIMITS__BODY_MIB=1");
+    let said = printed(&proxy, &["mode", "tool.admission", "off"]);
+    assert!(said.contains("is off") && said.contains("trommel.toml has changed"), "{said}");
+    assert!(!is_cut(&proxy, &mut Conversation::new(Format::Chat), 1));
+
+    let in_force = |proxy: &Proxy| {
+        let tools = crate::mcp::modern("tools/list", json!({})).with("x-trommel-token", "gate");
+        let named = Conversation::new(Format::Chat).request().with("x-user", "ada");
+        [
+            proxy.call(&tools).status() == 200,
+            proxy.forward(&named).header("x-user").is_none(),
+            setting(proxy, "forgetting.keep_turns")["value"] == 9,
+            setting(proxy, "limits.body_mib")["value"] == 1,
+        ]
+    };
+    assert_eq!(in_force(&proxy), [false; 4]);
+    assert_eq!(in_force(&proxy.restart()), [true; 4]);
+}
+
+#[test]
+fn saved_settings_that_need_a_restart_are_refused_whole_and_once() {
+    let proxy = Proxy::start();
+    let edits = [
+        "'access.gateway_token' = 'gate'\n'access.user_header' = 'x-user'",
+        "'access.trust_loopback' = true",
+        "'store.archive_days' = 1",
+        "'network.no_proxy' = 'a.test'",
+        "'limits.in_flight_mib' = 9",
+        "'keep_warm.memory_mib' = 99",
+        "'judge.model_dir' = 'elsewhere'",
+        "'log.level' = 'debug'",
+    ];
+    for (done, edit) in edits.into_iter().enumerate() {
+        save_by_hand(&proxy, &format!("'modes.default' = 'off'\n{edit}"));
+        assert!(is_cut(&proxy, &mut Conversation::new(Format::Chat), done), "{edit}");
+        assert_eq!(proxy.metric("trommel_faults_total", &["settings"]), done as f64 + 1.0, "{edit}");
+    }
+    let said = refusal(&proxy, &["mode", "tool.admission", "off"]);
+    assert!(said.contains("keeps its earlier settings: saved.toml changes log.level"), "{said}");
+    save_by_hand(&proxy, "");
+    assert_eq!(printed(&proxy, &["mode", "tool.admission", "off"]), "tool.admission is off\n");
+}
+
+#[test]
+fn the_mode_command_says_when_a_servers_variable_outranks_it() {
+    for (name, subject) in [("KEEP_WARM", "cache.keep-warm"), ("TEST_LOG", "test-log"), ("DEFAULT", "default")] {
+        let variable = format!("TROMMEL_MODES__{name}");
+        // The command's shell has neither the variable nor the server's token.
+        let proxy = Setup::new().env(&variable, "active").env("TROMMEL_ACCESS__ADMIN_TOKEN", "boss").start();
+        let mut shell = Setup::new();
+        shell.data_dir = proxy.data_dir.clone();
+        let said = refusal(&shell, &["mode", subject, "off"]);
+        let names = [&variable, &proxy.address.to_string(), "active"];
+        assert!(names.iter().all(|name| said.contains(name)) && !said.contains("is off"), "{said}");
+        if subject != "default" {
+            assert!(
+                printed(&shell, &["mode", "default", "off"]).contains(&format!("active, which comes from {variable}"))
+            );
+        }
+        assert!(!printed(&shell, &["mode", subject, "active"]).contains("server"));
+        let _stopped = proxy.kill();
+        assert!(printed(&shell, &["mode", subject, "off"]).contains("is off"));
+    }
+
+    let (setup, mut shell) = (Setup::new().env("TROMMEL_MODES__KEEP_WARM", "active"), Setup::new());
+    shell.data_dir = setup.data_dir.clone();
+    let session = dsh(&setup, &setup.upstream);
+    assert!(refusal(&shell, &["mode", "cache.keep-warm", "off"]).contains("TROMMEL_MODES__KEEP_WARM"));
+    session.end(0);
 }

@@ -1,7 +1,8 @@
 //! `trommel admin`.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::support::browser::Browser;
@@ -11,7 +12,7 @@ use crate::support::{Message, Proxy, Setup, Upstream, eventually};
 const TOKEN: &str = "token-of-the-admin";
 
 fn locked() -> Proxy {
-    Setup::new().env("TROMMEL_ACCESS__TRUST_LOOPBACK", false).env("TROMMEL_ACCESS__ADMIN_TOKEN", TOKEN).start()
+    Setup::new().env("TROMMEL_ACCESS__ADMIN_TOKEN", TOKEN).start()
 }
 
 fn link(proxy: &Proxy) -> url::Url {
@@ -57,12 +58,67 @@ fn a_link_works_once_and_a_session_needs_both_its_path_and_its_cookie() {
     assert!(proxy.upstream.take().is_empty() && !proxy.log().contains(&cookie));
 }
 
-#[test]
-fn the_browser_gets_the_link_and_without_a_server_there_is_advice() {
-    let proxy = locked();
+/// Runs the command with a stand-in for the browser. Returns the stand-in's arguments, and the printed link.
+fn open(proxy: &Proxy) -> (PathBuf, url::Url) {
     let browser = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/support/manager.sh");
     let printed = proxy.command(&["admin"]).env("BROWSER", browser).output().unwrap().stdout;
-    eventually("the browser starts", || fs::read(proxy.home().join("calls")).is_ok_and(|link| link == printed));
+    let arguments = || fs::read_to_string(proxy.home().join("calls")).unwrap_or_default();
+    eventually("the browser starts", || arguments().ends_with('\n'));
+    (arguments().trim().into(), String::from_utf8(printed).unwrap().trim().parse().unwrap())
+}
+
+#[test]
+fn a_new_token_or_a_sign_out_ends_a_session() {
+    let is_in = |proxy: &Proxy, (path, cookie): &(String, String)| {
+        proxy.call(&Message::get(&format!("{path}/api/status")).with("cookie", cookie)).status() == 200
+    };
+    let proxy = Proxy::start();
+    let [leaving, staying] = [(); 2].map(|()| sign_in(&proxy, &link(&proxy)));
+    let sign_out = Message::post(&format!("{}/sign-out", leaving.0), "").with("cookie", &leaving.1);
+    assert_eq!(proxy.call(&sign_out.clone().with("origin", "http://other.test")).status(), 403);
+    assert_eq!(proxy.call(&sign_out).status(), 204);
+    assert_eq!([is_in(&proxy, &leaving), is_in(&proxy, &staying)], [false, true]);
+
+    fs::remove_file(proxy.data_dir.join("admin-token")).unwrap();
+    let proxy = proxy.restart();
+    let later = sign_in(&proxy, &link(&proxy));
+    assert_eq!([is_in(&proxy, &staying), is_in(&proxy, &later)], [false, true]);
+    assert!(!is_in(&proxy.kill().env("TROMMEL_ACCESS__ADMIN_TOKEN", TOKEN).start(), &later));
+}
+
+#[test]
+fn the_button_signs_out_of_a_session_and_of_a_password() {
+    let Some(browser) = Browser::start() else { return };
+    let proxy = locked();
+    browser.open(link(&proxy).as_str());
+    browser.click("#sign-out");
+    browser.sees("Signed out");
+    browser.reload();
+    browser.sees("not signed in any more");
+
+    browser.visit(&proxy, "settings");
+    browser.sees("modes.default");
+    // Without credentials of its own, this request gets those that the browser has kept. One that is refused may wait
+    // for the browser's own prompt.
+    let is_let_in = || {
+        let request = "fetch(`${location.origin}/admin/api/caller`, {signal: AbortSignal.timeout(3000)})";
+        browser.evaluate(&format!("{request}.then(it => it.ok, () => false)"))
+    };
+    assert_eq!(is_let_in(), true);
+    browser.click("#sign-out");
+    browser.sees("Signed out");
+    assert_eq!((browser.texts(".setting").len(), is_let_in()), (0, false.into()));
+}
+
+#[test]
+fn the_browsers_arguments_hold_no_secret_and_without_a_server_there_is_advice() {
+    let proxy = locked();
+    let (page, link) = open(&proxy);
+    assert_eq!(page, proxy.home().join("trommel-sign-in.html"));
+    assert_eq!(page.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(fs::read_to_string(&page).unwrap().contains(link.as_str()));
+    sign_in(&proxy, &link);
+    assert!(!page.exists());
     let output = proxy.kill().command(&["admin"]).output().unwrap();
     assert!(!output.status.success() && String::from_utf8(output.stderr).unwrap().contains("trommel service install"));
 }
@@ -71,7 +127,7 @@ fn the_browser_gets_the_link_and_without_a_server_there_is_advice() {
 fn a_browser_is_signed_in_and_shows_its_cookie_to_no_other_port() {
     let Some(browser) = Browser::start() else { return };
     let (proxy, neighbour) = (locked(), Upstream::start());
-    browser.open(link(&proxy).as_str());
+    browser.open(&format!("file://{}", open(&proxy).0.display()));
     browser.sees("No request has arrived");
     browser.click("nav a[href='#settings']");
     browser.sees("modes.default");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::mcp::modern;
-use crate::support::browser::Browser;
+use crate::support::browser::{Browser, ENTER};
 use crate::support::home::{printed, refusal};
 use crate::support::judge::{Judge, Protocol};
 use crate::support::outputs::bulk;
@@ -326,7 +326,8 @@ fn only_the_gateway_may_name_a_person_and_the_name_goes_no_further() {
     for header in ["two words", "Authorization"] {
         assert!(half().env("TROMMEL_ACCESS__USER_HEADER", header).refusal().contains("the name of a header"));
     }
-    let proxy = half().env("TROMMEL_ACCESS__GATEWAY_TOKEN", GATEWAY).start();
+    let proxy =
+        half().env("TROMMEL_ACCESS__GATEWAY_TOKEN", GATEWAY).env("TROMMEL_ACCESS__TRUST_LOOPBACK", true).start();
     let (ada, bob) = (add(&proxy, "ada"), add(&proxy, "bob"));
     let question = |task: &str| Conversation { task: task.into(), ..Conversation::new(Format::Chat) }.request();
     for (task, token) in [("gateway", GATEWAY), ("shared", SHARED), ("personal", &bob), ("stranger", "")] {
@@ -368,7 +369,7 @@ fn the_page_shows_the_admin_everyone_and_a_person_their_own() {
     let Some(browser) = Browser::start() else { return };
     let markup = "<img src=x onerror=window.ran=1>";
     let start = || {
-        let proxy = for_team(Setup::new()).env("TROMMEL_ACCESS__TRUST_LOOPBACK", false).start();
+        let proxy = for_team(Setup::new()).start();
         let (ada, odd) = (add(&proxy, "ada"), add(&proxy, markup));
         work(&proxy, &ada, "crane", 9000);
         work(&proxy, &odd, "winch", 100);
@@ -404,4 +405,87 @@ fn the_page_shows_the_admin_everyone_and_a_person_their_own() {
     browser.confirm(true);
     browser.sees("No conversation has arrived yet");
     assert_eq!(column(&get(&proxy, ADMIN, "conversations"), "first_words"), ["Mend the winch."]);
+}
+
+#[test]
+fn what_litellm_says_about_a_person_goes_no_further() {
+    let (name, email) = ("x-litellm-user_api_key_user_id", "x-litellm-user_api_key_user_email");
+    let request = Conversation::new(Format::Chat).request().with(email, "ada@example.com");
+    assert!(Proxy::start().forward(&request).header(email).is_some(), "LiteLLM may be the upstream");
+    let proxy =
+        Setup::new().env("TROMMEL_ACCESS__USER_HEADER", name).env("TROMMEL_ACCESS__GATEWAY_TOKEN", GATEWAY).start();
+    for request in [request.clone(), request.with(name, "ada")] {
+        let received = proxy.forward(&request.with("x-trommel-token", GATEWAY));
+        assert_eq!([received.header(name), received.header(email)], [None; 2]);
+    }
+}
+
+#[test]
+fn a_person_can_lower_keep_warm_but_never_raise_it_above_the_admins() {
+    let proxy = for_team(Setup::new()).start();
+    let ada = add(&proxy, "ada");
+    work(&proxy, &ada, "crane", 100);
+    booked(&proxy, 1);
+    let path = only_conversation(&proxy, &ada);
+    let everywhere = |mode| printed(&proxy, &["mode", "cache.keep-warm", mode]);
+    // Whether it is accepted, and the mode that pings then go by.
+    let own_mode = || get(&proxy, &ada, &path)["overrides"]["cache.keep-warm"].take();
+    let set = |token: &str, mode: Value| {
+        let request = Message::request("PUT", &format!("/admin/api/{path}/modes/cache.keep-warm"));
+        let request = request.with("content-type", "application/json").with_body(json!({"mode": mode}).to_string());
+        json!([proxy.call(&remote(token, request)).status() == 200, own_mode()])
+    };
+    for admins in ["observe", "off"] {
+        everywhere(admins);
+        assert_eq!(set(&ada, json!("active")), json!([false, null]));
+    }
+    everywhere("active");
+    assert_eq!(set(&ada, json!("off")), json!([true, "off"]));
+    assert_eq!(set(&ada, json!("active")), json!([true, "active"]));
+    assert!(!everywhere("off").contains("Still active"));
+    assert_eq!(own_mode(), "off");
+
+    assert_eq!(set(ADMIN, json!("active")), json!([true, "active"]));
+    assert!(everywhere("off").contains("Still active"));
+    everywhere("active");
+    assert_eq!(set(ADMIN, json!("off")), json!([true, "off"]));
+    assert_eq!([set(&ada, json!("active")), set(&ada, Value::Null)], [json!([false, "off"]), json!([true, "off"])]);
+}
+
+#[test]
+fn a_tab_keeps_nothing_of_one_person_for_the_next() {
+    let Some(browser) = Browser::start() else { return };
+    let proxy = crate::research_web::setup("tavily", &[]).start();
+    let [ada, bob, cy] = ["ada", "bob", "cy"].map(|name| add(&proxy, name));
+    let ask = |name: &str| {
+        browser.sees(&format!("Only the conversations of {name}"));
+        browser.click("nav a[href='#research']");
+        browser.find("[name=query]");
+        assert_eq!(browser.evaluate("document.querySelector('[name=query]').value"), "");
+        browser.type_in("[name=query]", &format!("question of {name}{ENTER}"));
+        eventually("it is kept", || browser.evaluate("sessionStorage.research ?? ''").to_string().contains(name));
+    };
+    let assert_is_gone = |name: &str| {
+        let all = browser.evaluate("document.documentElement.outerHTML + JSON.stringify(sessionStorage)").to_string();
+        assert!(!all.contains(&format!("of {name}")), "{all}");
+    };
+    // As when someone answers the browser's prompt, the password changes while the page stays.
+    let give_password = |token: &str| {
+        browser.evaluate(&format!(
+            "new Promise(done => {{ const it = new XMLHttpRequest(); it.onloadend = () => done(); \
+             it.open('GET', `${{location.origin}}/admin/api/caller`, true, 'a', '{token}'); it.send(); }})"
+        ))
+    };
+    browser.visit_with(&ada, &proxy, "overview");
+    browser.open(&format!("http://{}/admin#overview", proxy.address));
+    ask("ada");
+    give_password(&bob);
+    printed(&proxy, &["user", "remove", "ada"]);
+    ask("bob");
+    assert_is_gone("ada");
+
+    give_password(&cy);
+    browser.reload();
+    ask("cy");
+    assert_is_gone("bob");
 }

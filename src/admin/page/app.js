@@ -2,7 +2,7 @@
 
 import { conversation } from "./conversation.js";
 import { conversations } from "./conversations.js";
-import { messageOf } from "./dom.js";
+import { api, messageOf } from "./dom.js";
 import { overview } from "./overview.js";
 import { research } from "./research.js";
 import { settings } from "./settings.js";
@@ -56,7 +56,8 @@ async function show(isRefresh = false) {
   const [path, query] = (location.hash.slice(1) || "overview").split("?");
   const [name, argument = ""] = path.split("/");
   const isStill = STILL_PAGES.includes(name);
-  if (isRefresh && isStill && main.hasChildNodes()) return;
+  // Such a page has nothing to update, but must not outlast its viewer's token.
+  if (isRefresh && isStill && main.hasChildNodes()) return api("caller").catch(() => {});
   // A refresh spares what has the focus, so it must not take the place of a change that the person asked for.
   if (isRefresh && loading) return;
   const own = ++latest;

@@ -63,7 +63,7 @@ export async function conversations(query) {
 
 /** @param {string} search @param {string} sort */
 function filter(search, sort) {
-  const words = el("input", { type: "search", name: "search", value: search, "aria-label": "Search", placeholder: "Words, project, person or model" });
+  const words = el("input", { type: "search", name: "search", autocomplete: "off", value: search, "aria-label": "Search", placeholder: "Words, project, person or model" });
   const order = el("select", { name: "sort", "aria-label": "Order" }, ...ORDERS.map(([value, label]) => el("option", { value, selected: value === sort }, label)));
   const form = el("form", { class: "row filter", role: "search", "data-key": `${sort} ${search}` }, words, order);
   let timer = 0;

@@ -20,8 +20,45 @@ export function el(tag, attributes = {}, ...children) {
 /** Unlike the document's own address, this one never holds a password, which fetch refuses. @param {string} path */
 export const apiUrl = (path) => `${location.origin}${location.pathname}/api/${path}`;
 
+/** Whose the page is, as trommel's answers say. It is `null` once the page has been cleared. @type {string | null | undefined} */
+let viewer;
+
+/** Leaves nothing of the viewer in the tab, and stops the page for good. @param {Child[]} children What it shows instead. */
+export function clear(...children) {
+  viewer = null;
+  sessionStorage.clear();
+  document.title = "trommel";
+  document.body.replaceChildren(el("main", {}, ...children));
+  // The address can hold a search.
+  location.replace("#");
+}
+
+/** @param {string} text */
+export const signedOut = (text) =>
+  clear(el("h1", {}, "Signed out"), el("p", {}, text), el("p", {}, el("a", { href: `${location.origin}/admin` }, "Sign in with a token")));
+
+/** Whether an answer is for the one whose page this is. If not, the page is cleared. @param {Response} response @param {string} text */
+function isForViewer(response, text) {
+  const theirs = response.headers.get("x-trommel-viewer");
+  if (viewer === null) return false;
+  if (theirs === null) {
+    if (response.status === 401 || (response.status === 403 && location.pathname.includes("/admin/session/"))) signedOut(text);
+  } else if (viewer === undefined) {
+    if (sessionStorage.getItem("viewer") !== theirs) sessionStorage.clear();
+    sessionStorage.setItem("viewer", (viewer = theirs));
+  } else if (viewer !== theirs) {
+    clear();
+    location.reload();
+  }
+  return viewer !== null;
+}
+
+/** What waits for this never goes on. @type {Promise<never>} */
+const NEVER = new Promise(() => {});
+
 /** @param {string} path @param {unknown} [body] @returns {Promise<any>} */
 export async function api(path, method = "GET", body) {
+  if (viewer === null) return NEVER;
   // A read that hangs would stop the refresh without a sign.
   const signal = method === "GET" ? AbortSignal.timeout(30_000) : null;
   /** @type {Response} */ let response;
@@ -32,6 +69,7 @@ export async function api(path, method = "GET", body) {
   } catch (cause) {
     throw new Error("trommel does not answer. Check that it is still running, and try again.", { cause });
   }
+  if (!isForViewer(response, text)) return NEVER;
   const type = response.headers.get("content-type") ?? "";
   if (response.ok && type.includes("json")) return JSON.parse(text);
   const message = type.includes("json") ? JSON.parse(text).error?.message : !type.includes("html") && text;

@@ -16,7 +16,7 @@ export const research = () => (page ??= build());
 function build() {
   /** The tab's last search, for a reload. @type {{query?: string, compare?: boolean, all?: Findings[]}} */
   const last = JSON.parse(sessionStorage.getItem("research") ?? "{}");
-  const query = el("input", { name: "query", type: "search", required: true, "aria-label": "Question", placeholder: "How do I cancel a tokio task?", value: last.query ?? "" });
+  const query = el("input", { name: "query", type: "search", required: true, autocomplete: "off", "aria-label": "Question", placeholder: "How do I cancel a tokio task?", value: last.query ?? "" });
   const [compare, button] = [el("input", { type: "checkbox", checked: !!last.compare }), el("button", {}, "Search")];
   const [output, results] = [el("output"), el("div", { class: "pair" }, ...(last.all ?? []).map(findings))];
   const form = el("form", { class: "card" },

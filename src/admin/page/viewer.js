@@ -1,6 +1,6 @@
 // Who is looking: the admin, or a person who sees only their own conversations.
 
-import { api, el } from "./dom.js";
+import { api, el, signedOut } from "./dom.js";
 
 /** The person's name, `null` for the admin, and `undefined` until it is known. @type {string | null | undefined} */
 export let person;
@@ -8,11 +8,28 @@ export let person;
 /** Asks once, and fits the page's header to the answer. */
 export async function learnViewer() {
   if (person !== undefined) return;
-  /** @type {{user: string | null}} */
-  const { user } = await api("caller");
-  if (user && person === undefined) {
+  /** @type {{user: string | null, can_sign_out: boolean}} */
+  const { user, can_sign_out: canSignOut } = await api("caller");
+  if (person !== undefined) return;
+  if (canSignOut) document.querySelector("header nav")?.after(signOutButton());
+  if (user) {
     document.querySelector("nav a[href='#settings']")?.remove();
     document.querySelector("header strong")?.after(el("span", { id: "person", class: "muted" }, `Only the conversations of ${user}`));
   }
   person = user;
+}
+
+function signOutButton() {
+  const button = el("button", { id: "sign-out", class: "quiet", "aria-live": "polite" }, "Sign out");
+  button.onclick = () => {
+    // Unlike fetch, this can give the browser a password, which then takes the place of the token that it has kept.
+    const request = new XMLHttpRequest();
+    request.open("POST", `${location.origin}${location.pathname}/sign-out`, true, "nobody", "signed-out");
+    request.onloadend = () => {
+      if (request.status === 204) signedOut("To come back, run trommel admin again, or use your token.");
+      else button.textContent = "Still signed in. Try again";
+    };
+    request.send();
+  };
+  return button;
 }

@@ -16,7 +16,7 @@ use crate::server::{self, running};
 use crate::settings::{Environment, Loaded, Sources};
 
 const TOKEN: &str = "TROMMEL_ACCESS__ADMIN_TOKEN";
-/// The service runs all day, also while other people are logged in.
+/// The service runs all day, also while other people are logged in, so no settings file can make it trust them.
 const DISTRUST: (&str, &str) = ("TROMMEL_ACCESS__TRUST_LOOPBACK", "false");
 /// A server that is stopping takes no new request. So the service gets this long to finish its streams, and not the
 /// hour that `serve` would take. Agents retry for longer than this.
@@ -70,15 +70,15 @@ fn install(loaded: &Loaded) -> anyhow::Result<String> {
         if let Some(address) = running::find(data_dir) {
             bail!("`trommel serve` is running on {address}; stop it, since the service takes its place");
         }
-        server::bind(&loaded.settings.listen, "`listen` in trommel.toml")?;
+        loaded.check_server(server::bind(&loaded.settings.listen, "`listen` in trommel.toml")?.local_addr()?)?;
     }
     loaded.open_store()?;
 
     let mut variables = Environment::of_shell();
     let carried = Vec::from_iter(variables.keys().map(String::as_str)).join(", ");
-    if loaded.settings.access.admin_token.get().is_none() {
-        let earlier = Environment::of_service(data_dir).ok().and_then(|mut kept| kept.remove(TOKEN));
-        variables.insert(TOKEN.to_owned(), earlier.unwrap_or_else(private::secret));
+    // Scripts may hold a token that was kept, so only one that the user chooses takes its place.
+    if !loaded.has_chosen_token() {
+        variables.extend(Environment::of_service(data_dir).ok().and_then(|mut kept| kept.remove_entry(TOKEN)));
     }
     // Here too, since `attach` has to know, and a run's own proxy opens the same store.
     variables.insert(DISTRUST.0.to_owned(), DISTRUST.1.to_owned());

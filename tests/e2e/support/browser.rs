@@ -66,8 +66,9 @@ impl Browser {
         response.json()["value"].take()
     }
 
+    /// Opens a page as the admin.
     pub fn visit(&self, proxy: &Proxy, page: &str) {
-        self.open(&format!("http://{}/admin#{page}", proxy.address));
+        self.visit_with(&proxy.token(), proxy, page);
     }
 
     pub fn open(&self, url: &str) {

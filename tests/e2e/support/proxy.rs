@@ -71,8 +71,19 @@ impl Setup {
         rusqlite::Connection::open(self.data_dir.join("trommel.db")).unwrap()
     }
 
+    /// Those in the data directory, at any depth.
     pub fn files(&self) -> Vec<PathBuf> {
-        fs::read_dir(&self.data_dir).unwrap().map(|entry| entry.unwrap().path()).collect()
+        fn within(path: PathBuf) -> Vec<PathBuf> {
+            let Ok(entries) = fs::read_dir(&path) else { return vec![path] };
+            entries.flat_map(|entry| within(entry.unwrap().path())).collect()
+        }
+        within(self.data_dir.clone())
+    }
+
+    /// The admin's token: the one in a variable, or else the one that a server has made.
+    pub fn token(&self) -> String {
+        let chosen = self.environment.get("TROMMEL_ACCESS__ADMIN_TOKEN").cloned();
+        chosen.unwrap_or_else(|| fs::read_to_string(self.data_dir.join("admin-token")).unwrap())
     }
 
     fn launch(&self) -> Result<(Process, SocketAddr), ExitStatus> {
@@ -178,8 +189,23 @@ impl Proxy {
         status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     }
 
-    /// Sends a request on a new connection, and leaves the response unread.
+    /// Sends a request on a new connection, and leaves the response unread. One to `/admin` or `/mcp` is the admin's,
+    /// unless it says whose it is or that it was forwarded.
     pub fn open(&self, request: &Message) -> Wire {
+        let needs_token = ["/admin", "/mcp"].iter().any(|start| request.path().starts_with(start));
+        let says_whose = ["authorization", "x-trommel-token", "cookie", "x-forwarded-for"];
+        if needs_token && says_whose.iter().all(|name| request.header(name).is_none()) {
+            return self.open_as_is(&request.clone().with("authorization", format!("Bearer {}", self.token())));
+        }
+        self.open_as_is(request)
+    }
+
+    /// The response to a request from another account on this machine, which has no token.
+    pub fn call_as_is(&self, request: &Message) -> Message {
+        self.open_as_is(request).read().unwrap()
+    }
+
+    fn open_as_is(&self, request: &Message) -> Wire {
         let mut wire = Wire::new(TcpStream::connect(self.address).unwrap());
         wire.send(request);
         wire
