@@ -14,6 +14,11 @@ pub fn split_via(path: &str) -> Option<(&str, &str)> {
     Some(rest.split_at(rest.find('/').unwrap_or(rest.len())))
 }
 
+/// An upstream's name, and the pin that `attach` may have put after it.
+pub fn split_pin(via: &str) -> (&str, Option<&str>) {
+    via.split_once('~').map_or((via, None), |(name, pin)| (name, Some(pin)))
+}
+
 /// The address at which to call what listens on `ip`.
 pub fn reachable(ip: IpAddr) -> IpAddr {
     match ip {

@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use trommel_core::keys::Destination;
 use url::Url;
 
 use super::findings::{Findings, Level};
 use super::reach;
-use crate::address::{is_at, is_listening, is_trommel, split_via};
+use crate::address::{is_at, is_listening, is_trommel, split_pin, split_via};
 use crate::hosts::attach::survey::{Address, Survey};
 use crate::hosts::attach::{self, Harness, Record};
 use crate::hosts::{files, folders};
@@ -50,6 +51,7 @@ pub fn check(
         }
     }
     if let Some(record) = &record {
+        check.problems.extend(attach::advice_if_outdated(name).map(|advice| (Level::Warning, advice)));
         check.problems.extend(attach::forward_proxy(record.server).map(|advice| (Level::Warning, advice)));
     }
 
@@ -77,14 +79,8 @@ impl Check<'_> {
             let is_ours = record.and_then(|record| record.value(key)) == Some(url.as_str());
             let own = (!is_ours).then(|| format!("{setting} in {source}"));
             let Some(upstream) = self.follow(url, own) else { return };
-            // The key for a gateway in the shell would go to the upstream that was attached.
-            if let [table, variable] = &key[..]
-                && table == "env"
-                && let Some(shell) = files::variable(variable).and_then(|text| Url::parse(&text).ok())
-                && ![url, &upstream].iter().any(|known| known.origin() == shell.origin())
-            {
-                let problem = format!("this shell's {variable} is ignored, and requests go to {upstream}");
-                self.say(Level::Broken, format!("{problem}; unset it, or detach and attach from this shell"));
+            if let Some(record) = record.filter(|_| is_ours) {
+                self.shell(key, url, &upstream, record);
             }
             self.upstreams.push(upstream);
         } else if let Some(record) = record {
@@ -99,6 +95,44 @@ impl Check<'_> {
                     format!("run `trommel attach {name}` again, or `trommel run -- {name}` for a project's own");
                 self.say(Level::Warning, format!("{setting} is newer than the attachment, and goes direct; {advice}"));
             }
+        }
+    }
+
+    /// Compares an attachment with what the harness would do without it, in this shell.
+    fn shell(&mut self, key: &[String], url: &Url, upstream: &Url, record: &Record) {
+        // An attached harness hands its address to the shells that it starts.
+        let variable = key.last().filter(|_| key[0] == "env");
+        let in_shell = variable.and_then(|name| Url::parse(&files::variable(name)?).ok());
+        if in_shell.as_ref().is_some_and(|own| own.origin() == url.origin()) {
+            return;
+        }
+        let survey = match Survey::unattached(self.harness, Some(record)) {
+            Ok(survey) => survey,
+            Err(error) => return self.say(Level::Broken, format!("it could not be attached now: {error:#}")),
+        };
+        let advice = format!("run `trommel attach {}` in this shell", self.harness.name());
+        let Some(shell) = survey.shell_for(key) else {
+            if let Some(name) = variable.filter(|_| in_shell.is_some_and(|own| own.origin() != upstream.origin())) {
+                let problem = format!("this shell's {name} is ignored, and requests go to {upstream}");
+                self.say(Level::Broken, format!("{problem}; unset it, or take the address out of the settings file"));
+            }
+            return;
+        };
+        let own = survey.addresses().into_iter().find(|own| own.key == key && own.url.origin() != upstream.origin());
+        if let Some(own) = own {
+            if !shell.is_set {
+                let problem =
+                    format!("requests go to {upstream}, and without trommel this shell's would go to {}", own.url);
+                return self.say(Level::Warning, format!("{problem}; for that, detach and attach in this shell"));
+            }
+            let problem = format!("{} is ignored, and requests go to {upstream}", survey.source(&own.url));
+            return self.say(Level::Broken, format!("{problem}; unset it, or {advice}"));
+        }
+        let Some(Loaded { keys, .. }) = self.loaded else { return };
+        let pin = split_via(url.path()).and_then(|(via, _)| split_pin(via).1);
+        let to = Destination { host: upstream.host_str().unwrap_or_default(), name: None, is_chosen: true, pin };
+        if keys.find(&shell.headers).iter().any(|key| keys.check(key, &to).is_err()) {
+            self.say(Level::Warning, format!("a key in this shell would not be sent to {upstream}; {advice}"));
         }
     }
 
@@ -161,7 +195,7 @@ impl Check<'_> {
         }
         let settings = &self.loaded?.settings;
         let Some((via, _)) = split_via(url.path()) else { return Some(reach::origin(&settings.upstream.0)) };
-        let upstream = settings.upstreams.get(&via.to_lowercase());
+        let upstream = settings.upstreams.get(&split_pin(via).0.to_lowercase());
         if upstream.is_none() {
             let advice = correct.unwrap_or(format!("run `trommel detach {name}` and `trommel attach {name}`"));
             self.say(Level::Broken, format!("names an upstream that trommel does not know; {advice}"));

@@ -24,19 +24,22 @@ pub async fn route(
     loaded: &Loaded,
     sender: &mut Sender,
 ) -> Result<Target, Refusal> {
-    let leg = Leg::at(&loaded.data_dir, request.path()).map(|leg| leg.followed(&loaded.data_dir));
+    let (data_dir, headers) = (&loaded.data_dir, request.headers());
+    let leg = Leg::at(data_dir, request.path(), headers).map(|leg| leg.followed(data_dir, headers));
     if let Some(leg) = &leg {
-        request.extensions_mut().insert(OfRun);
+        if leg.has_secret {
+            request.extensions_mut().insert(OfRun);
+        }
         sender.tally = Some(service.runs.tally(leg));
     }
     let caller = loaded.settings.access.admit_to_proxy(request, &service.people).await;
     sender.person = caller.map_err(|(status, why)| Refusal::new(status, why))?.person().map(str::to_owned);
-    let upgrade = request.headers().get(header::UPGRADE);
+    let upgrade = headers.get(header::UPGRADE);
     if upgrade.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
         let message = "trommel does not carry WebSockets; send the request over HTTP";
         return Err(Refusal::new(StatusCode::UPGRADE_REQUIRED, message));
     }
     let known =
         upstreams::Known { settings: &loaded.settings, keys: &loaded.keys, is_chosen: loaded.is_set("upstream") };
-    upstreams::route(&known, leg.as_ref(), request.uri(), request.headers())
+    upstreams::route(&known, leg.as_ref(), request.uri(), headers)
 }

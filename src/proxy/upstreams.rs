@@ -6,7 +6,8 @@ use trommel_core::keys::{Destination, Keys};
 use url::Url;
 
 use super::refusal::Refusal;
-use crate::address::split_via;
+use super::relay;
+use crate::address::{split_pin, split_via};
 use crate::server::runs::Leg;
 use crate::settings::Settings;
 
@@ -37,11 +38,13 @@ impl Target {
 }
 
 pub fn route(known: &Known, leg: Option<&Leg>, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
-    let (settings, mut is_chosen, mut via) = (known.settings, known.is_chosen, None);
+    let (settings, mut is_chosen, mut via, mut pin) = (known.settings, known.is_chosen, None, None);
     let (mut upstream, mut path) = (&settings.upstream, leg.map_or(uri.path(), |leg| leg.path));
     if let Some(own) = leg.and_then(|leg| leg.upstream.as_ref()) {
         (upstream, is_chosen) = (own, true);
-    } else if let Some((name, rest)) = split_via(path) {
+    } else if let Some((segment, rest)) = split_via(path) {
+        let name;
+        (name, pin) = split_pin(segment);
         (path, is_chosen, via) = (rest, true, Some(name.to_lowercase()));
         upstream = settings.upstreams.get(&name.to_lowercase()).ok_or_else(|| {
             let known: Vec<_> = settings.upstreams.keys().map(String::as_str).collect();
@@ -52,9 +55,6 @@ pub fn route(known: &Known, leg: Option<&Leg>, uri: &Uri, headers: &HeaderMap) -
     if upstream.0.host_str() == Some("api.openai.com") && headers.contains_key("chatgpt-account-id") {
         upstream = settings.upstreams.get("chatgpt").unwrap_or(upstream);
     }
-    let to = Destination { host: upstream.0.host_str().unwrap_or_default(), name: via.as_deref(), is_chosen };
-    let checked = client_keys(headers).try_for_each(|key| known.keys.check(key, &to));
-    checked.map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, why))?;
     if headers.get(header::AUTHORIZATION).is_some_and(|value| value.as_bytes().starts_with(b"AWS4-")) {
         return Err(Refusal::new(
             StatusCode::BAD_REQUEST,
@@ -62,9 +62,19 @@ pub fn route(known: &Known, leg: Option<&Leg>, uri: &Uri, headers: &HeaderMap) -
              trommel changes; create a Bedrock API key, and set AWS_BEARER_TOKEN_BEDROCK to it",
         ));
     }
+    let to = Destination { host: upstream.0.host_str().unwrap_or_default(), name: via.as_deref(), is_chosen, pin };
+    check_keys(known.keys, &to, uri, headers).map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, why))?;
     let origin = cloud_host(&upstream.0, path).unwrap_or_else(|| upstream.0.clone());
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     Ok(Target { origin, path: join(&upstream.0, path) + &query, routing: None })
+}
+
+/// Looks at every header that would go on, and at the query.
+fn check_keys(keys: &Keys, to: &Destination, uri: &Uri, headers: &HeaderMap) -> Result<(), String> {
+    let headers = relay::passed_on(headers, false);
+    let headers = headers.map(|(name, value)| (name.as_str().into(), String::from_utf8_lossy(value.as_bytes())));
+    let fields = Vec::from_iter(headers.chain(url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())));
+    keys.find(&fields).iter().try_for_each(|key| keys.check(key, to))
 }
 
 /// Without a proxy, a client would have chosen among a cloud's hosts. With one it has a single base URL.
@@ -119,14 +129,21 @@ pub fn client_keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use super::*;
 
+    const UNCHOSEN: &str = "";
+    static KEYS: LazyLock<Keys> = LazyLock::new(|| toml::from_str(include_str!("../../config/keys.toml")).unwrap());
+
     fn check(upstream: &str, path: &str, headers: &[(&'static str, &str)]) -> Result<String, String> {
-        let settings = Settings { upstream: upstream.parse().unwrap(), ..Settings::built_in() };
+        let mut settings = Settings::built_in();
+        if upstream != UNCHOSEN {
+            settings.upstream = upstream.parse().unwrap();
+        }
         let mut map = HeaderMap::new();
         headers.iter().for_each(|(name, value)| map.append(name.parse().unwrap(), value.parse().unwrap()));
-        let keys = toml::from_str(include_str!("../../config/keys.toml")).unwrap();
-        let known = Known { settings: &settings, keys: &keys, is_chosen: false };
+        let known = Known { settings: &settings, keys: &KEYS, is_chosen: upstream != UNCHOSEN };
         let target = route(&known, None, &path.parse().unwrap(), &map).map_err(|refusal| refusal.message)?;
         Ok(format!("{}{}", target.origin.host_str().unwrap(), target.path))
     }
@@ -172,25 +189,95 @@ mod tests {
         assert_eq!(routed.unwrap(), "chatgpt.com/backend-api/codex/responses");
     }
 
+    /// A key of each shape that only one vendor has, with that vendor's name and one of its hosts.
+    const OWN_KEYS: [(&str, &str, &str); 12] = [
+        ("sk-ant-made.up.for.a.test", "anthropic", "api.anthropic.com"),
+        ("sk-proj-0123456789abcdef", "openai", "api.openai.com"),
+        ("sk-0123456789T3BlbkFJ0123456789", "openai", "eu.api.openai.com"),
+        ("sk-or-v1-0123456789abcdef", "openrouter", "openrouter.ai"),
+        ("ABSK0123456789abcdef0123", "bedrock", "bedrock-runtime.eu-west-1.amazonaws.com"),
+        ("bedrock-api-key-0123456789", "bedrock", "bedrock-mantle.eu-west-1.api.aws"),
+        ("ya29.0123456789abcdef0123", "google", "europe-west1-aiplatform.googleapis.com"),
+        ("AIzaSy0123456789abcdef0123", "google", "generativelanguage.googleapis.com"),
+        ("AQ.Ab0123456789abcdef0123", "google", "aiplatform.eu.rep.googleapis.com"),
+        ("gsk_0123456789abcdef0123", "groq", "api.groq.com"),
+        ("xai-0123456789abcdef0123", "xai", "API.X.AI."),
+        ("csk-0123456789abcdef0123", "cerebras", "api.cerebras.ai"),
+    ];
+
     #[test]
     fn a_vendors_key_goes_only_to_that_vendor_or_to_a_gateway() {
-        let key = [("x-api-key", "sk-ant-api03-x")];
-        assert!(check("https://api.deepseek.com", "/v1/messages", &key).unwrap_err().contains("/via/anthropic"));
-        assert!(check("http://a.test", "/via/openai/v1/responses", &[("authorization", "Bearer sk-or-v1-x")]).is_err());
-        assert!(check("https://api.deepseek.com", "/via/anthropic/v1/messages", &key).is_ok());
-        assert!(check("https://gateway.test", "/v1/messages", &key).is_ok());
+        for (key, owner, _) in OWN_KEYS {
+            let send = |upstream: &str| check(upstream, "/v1/call", &[("authorization", &format!("Bearer {key}"))]);
+            for (_, vendor, host) in OWN_KEYS {
+                assert_eq!(send(&format!("https://{host}")).is_ok(), vendor == owner, "{key} to {host}");
+            }
+            for upstream in [UNCHOSEN, "https://api.deepseek.com", "https://api.mistral.ai"] {
+                let why = send(upstream).unwrap_err();
+                assert!(why.contains(&format!("/via/{owner}")) && why.contains("[upstreams]") && !why.contains(key));
+            }
+            assert!(send("https://gateway.test").is_ok() && send("https://bedrock-1.eu.elb.amazonaws.com").is_ok());
+        }
     }
 
     #[test]
-    fn a_clouds_key_does_not_go_to_the_default_upstream() {
-        for (key, name, own) in [
-            ("Bearer ABSKx", "/via/bedrock", "https://bedrock-runtime.eu-west-1.amazonaws.com"),
-            ("Bearer bedrock-api-key-x", "/via/bedrock", "https://bedrock-mantle.eu-west-1.api.aws/anthropic"),
-            ("Bearer ya29.x", "/via/vertex", "https://aiplatform.googleapis.com/v1"),
-        ] {
-            let key = [("authorization", key)];
-            assert!(check("https://api.deepseek.com", "/model/m/invoke", &key).unwrap_err().contains(name));
-            assert!(check(own, "/model/m/invoke", &key).is_ok());
+    fn a_key_is_found_in_any_header_or_query_parameter() {
+        for (key, ..) in OWN_KEYS {
+            let values = [key.to_owned(), format!("a=b; k={key}"), format!("{key}, sk-1"), format!("é {key}")];
+            for name in ["x-api-key", "api-key", "x-goog-api-key", "x-anything", "cookie"] {
+                for value in values.iter().filter(|value| !value.contains('=') || !name.ends_with("key")) {
+                    assert!(check(UNCHOSEN, "/via/deepseek/v1/call", &[(name, value)]).is_err(), "{name}: {value}");
+                }
+            }
+            for name in ["key", "API_KEY", "anything"] {
+                let encoded = key.replace('0', "%30");
+                assert!(check(UNCHOSEN, &format!("/v1/call?a=b&{name}={encoded}"), &[]).unwrap_err().contains(name));
+            }
+        }
+        for name in ["x-litellm-api-key", "cf-aig-authorization", "helicone-auth", "ocp-apim-subscription-key"] {
+            assert!(check(UNCHOSEN, "/via/anthropic/v1/messages", &[(name, "of-a-gateway")]).is_err(), "{name}");
+        }
+        let harmless = [
+            ("x-api-key", ""),
+            ("authorization", "Bearer"),
+            ("idempotency-key", "0123456789abcdef0123456789abcdef"),
+            ("user-agent", "xai-sdk/1.0"),
+            ("proxy-authorization", "Basic dXNlcjpwYXNz"),
+            ("x-trommel-token", "sk-ant-0123456789abcdef0123"),
+        ];
+        assert!(check(UNCHOSEN, "/v1/messages?beta=true", &harmless).is_ok());
+    }
+
+    #[test]
+    fn a_key_that_fits_several_vendors_needs_a_chosen_upstream() {
+        let bare = [("authorization", "Bearer sk-0123456789abcdef0123456789abcdef")];
+        assert!(check(UNCHOSEN, "/v1/call", &bare).unwrap_err().contains("have not chosen"));
+        assert!(check("https://api.deepseek.com", "/v1/call", &bare).is_ok());
+        for (name, is_sent) in [("deepseek", true), ("openai", true), ("anthropic", false), ("openrouter", false)] {
+            assert_eq!(check(UNCHOSEN, &format!("/via/{name}/v1/call"), &bare).is_ok(), is_sent, "{name}");
+        }
+        let shapeless = [("authorization", "Bearer 0123456789abcdef")];
+        assert!(check(UNCHOSEN, "/via/deepseek/v1/call", &shapeless).is_err());
+        assert!(check("https://api.mistral.ai", "/v1/call", &shapeless).is_ok());
+    }
+
+    #[test]
+    fn a_chatgpt_login_goes_to_no_other_vendor() {
+        let login = [("authorization", "Bearer eyJhbGciOi.e30.c2ln"), ("chatgpt-account-id", "1")];
+        for path in ["/via/openai/v1/responses", "/via/openai~openai/v1/responses", "/via/chatgpt/v1/responses"] {
+            assert_eq!(check(UNCHOSEN, path, &login).unwrap(), "chatgpt.com/backend-api/codex/responses");
+        }
+        for upstream in [UNCHOSEN, "https://api.x.ai", "https://api.z.ai"] {
+            assert!(check(upstream, "/v1/responses", &login).unwrap_err().contains("/via/openai"));
+        }
+    }
+
+    #[test]
+    fn an_address_that_is_pinned_to_a_vendor_takes_no_key_that_could_be_a_gateways() {
+        let send = |key| check(UNCHOSEN, "/via/openai~openai/v1/responses", &[("authorization", key)]);
+        assert!(send("Bearer sk-proj-new").is_ok());
+        for key in ["Bearer sk-1234", "Bearer sk-Zx0_9aB-cD1eF2gH3iJ4kL", "Bearer eyJhbGciOi.e30.c2ln"] {
+            assert!(send(key).unwrap_err().contains("trommel attach"), "{key}");
         }
     }
 }

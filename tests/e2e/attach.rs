@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
 use crate::support::home::{
-    CLAUDE, CODEX, OPENCODE, PI_EXTENSION, PI_MODELS, output, path, read, snapshot, trommel, write,
+    CLAUDE, CODEX, OPENCODE, PI_EXTENSION, PI_MODELS, output, path, read, said, snapshot, trommel, write,
 };
 use crate::support::{Message, Proxy, Setup, Upstream};
 
@@ -28,6 +29,22 @@ fn arrival(proxy: &Proxy, base: &Value, upstream: &Upstream) -> String {
     let received = upstream.take_one();
     assert_eq!(received.header("x-api-key"), Some(KEY));
     received.path().to_owned()
+}
+
+/// Why a request for `base` with this header is refused. `None` if it arrives at `upstream`.
+#[track_caller]
+fn refusal_of(proxy: &Proxy, base: &Value, upstream: &Upstream, (header, key): (&str, &str)) -> Option<String> {
+    let path = base.as_str().unwrap().strip_prefix(&format!("http://{}", proxy.address)).unwrap();
+    let response = proxy.call(&Message::post(&format!("{path}/call"), "{}").with(header, key));
+    assert_eq!(upstream.take().len(), usize::from(response.status() == 200));
+    (response.status() != 200).then(|| response.json()["error"]["message"].as_str().unwrap().to_owned())
+}
+
+/// Has the names that `attach` made for vendors' hosts lead to the stand-in.
+fn stand_in_for_vendors(proxy: &Proxy) {
+    let saved = read(proxy, "data/saved.toml");
+    let vendors = regex::Regex::new("https://[a-z.]+").unwrap();
+    write(proxy, "data/saved.toml", vendors.replace_all(&saved, proxy.upstream.url()));
 }
 
 #[test]
@@ -86,12 +103,8 @@ fn files_and_folders_that_attach_made_go_again() {
     for name in ["claude", "codex", "opencode", "pi"] {
         trommel(&proxy, &format!("attach {name}"), 0);
     }
-    // Without these, Claude Code loads every tool at once, shrinks its window and misses the organisation's policy.
-    let env = json_in(&proxy, CLAUDE)["env"].take();
-    assert_eq!(
-        (&env["ENABLE_TOOL_SEARCH"], &env["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"]),
-        (&json!("true"), &json!("1"))
-    );
+    // Without this, Claude Code loads every tool at once.
+    assert_eq!(json_in(&proxy, CLAUDE)["env"]["ENABLE_TOOL_SEARCH"], "true");
     // Under another provider id, Codex would hide earlier threads.
     let codex = toml_in(&proxy, CODEX);
     assert!(codex["model_provider"].is_null() && codex["openai_base_url"].is_string());
@@ -176,7 +189,7 @@ fn a_new_upstream_or_a_moved_server_is_taken_up_by_attaching_again() {
     settings["env"]["ANTHROPIC_BASE_URL"] = gateway.url().into();
     write(&proxy, CLAUDE, settings);
     assert!(trommel(&proxy, "attach claude", 0).contains(&format!("go on to {}", gateway.url())));
-    assert!(!read(&proxy, CLAUDE).contains("FIRST_PARTY"));
+    assert!(!read(&proxy, CLAUDE).contains("ENABLE_TOOL_SEARCH"));
 
     let proxy = proxy.restart();
     trommel(&proxy, "attach claude", 0);
@@ -190,7 +203,7 @@ fn the_shells_gateway_is_kept_and_a_projects_is_not_taken() {
     let (proxy, gateway) = (Proxy::start(), Upstream::start());
     write(&proxy, "project/.claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}));
     let mut command = proxy.command(&["attach", "claude"]);
-    command.current_dir(path(&proxy, "project")).env("ANTHROPIC_BASE_URL", gateway.url());
+    command.current_dir(path(&proxy, "project")).env("ANTHROPIC_BASE_URL", gateway.url()).env("ANTHROPIC_API_KEY", KEY);
     assert!(output(command.env("https_proxy", "http://127.0.0.1:9"), 0).contains("add 127.0.0.1 to NO_PROXY"));
     assert_eq!(arrival(&proxy, &json_in(&proxy, CLAUDE)["env"]["ANTHROPIC_BASE_URL"], &gateway), "/call");
 }
@@ -199,6 +212,7 @@ fn the_shells_gateway_is_kept_and_a_projects_is_not_taken() {
 fn a_name_that_means_another_upstream_to_the_server_is_not_used() {
     let (proxy, gateway) = (Proxy::start(), Upstream::start());
     let mut command = proxy.command(&["attach", "claude"]);
+    command.env("ANTHROPIC_API_KEY", KEY);
     output(command.env("ANTHROPIC_BASE_URL", gateway.url()).env("TROMMEL_UPSTREAMS__OPENAI", gateway.url()), 0);
     assert_eq!(arrival(&proxy, &json_in(&proxy, CLAUDE)["env"]["ANTHROPIC_BASE_URL"], &gateway), "/call");
     assert!(proxy.upstream.take().is_empty());
@@ -251,4 +265,185 @@ fn a_damaged_file_holds_up_only_its_own_harness_until_it_is_mended() {
     write(&proxy, CLAUDE, attached);
     trommel(&proxy, "detach", 0);
     assert_eq!(snapshot(&proxy), [].into());
+}
+
+#[test]
+fn a_later_gateways_key_does_not_leave_for_the_vendor() {
+    let proxy = Proxy::start();
+    write(&proxy, OPENCODE, json!({"provider": {"openai": {}}}));
+    for name in ["claude", "codex", "opencode"] {
+        output(proxy.command(&["attach", name]).env("OPENAI_API_KEY", "sk-known"), 0);
+    }
+    stand_in_for_vendors(&proxy);
+    for (base, own) in [
+        (&json_in(&proxy, CLAUDE)["env"]["ANTHROPIC_BASE_URL"], ["sk-ant-api03-new", "sk-ant-oat01-login"]),
+        (&toml_in(&proxy, CODEX)["openai_base_url"], ["sk-proj-new", "sk-known"]),
+        (&json_in(&proxy, OPENCODE)["provider"]["openai"]["options"]["baseURL"], ["sk-proj-new", "sk-known"]),
+    ] {
+        let send = |key| refusal_of(&proxy, base, &proxy.upstream, ("authorization", &format!("Bearer {key}")));
+        assert_eq!(own.map(send), [None, None]);
+        for key in ["sk-1234", "sk-Zx0_9aB-cD1eF2gH3iJ4kL", "eyJhbGciOi.e30.c2ln", "sk-or-v1-0"] {
+            assert!(send(key).is_some_and(|why| why.contains("trommel attach") && !why.contains(key)), "{key}");
+        }
+    }
+}
+
+#[test]
+fn a_gateway_from_the_shell_gets_only_that_shells_keys_until_the_agent_is_attached_again() {
+    let (proxy, old, new) = (Proxy::start(), Upstream::start(), Upstream::start());
+    let own = json!({"options": {"baseURL": "{env:ANTHROPIC_BASE_URL}", "apiKey": "{env:ANTHROPIC_AUTH_TOKEN}"}});
+    write(&proxy, OPENCODE, json!({"provider": {"own": own}}));
+    let before = snapshot(&proxy);
+    for (name, file, pointer) in
+        [("claude", CLAUDE, "/env/ANTHROPIC_BASE_URL"), ("opencode", OPENCODE, "/provider/own/options/baseURL")]
+    {
+        let in_shell = |arguments: &[&str], gateway: &Upstream, key: &str, code| {
+            let mut command = proxy.command(arguments);
+            command.env("ANTHROPIC_CUSTOM_HEADERS", format!("x-team: a\nx-litellm-api-key: Bearer {key}"));
+            output(command.env("ANTHROPIC_BASE_URL", gateway.url()).env("ANTHROPIC_AUTH_TOKEN", key), code)
+        };
+        let send = |gateway, key| refusal_of(&proxy, json_in(&proxy, file).pointer(pointer).unwrap(), gateway, key);
+        assert!(in_shell(&["attach", name], &old, "sk-old", 0).contains("only this shell's key"));
+        assert!(!read(&proxy, file).contains("sk-old"));
+        assert_eq!(send(&old, ("authorization", "Bearer sk-old")), None);
+        for key in [("authorization", "Bearer sk-new"), ("x-litellm-api-key", "new"), ("x-api-key", "sk-ant-oat01-0")] {
+            assert!(send(&old, key).is_some(), "{key:?}");
+        }
+        assert!(in_shell(&["doctor"], &old, "sk-new", 0).contains("would not be sent"));
+        assert!(in_shell(&["doctor"], &new, "sk-new", 1).contains("ANTHROPIC_BASE_URL is ignored"));
+        old.take();
+
+        trommel(&proxy, &format!("attach {name}"), 1);
+        in_shell(&["attach", name], &new, "sk-new", 0);
+        assert_eq!(send(&new, ("authorization", "Bearer sk-new")), None);
+        assert!(send(&new, ("authorization", "Bearer sk-old")).is_some() && old.take().is_empty());
+        trommel(&proxy, "detach", 0);
+        assert_eq!(snapshot(&proxy), before);
+    }
+
+    write(&proxy, CLAUDE, json!({"apiKeyHelper": "new-key"}));
+    let said = output(proxy.command(&["attach", "claude"]).env("ANTHROPIC_BASE_URL", old.url()), 1);
+    assert!(said.contains("in the file that has apiKeyHelper"), "{said}");
+}
+
+#[test]
+fn a_provider_that_is_not_in_use_stays_attached() {
+    let (proxy, other) = (Proxy::start(), Upstream::start());
+    let providers = format!("[model_providers]\na.base_url = '{}'\nb.base_url = '{}'", proxy.upstream_url, other.url());
+    write(&proxy, CODEX, format!("model_provider = 'a'\n{providers}"));
+    trommel(&proxy, "attach codex", 0);
+    write(&proxy, CODEX, read(&proxy, CODEX).replace("'a'", "'b'"));
+    trommel(&proxy, "attach codex", 0);
+    for (id, upstream) in [("a", &proxy.upstream), ("b", &other)] {
+        assert_eq!(arrival(&proxy, &toml_in(&proxy, CODEX)["model_providers"][id]["base_url"], upstream), "/call");
+    }
+}
+
+#[test]
+fn commands_at_once_take_turns() {
+    let proxy = Proxy::start();
+    write(&proxy, CLAUDE, "{\"model\": \"opus\"}\n");
+    let before = snapshot(&proxy);
+    for commands in [["attach claude"; 3], ["attach codex"; 3], ["attach claude", "detach", "attach claude"]].repeat(3)
+    {
+        let start = |line: &str| {
+            let mut command = proxy.command(&Vec::from_iter(line.split(' ')));
+            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        };
+        for process in commands.map(start) {
+            said(process.wait_with_output().unwrap(), 0);
+        }
+        trommel(&proxy, "detach", 0);
+        assert_eq!(snapshot(&proxy), before);
+    }
+}
+
+#[test]
+fn of_two_keys_or_files_the_one_that_counts_is_edited_or_the_cause_is_named() {
+    let proxy = Proxy::start();
+    let (dead, url) = ("http://127.0.0.1:9", &proxy.upstream_url);
+    let (base, provider) = ("ANTHROPIC_BASE_URL", |url| json!({"p": {"options": {"baseURL": url}}}));
+    write(&proxy, OPENCODE, json!({"provider": provider(dead)}));
+    for (name, file, pointer, text) in [
+        (
+            "claude",
+            CLAUDE,
+            "/env/ANTHROPIC_BASE_URL",
+            format!(r#"{{"env": {{"A": "1"}}, "env": {{"{base}": "{url}"}}}}"#),
+        ),
+        (
+            "claude",
+            CLAUDE,
+            "/env/ANTHROPIC_BASE_URL",
+            format!(r#"{{"env": {{"{base}": "{dead}", "{base}": "{url}"}}}}"#),
+        ),
+        (
+            "opencode",
+            ".config/opencode/opencode.jsonc",
+            "/provider/p/options/baseURL",
+            format!(r#"{{"provider": {}, "provider": {}}}"#, provider(dead), provider(url)),
+        ),
+    ] {
+        // Once the file is edited, it is restored key by key.
+        for later in ["", "\n"] {
+            write(&proxy, file, &text);
+            trommel(&proxy, &format!("attach {name}"), 0);
+            assert_eq!(arrival(&proxy, json_in(&proxy, file).pointer(pointer).unwrap(), &proxy.upstream), "/call");
+            write(&proxy, file, read(&proxy, file) + later);
+            trommel(&proxy, "detach", 0);
+            let squeezed = |text: &str| text.replace(char::is_whitespace, "");
+            assert_eq!(squeezed(&read(&proxy, file)), squeezed(&text));
+        }
+    }
+    write(&proxy, CODEX, "model = 'a'\nmodel = 'b'");
+    let said = trommel(&proxy, "attach codex", 1);
+    assert!(said.contains("config.toml") && said.contains("duplicate key"), "{said}");
+}
+
+#[test]
+fn claude_code_is_not_made_to_send_a_checksum_and_no_policy_is_lost_silently() {
+    let proxy = Proxy::start();
+    write(&proxy, ".claude/remote-settings.json", "{}");
+    assert!(trommel(&proxy, "attach claude", 0).contains("does not fetch the settings and limits"));
+    assert!(!read(&proxy, CLAUDE).contains("FIRST_PARTY") && !read(&proxy, CLAUDE).contains("ATTRIBUTION"));
+    trommel(&proxy, "detach", 0);
+
+    write(&proxy, ".claude/remote-settings.json", json!({"permissions": {"deny": ["Bash(curl *)"]}}));
+    assert!(trommel(&proxy, "attach claude", 1).contains("your organisation gives Claude Code a policy"));
+    assert!(!path(&proxy, CLAUDE).exists());
+    write(&proxy, CLAUDE, json!({"env": {"_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL": "1"}}));
+    assert!(trommel(&proxy, "attach claude", 0).contains("checksum"));
+}
+
+#[test]
+fn an_attachment_of_the_last_release_is_detached_or_upgraded() {
+    let proxy = Proxy::start();
+    let env = json!({
+        "ANTHROPIC_BASE_URL": format!("http://{}/via/api-anthropic-com-0", proxy.address),
+        "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",
+        "ENABLE_TOOL_SEARCH": "true",
+        "_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL": "1",
+    });
+    let edit = |(name, new)| json!({"key": ["env", name], "old": null, "new": new, "tables": 0});
+    let edits = Vec::from_iter(env.as_object().unwrap().iter().map(edit));
+    let record =
+        json!({"file": "settings.json", "server": proxy.address, "folders": 0, "edits": edits, "layout": null});
+    for is_upgraded in [false, true] {
+        write(&proxy, CLAUDE, json!({"model": "opus", "env": env}));
+        write(&proxy, ".claude/trommel-attached.json", &record);
+        assert!(trommel(&proxy, "doctor", 1).contains("an earlier version attached Claude Code"));
+        if is_upgraded {
+            assert!(trommel(&proxy, "attach claude", 0).contains("does not fetch the settings"));
+            let settings = read(&proxy, CLAUDE);
+            assert!(
+                settings.contains("~anthropic")
+                    && settings.contains("TOOL_SEARCH")
+                    && !settings.contains("FIRST_PARTY")
+            );
+            stand_in_for_vendors(&proxy);
+            assert!(!trommel(&proxy, "doctor", 0).contains("an earlier version"));
+        }
+        trommel(&proxy, "detach", 0);
+        assert_eq!(json_in(&proxy, CLAUDE), json!({"model": "opus"}));
+    }
 }

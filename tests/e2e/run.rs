@@ -8,8 +8,8 @@ use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use crate::support::harness::{Session, command, command_with, dsh, post};
-use crate::support::home::write;
+use crate::support::harness::{Session, command, command_with, dsh, post, status_of};
+use crate::support::home::{read, write};
 use crate::support::{Conversation, Format, Message, Setup, Upstream, Wire, markers, outputs};
 
 fn refusal(command: &mut Command) -> String {
@@ -85,7 +85,8 @@ fn codex_keeps_its_provider_id_and_a_hard_kill_leaves_its_settings_alone() {
     assert_eq!(arguments[..3], ["exec", "-c", "model=x"]);
     assert!(!arguments.iter().any(|argument| argument.starts_with("model_provider=")));
     let base = arguments.iter().find_map(|argument| argument.strip_prefix("model_providers.work.base_url=")).unwrap();
-    post(base.trim_matches('"'), "/responses", "{}", "key");
+    let secret = ("x-trommel-run", session.values("CODEX_TROMMEL_TOKEN")[0]);
+    assert_eq!(status_of(base.trim_matches('"'), "/responses", "{}", secret), 200);
     assert_eq!(setup.upstream.take_one().path(), "/a/v1/responses");
     session.process.kill().unwrap();
     session.process.wait().unwrap();
@@ -94,18 +95,22 @@ fn codex_keeps_its_provider_id_and_a_hard_kill_leaves_its_settings_alone() {
 }
 
 #[test]
-fn claude_code_keeps_tool_search_and_its_window_and_is_told_what_is_lost() {
+fn claude_code_keeps_tool_search_and_is_told_what_is_lost() {
     let setup = Setup::new().env("no_proxy", "corp.test");
     let session = Session::start(&mut command(&setup, "claude", &["--settings", r#"{"model": "opus"}"#]));
     let settings = session.settings();
     assert_eq!((session.values("argument").len(), &settings["model"]), (2, &json!("opus")));
     assert_eq!(settings["env"]["ENABLE_TOOL_SEARCH"], "true");
-    assert_eq!(settings["env"]["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"], "1");
+    assert!(settings["env"]["_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL"].is_null());
     assert_eq!(session.values("NO_PROXY"), ["corp.test,127.0.0.1"]);
     let scratch = Path::new(session.values("argument")[1]).parent().unwrap().to_owned();
     assert_eq!(scratch.metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    assert!(session.end(0).1.contains("Remote Control"));
+    let said = session.end(0).1;
+    assert!(said.contains("Remote Control") && said.contains("does not fetch the settings and limits"), "{said}");
     assert!(!scratch.exists());
+
+    write(&setup, ".claude/remote-settings.json", json!({"permissions": {"deny": ["Bash(curl *)"]}}));
+    assert!(refusal(&mut command(&setup, "claude", &[])).contains("remote-settings.json"));
 }
 
 #[test]
@@ -203,4 +208,14 @@ fn compact_at_becomes_the_harnesss_own_setting_or_is_refused() {
         let output = at(size, "codex").output().unwrap();
         assert!(output.status.code() == Some(2) && String::from_utf8(output.stderr).unwrap().contains(problem));
     }
+}
+
+#[test]
+fn an_address_that_qwen_code_saves_leads_to_its_provider_after_the_run() {
+    let setup = Setup::new();
+    let url = format!("{}/v1", setup.upstream_url);
+    let session = Session::start(command(&setup, "qwen", &[]).env("OPENAI_BASE_URL", &url));
+    write(&setup, ".qwen/settings.json", json!({"model": {"baseUrl": session.values("OPENAI_BASE_URL")[0]}}));
+    session.end(0);
+    assert_eq!(read(&setup, ".qwen/settings.json"), json!({"model": {"baseUrl": url}}).to_string());
 }

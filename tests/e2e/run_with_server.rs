@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::support::harness::{Session, command, dsh, post};
-use crate::support::home::{printed, write};
+use crate::support::harness::{Session, command, dsh, post, status_of};
+use crate::support::home::{CODEX, OPENCODE, output, printed, write};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, eventually, markers, outputs};
 
 fn chat(seed: usize) -> Conversation {
@@ -147,4 +147,57 @@ fn without_a_server_a_background_job_goes_direct_and_the_user_is_told() {
     assert!(session.end(0).1.contains("`claude respawn ab12`"));
     let settings: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     assert_eq!(settings["env"]["ANTHROPIC_BASE_URL"], setup.upstream_url);
+}
+
+#[test]
+fn nothing_in_a_harnesss_arguments_lets_anyone_in() {
+    for is_protected in [true, false] {
+        let setup = Setup::new().env("TROMMEL_ACCESS__PROTECT_PROXY", is_protected);
+        let setup =
+            setup.env("TROMMEL_ACCESS__TRUST_LOOPBACK", false).env("TROMMEL_ACCESS__ADMIN_TOKEN", "of-the-admin");
+        let url = format!("{}/key-in-path/v1", setup.upstream_url);
+        write(&setup, CODEX, format!("model_provider = 'p'\nmodel_providers.p.base_url = '{url}'"));
+        write(&setup, OPENCODE, json!({"provider": {"p": {"options": {"baseURL": url}}}}));
+        write(&setup, ".pi/agent/models.json", json!({"providers": {"p": {"baseUrl": url}}}));
+        let proxy =
+            setup.env("OPENAI_BASE_URL", &url).env("ANTHROPIC_BASE_URL", &url).env("DEEPSEEK_BASE_URL", &url).start();
+        let word = regex::Regex::new("[0-9a-f]{32}").unwrap();
+        let mut tried = 0;
+        for harness in ["claude", "codex", "opencode", "pi", "dsh", "qwen", "mini"] {
+            let session = Session::start(&mut command(&proxy, harness, &[]));
+            let arguments = session.values("argument").join(" ");
+            assert!(!arguments.contains("key-in-path"), "{arguments}");
+            for word in word.find_iter(&arguments).map(|word| word.as_str()) {
+                let base = format!("http://{}/via/run-{word}", proxy.address);
+                let status = status_of(&base, "-0/responses", "{}", ("x-trommel-run", word));
+                assert_eq!(status, if is_protected { 401 } else { 404 }, "{harness}");
+                assert_ne!(status_of(&base, "", "{}", ("content-type", "application/json")), 200);
+                tried += 1;
+                for secret in session.values("CODEX_TROMMEL_TOKEN") {
+                    assert!(arguments.contains(r#"p.env_http_headers.x-trommel-run="CODEX_TROMMEL_TOKEN""#));
+                    assert_eq!(status_of(&base, "-0/responses", "{}", ("x-trommel-run", secret)), 200);
+                    let received = proxy.upstream.take_one();
+                    assert_eq!(
+                        (received.path(), received.header("x-trommel-run")),
+                        ("/key-in-path/v1/responses", None)
+                    );
+                }
+            }
+            assert_eq!(session.end(0).0, Some(0), "{harness}");
+        }
+        assert!(tried == 3 && proxy.upstream.take().is_empty());
+
+        // Codex's built-in provider sends no header, so its address is as open as any other.
+        write(&proxy, CODEX, format!("openai_base_url = '{url}'"));
+        if is_protected {
+            assert!(output(&mut command(&proxy, "codex", &[]), 1).contains("access.protect_proxy"));
+            continue;
+        }
+        let session = Session::start(&mut command(&proxy, "codex", &[]));
+        let base = session.values("argument")[1].split('"').nth(1).unwrap().to_owned();
+        post(&base, "/responses", "{}", "key");
+        assert_eq!(proxy.upstream.take_one().path(), "/key-in-path/v1/responses");
+        assert_eq!(status_of(base.trim_end_matches("-0"), "", "{}", ("content-type", "application/json")), 404);
+        assert!(!session.end(0).1.contains("no request arrived"));
+    }
 }

@@ -295,3 +295,37 @@ fn only_a_reused_connection_that_dies_without_a_byte_is_tried_again_and_only_onc
         assert!(received.iter().all(|request| request.body == received[0].body));
     }
 }
+
+#[test]
+fn a_users_shapes_add_a_vendor_or_overrule_one_for_an_upstream() {
+    let setup = Setup::new();
+    let own = "[vendors.local]\r\nhosts = ['127.0.0.1']\r\nshared = ['sk-\\d+']\r\n[upstreams]\r\nOpenAI = ['gsk_.+']";
+    crate::support::home::write(&setup, "data/keys.toml", own);
+    let proxy = setup.start();
+    for (path, key, cause) in [
+        ("/v1/models", "sk-1234", None),
+        ("/v1/models", "AIzaSy0", Some("/via/google")),
+        ("/v1/models", "gsk_0", Some("/via/groq")),
+        ("/v1/models", "xai-0", Some("/via/xai")),
+        ("/v1/models?key=AIzaSy0", "sk-1234", Some("/via/google")),
+        ("/via/deepseek/v1/models", "gsk_0", Some("/via/groq")),
+        ("/via/openai/v1/models", "gsk_0", None),
+        ("/via/openai/v1/models", "sk-1234", Some("keys.toml")),
+    ] {
+        let response = proxy.call(&Message::get(path).with("authorization", &format!("Bearer {key}")));
+        assert_eq!(
+            (response.status(), proxy.upstream.take().len()),
+            cause.map_or((200, 1), |_| (400, 0)),
+            "{path} {key}"
+        );
+        let said = response.json().to_string();
+        assert!(
+            said.contains(cause.unwrap_or_default()) && !said.contains(key) && !proxy.log().contains(key),
+            "{said}"
+        );
+    }
+
+    let setup = proxy.kill();
+    crate::support::home::write(&setup, "data/keys.toml", "upstreams.openai = ['(']");
+    assert!(setup.refusal().contains("keys.toml: upstreams.openai"));
+}

@@ -6,10 +6,13 @@ mod record;
 pub mod survey;
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use trommel_core::history::Key;
+use url::Url;
 
 pub use self::harness::Harness;
 pub use self::record::Record;
@@ -17,7 +20,8 @@ use self::survey::{Address, Survey};
 use super::edit::change::{self, Change};
 use super::files::variable;
 use super::folders;
-use crate::address::{is_at, is_trommel};
+use crate::address::{is_at, is_trommel, split_pin, split_via};
+use crate::private;
 use crate::server::running;
 use crate::settings::{Loaded, Sources};
 
@@ -42,22 +46,20 @@ pub fn attach(sources: &Sources, harness: Harness) -> anyhow::Result<String> {
 }
 
 fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Result<String> {
-    let folder = harness.folder(&folders::home()?);
+    let (folder, _lock) = (harness.folder(&folders::home()?), lock()?);
     let earlier = Record::read(&folder)?;
-    let survey = Survey::outside_projects(harness)?;
-    for Address { key, url } in survey.addresses() {
-        let is_ours = earlier.as_ref().and_then(|record| record.value(&key)) == Some(url.as_str());
-        ensure!(
-            is_ours || !is_trommel(&url, Some(server)),
-            "{} already leads to a trommel, which hides the real upstream; take it out of {} first",
-            key.join("."),
-            survey.source(&url)
-        );
+    let survey = Survey::unattached(harness, earlier.as_ref())?;
+    for address in survey.addresses() {
+        check_upstream(&survey, &address, earlier.as_ref(), loaded, server)?;
     }
-    let mut settings = survey.settings(|origin| {
-        let is_server = is_at(origin, server) || earlier.as_ref().is_some_and(|record| is_at(origin, record.server));
-        let path = if is_server { String::new() } else { format!("/via/{}", loaded.register_upstream(origin)?) };
-        Ok(format!("http://{server}{path}"))
+    let mut settings = survey.settings(|origin, shell| {
+        if is_at(origin, server) || earlier.as_ref().is_some_and(|record| is_at(origin, record.server)) {
+            return Ok(format!("http://{server}"));
+        }
+        let host = origin.host_str().unwrap_or_default();
+        let pin =
+            shell.map(|shell| format!("~{}", loaded.keys.pin(&loaded.keys.find(&shell.headers), host, shell.login)));
+        Ok(format!("http://{server}/via/{}{}", loaded.register_upstream(origin)?, pin.unwrap_or_default()))
     })?;
 
     let name = earlier.as_ref().map_or(harness.file(&folder), |record| record.file.as_str());
@@ -91,12 +93,77 @@ fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Resul
     let mut report = vec![format!("{title}: attached to http://{server} in {file}")];
     let own = survey.addresses().into_iter().filter(|address| !is_trommel(&address.url, Some(server)));
     report.extend(BTreeSet::from_iter(own.map(|address| format!("Its requests go on to {}", address.url))));
+    let is_gateway_of_shell = |address: &Address| survey.shell_for(&address.key).is_some_and(|shell| shell.is_set);
+    if survey.addresses().iter().any(is_gateway_of_shell) {
+        report
+            .push("That address is this shell's, so it gets only this shell's key. Attach again for a new one.".into());
+    }
     report.extend(survey.notes.iter().cloned().chain(forward_proxy(server)).map(|note| format!("Note: {note}.")));
     report.push(format!(
         "Restart the agent. It now needs trommel to be running, until you run `trommel detach {}`.",
         harness.name()
     ));
     Ok(report.join("\n"))
+}
+
+/// Has attaching and detaching take turns, since each reads two files and then writes them. The lock is on the home
+/// folder where the system allows that, so that no file is left behind.
+fn lock() -> anyhow::Result<File> {
+    let home = folders::home()?;
+    let lock = |file: File| file.lock().map(|()| file);
+    File::open(&home).and_then(lock).or_else(|_| {
+        let name = String::from(Key::of([home.as_os_str().as_encoded_bytes()]));
+        let file = std::env::temp_dir().join(format!("trommel-{name}.lock"));
+        private::lock_file(&file).and_then(lock).with_context(|| format!("cannot lock {}", file.display()))
+    })
+}
+
+/// Whether `address`, which the harness would call if it were not attached, can become its upstream.
+fn check_upstream(
+    survey: &Survey,
+    Address { key, url }: &Address,
+    earlier: Option<&Record>,
+    loaded: &Loaded,
+    server: SocketAddr,
+) -> anyhow::Result<()> {
+    let setting = key.join(".");
+    ensure!(
+        !is_trommel(url, Some(server)),
+        "{setting} already leads to a trommel, which hides the real upstream; take it out of {} first",
+        survey.source(url)
+    );
+    let Some(shell) = survey.shell_for(key) else { return Ok(()) };
+    if let Some(helper) = shell.helper.filter(|_| shell.is_set) {
+        bail!(
+            "the gateway comes from this shell and its keys from {helper}, so they could not be told from another \
+             gateway's; put {setting} in the file that has {helper}"
+        );
+    }
+    let attached = earlier.and_then(|record| upstream_of(&record.value(key)?.parse().ok()?, loaded));
+    if let Some(attached) = attached.filter(|attached| !shell.is_set && attached.origin() != url.origin()) {
+        bail!("it is attached to {attached}, which this shell does not name; name it here, or detach first");
+    }
+    Ok(())
+}
+
+/// Where an address with `/via/NAME` leads.
+pub fn upstream_of<'a>(url: &Url, loaded: &'a Loaded) -> Option<&'a Url> {
+    let (name, _) = split_pin(split_via(url.path())?.0);
+    loaded.settings.upstreams.get(&name.to_lowercase()).map(|upstream| &upstream.0)
+}
+
+/// What to tell the user, if an earlier version attached the program of this name. pi's extension has not changed.
+pub fn advice_if_outdated(name: &str) -> Option<String> {
+    let harness = Harness::ALL.into_iter().find(|harness| harness.name() == name && *harness != Harness::Pi)?;
+    let record = Record::read(&harness.folder(&folders::home().ok()?)).ok()??;
+    let checksum = if harness == Harness::Claude { ", and it may send a checksum that edits do not match" } else { "" };
+    record.is_outdated().then(|| {
+        format!(
+            "an earlier version attached {}, so another gateway's key may reach its upstream{checksum}; run \
+             `trommel attach {name}` again, in the shell in which you start it",
+            harness.title()
+        )
+    })
 }
 
 /// Reads the settings again as the harness would, since something else may outrank the file.
@@ -140,7 +207,7 @@ pub fn detach(named: Option<Harness>) -> (Vec<String>, anyhow::Result<()>) {
 
 /// The file, if the harness was attached.
 fn restore(harness: Harness) -> anyhow::Result<Option<PathBuf>> {
-    let folder = harness.folder(&folders::home()?);
+    let (folder, _lock) = (harness.folder(&folders::home()?), lock()?);
     let Some(record) = Record::read(&folder)? else { return Ok(None) };
     let file = folder.join(&record.file);
     change::apply(&[

@@ -6,9 +6,10 @@ use anyhow::Context;
 use serde_json::Value;
 use url::Url;
 
-use super::Harness;
+use super::{Harness, Record};
 use crate::hosts::files::{self, variable};
-use crate::hosts::run::launch::Launch;
+use crate::hosts::folders;
+use crate::hosts::run::launch::{FromShell, Launch};
 use crate::hosts::run::{opencode, recognise};
 
 /// Stands for the proxy until the real one is filled in. No server has this port.
@@ -25,6 +26,7 @@ pub struct Address {
 
 pub struct Survey {
     pub notes: Vec<String>,
+    from_shell: Vec<FromShell>,
     settings: Vec<Setting>,
     /// Each upstream's origin, after the address that stands for it in `settings`.
     origins: Vec<(String, Url)>,
@@ -38,12 +40,26 @@ impl Survey {
         Self::within(harness, Path::new("/"))
     }
 
+    /// Outside projects, and with the edits of `record` undone.
+    pub fn unattached(harness: Harness, record: Option<&Record>) -> anyhow::Result<Self> {
+        let undone = |record: &Record| {
+            let file = harness.folder(&folders::home()?).join(&record.file);
+            let text = record.undo(Some(&files::text(&file)?)).with_context(|| file.display().to_string())?;
+            anyhow::Ok((file, text.unwrap_or_default()))
+        };
+        Self::new(harness, Path::new("/"), record.map(undone).transpose()?)
+    }
+
     pub fn within(harness: Harness, directory: &Path) -> anyhow::Result<Self> {
+        Self::new(harness, directory, None)
+    }
+
+    fn new(harness: Harness, directory: &Path, substitute: Option<(PathBuf, String)>) -> anyhow::Result<Self> {
         // With this flag Claude Code heeds a project without asking whether it is trusted.
         let arguments = Vec::from_iter((harness == Harness::Claude).then(|| "--print".into()));
         let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
         let mut launch = Launch::new(NOWHERE.parse()?, "survey", scratch.path(), arguments)?;
-        launch.directory = directory.to_owned();
+        (launch.directory, launch.substitute) = (directory.to_owned(), substitute);
         recognise(harness.name().as_ref())?.1(&mut launch)?;
 
         let written = |option| files::text(launch.option(&[option]).context("no file was written")?.as_ref());
@@ -80,21 +96,29 @@ impl Survey {
         let mut origins = launch.upstreams().iter().enumerate().map(origin).collect::<anyhow::Result<Vec<_>>>()?;
         // One name may be the start of another.
         origins.sort_by_key(|(stand_in, _)| std::cmp::Reverse(stand_in.len()));
-        Ok(Self { notes: std::mem::take(&mut launch.notes), settings, origins, files })
+        Ok(Self { notes: launch.notes, from_shell: launch.from_shell, settings, origins, files })
     }
 
     /// The settings that send each origin's requests to the address that `route` gives for it.
-    pub fn settings(&self, mut route: impl FnMut(&Url) -> anyhow::Result<String>) -> anyhow::Result<Vec<Setting>> {
+    pub fn settings(
+        &self,
+        route: impl Fn(&Url, Option<&FromShell>) -> anyhow::Result<String>,
+    ) -> anyhow::Result<Vec<Setting>> {
         let mut settings = self.settings.clone();
-        for (stand_in, origin) in &self.origins {
-            let address = route(origin)?;
-            for (_, value) in &mut settings {
-                if let Value::String(text) = value {
-                    *text = text.replace(stand_in, &address);
+        for (key, value) in &mut settings {
+            let Value::String(text) = value else { continue };
+            for (stand_in, origin) in &self.origins {
+                if text.contains(stand_in) {
+                    *text = text.replace(stand_in, &route(origin, self.shell_for(key))?);
                 }
             }
         }
         Ok(settings)
+    }
+
+    /// `None` if the address at `key` stands in the harness's files.
+    pub fn shell_for(&self, key: &[String]) -> Option<&FromShell> {
+        self.from_shell.iter().find(|shell| shell.key == key)
     }
 
     /// Where the harness points now. pi has no such key, as its extension leaves every address as it is.

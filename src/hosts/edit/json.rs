@@ -1,7 +1,7 @@
 //! Edits that keep a JSON file's layout.
 
 use anyhow::Context;
-use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use jsonc_parser::cst::{CstInputValue, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
 use crate::hosts::files::JSON_SYNTAX;
@@ -13,7 +13,7 @@ pub fn put(text: &str, key: &[String], value: Option<&Value>) -> anyhow::Result<
     let parent = object(&root, parents.iter().map(String::as_str))?;
     if let Some(value) = value {
         set(&parent, name, value.clone());
-    } else if let Some(entry) = parent.get(name) {
+    } else if let Some(entry) = entry(&parent, name) {
         entry.remove();
     }
     Ok(root.to_string())
@@ -22,18 +22,25 @@ pub fn put(text: &str, key: &[String], value: Option<&Value>) -> anyhow::Result<
 pub fn object<'a>(root: &CstRootNode, keys: impl IntoIterator<Item = &'a str>) -> anyhow::Result<CstObject> {
     let mut object = root.object_value_or_create().context("it does not hold a JSON object")?;
     for key in keys {
-        object = object.object_value_or_create(key).with_context(|| format!("`{key}` is not an object"))?;
+        let inner = entry(&object, key).map_or_else(|| object.object_value_or_create(key), |it| it.object_value());
+        object = inner.with_context(|| format!("`{key}` is not an object"))?;
     }
     Ok(object)
 }
 
+/// Of two entries with one name, programs heed the last.
+fn entry(object: &CstObject, key: &str) -> Option<CstObjectProp> {
+    let is_it = |entry: &CstObjectProp| entry.name().is_some_and(|name| name.decoded_value().is_ok_and(|it| it == key));
+    object.properties().into_iter().rfind(is_it)
+}
+
 /// A value that is right already keeps its layout.
-pub fn set(entry: &CstObject, key: &str, value: impl Into<Value>) {
+pub fn set(object: &CstObject, key: &str, value: impl Into<Value>) {
     let value = value.into();
-    match entry.get(key) {
+    match entry(object, key) {
         Some(old) if old.value().and_then(|old| old.to_serde_value()).as_ref() == Some(&value) => {}
         Some(old) => old.set_value(input(value)),
-        None => drop(entry.append(key, input(value))),
+        None => drop(object.append(key, input(value))),
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
 use super::clouds::{self, BASES, Variables};
-use super::launch::Launch;
+use super::launch::{FromShell, Launch};
 use crate::hosts::files::{self, string, variable};
 use crate::hosts::folders;
 
@@ -17,6 +17,9 @@ const MANAGED: &str = if cfg!(target_os = "macos") {
 } else {
     "/etc/claude-code/managed-settings.json"
 };
+/// Undocumented. With it Claude Code fetches its organisation's policy through a proxy, but also puts `cch`, which is
+/// reported to be a checksum of the body, in each request. trommel changes bodies, so it never turns this on.
+const FIRST_PARTY: &str = "_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL";
 const WINDOW: &str = "CLAUDE_CODE_AUTO_COMPACT_WINDOW";
 /// The windows that Claude Code accepts, and how many tokens before a window's end it compacts.
 const WINDOWS: std::ops::RangeInclusive<u64> = 100_000..=1_000_000;
@@ -44,8 +47,13 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
         ensure!(managed["env"][base].is_null(), "{MANAGED} sets {base}, and nothing overrides that file");
         environment.push((base, launch.via(&upstream, base)?));
         environment.extend(companions(&get, &upstream));
+        if settings["env"][base].is_null() {
+            let helper =
+                (base == clouds::BASE && string(&settings["apiKeyHelper"]).is_some()).then_some("apiKeyHelper");
+            launch.from_shell.push(FromShell { helper, ..clouds::from_shell(&get, base) });
+        }
         if is_anthropic(&upstream) {
-            launch.notes.push("Claude Code turns Remote Control off behind any proxy".to_owned());
+            launch.notes.push(policy_note(&get, &launch.home)?);
         }
     }
     if let Some(tokens) = launch.compact_at.take() {
@@ -73,9 +81,30 @@ fn companions(get: Variables<'_>, upstream: &str) -> Vec<(&'static str, String)>
     let mut defaults = vec![("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")];
     // Behind the user's own gateway these were off already, and the gateway may not carry them.
     if is_anthropic(upstream) {
-        defaults.extend([("ENABLE_TOOL_SEARCH", "true"), ("_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL", "1")]);
+        defaults.extend([("ENABLE_TOOL_SEARCH", "true"), ("CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING", "1")]);
     }
     defaults.into_iter().filter(|(name, _)| get(name).is_none()).map(|(name, on)| (name, on.into())).collect()
+}
+
+/// What the user loses behind a proxy. A policy that Claude Code is known to have is not theirs to lose by accident.
+fn policy_note(get: Variables<'_>, home: &Path) -> anyhow::Result<String> {
+    if clouds::is_on(get, FIRST_PARTY) {
+        return Ok(format!(
+            "Claude Code turns Remote Control off behind any proxy. With your {FIRST_PARTY} it also sends what is \
+             reported to be a checksum of each request, which trommel's edits do not match"
+        ));
+    }
+    let cache = folders::claude(home).join("remote-settings.json");
+    let policy = files::json(&cache)?;
+    ensure!(
+        policy.as_object().is_none_or(|policy| policy.keys().all(|key| key.starts_with('$'))),
+        "your organisation gives Claude Code a policy through claude.ai ({}), and behind a proxy Claude Code would stop \
+         fetching it; docs/run.md says what you and your admin can do",
+        cache.display()
+    );
+    Ok("behind any proxy, Claude Code turns Remote Control off, and does not fetch the settings and limits that an \
+        organisation sets on claude.ai; a policy that is installed on this machine still applies"
+        .to_owned())
 }
 
 fn is_anthropic(upstream: &str) -> bool {
@@ -93,7 +122,7 @@ fn from_files(launch: &Launch) -> anyhow::Result<Value> {
         ("local", launch.directory.join(".claude/settings.local.json")),
     ] {
         if sources.as_ref().is_none_or(|sources| sources.contains(source)) {
-            let layer = files::json(&path)?;
+            let layer = launch.read(&path)?;
             if let Some(base) = BASES.into_iter().find(|base| !layer["env"][base].is_null()) {
                 ensure!(
                     path == user || is_trusted(launch),

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 
+use super::launch::FromShell;
 use crate::hosts::files;
 
-const BASE: &str = "ANTHROPIC_BASE_URL";
+pub const BASE: &str = "ANTHROPIC_BASE_URL";
 const BEDROCK: &str = "ANTHROPIC_BEDROCK_BASE_URL";
 const MANTLE: &str = "ANTHROPIC_BEDROCK_MANTLE_BASE_URL";
 const VERTEX: &str = "ANTHROPIC_VERTEX_BASE_URL";
@@ -56,6 +57,23 @@ pub fn upstreams(get: Variables<'_>, home: &Path) -> anyhow::Result<Vec<(&'stati
         upstreams.push((BASE, get(BASE).unwrap_or("https://api.anthropic.com".to_owned())));
     }
     Ok(upstreams)
+}
+
+/// The keys with which Claude Code calls the address in `base`.
+pub fn from_shell(get: Variables<'_>, base: &str) -> FromShell {
+    let (login, own) = match base {
+        BASE => ("anthropic", Some("CLAUDE_CODE_OAUTH_TOKEN")),
+        VERTEX => ("google", None),
+        _ => ("bedrock", Some("AWS_BEARER_TOKEN_BEDROCK")),
+    };
+    let keys = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"].into_iter().chain(own).map(get);
+    let mut shell = FromShell::new(&["env", base], get(base).is_some(), keys);
+    // A key takes the place of a Claude login, which a gateway with keys of its own must not get.
+    shell.login = (base != BASE || shell.headers.is_empty()).then_some(login);
+    let custom = get("ANTHROPIC_CUSTOM_HEADERS").unwrap_or_default();
+    let custom = custom.lines().filter_map(|line| line.split_once(':'));
+    shell.headers.extend(custom.map(|(name, value)| (name.trim().to_owned(), value.to_owned())));
+    shell
 }
 
 /// The AWS region, if that alone says where requests go. A guess could take them out of it, or past a private endpoint.

@@ -3,13 +3,19 @@
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::launch::Launch;
+use super::folder::Folder;
+use super::launch::{FromShell, Launch};
 use crate::hosts::files::{self, string, variable};
 use crate::hosts::folders;
+use crate::server::runs;
 
 /// The proxy sends a request with a ChatGPT login on to that login's own host.
 const DEFAULT: &str = "https://api.openai.com/v1";
 const CHATGPT: &str = "https://chatgpt.com";
+/// Holds the run's secret. A name that began with `TROMMEL_` would be taken for a setting.
+const SECRET: &str = "CODEX_TROMMEL_TOKEN";
+/// Paths that hold no secret, and from which Codex may tell what a provider can do.
+const PLAIN_PATHS: [&str; 2] = ["/v1", "/backend-api/codex"];
 
 pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     ensure!(!launch.options().any(|option| option == "--oss"), "--oss picks its own server; name it as a provider");
@@ -23,6 +29,11 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
             own.is_some() || variable("OPENAI_BASE_URL").is_none(),
             "OPENAI_BASE_URL is set, which only some versions of Codex read; unset it, or add -c openai_base_url=URL"
         );
+        if own.is_none() {
+            let saved = files::json(&folders::codex(&launch.home).join("auth.json")).unwrap_or_default();
+            let keys = [variable("CODEX_API_KEY"), variable("OPENAI_API_KEY"), string(&saved["OPENAI_API_KEY"])];
+            launch.from_shell.push(FromShell::new(&["openai_base_url"], false, keys));
+        }
         let url = launch.via(own.as_deref().unwrap_or(DEFAULT), "openai_base_url")?;
         overrides.push(format!("openai_base_url={}", json!(url)));
     } else {
@@ -37,6 +48,27 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     let at = launch.uses(&["-c", "--config"]).pop().map_or(0, |(range, _)| range.end);
     overrides.into_iter().for_each(|setting| launch.insert(at, "-c", setting));
     Ok(())
+}
+
+/// Codex takes its address only as an argument, which any account can read. So this takes the run's secret out of the
+/// address, and moves a gateway's path, which may hold a key, to `upstream`. Returns whether Codex will send the secret
+/// in a header, which its built-in provider cannot be told to do.
+pub fn conceal(launch: &mut Launch, folder: &Folder, upstream: &mut Option<String>) -> anyhow::Result<bool> {
+    let address = launch.address(0);
+    let found = launch.uses(&["-c"]).into_iter().find_map(|(range, setting)| {
+        let (key, path) = setting.split_once(&format!("=\"{address}"))?;
+        Some((range, key.to_owned(), path.trim_end_matches('"').to_owned()))
+    });
+    let (range, key, mut path) = found.context("Codex was given no address")?;
+    if let Some(upstream) = upstream.as_mut().filter(|_| !PLAIN_PATHS.contains(&path.as_str())) {
+        upstream.push_str(&std::mem::take(&mut path));
+    }
+    let url = address.replace(&folder.secret, &folder.name) + &path;
+    launch.arguments[range.end - 1] = format!("{key}={}", json!(url)).into();
+    let Some(provider) = key.strip_suffix(".base_url") else { return Ok(false) };
+    launch.insert(range.end, "-c", format!("{provider}.env_http_headers.{}={}", runs::SECRET_HEADER, json!(SECRET)));
+    launch.set(SECRET, &folder.secret);
+    Ok(true)
 }
 
 /// The proxy asks chatgpt.com for a workspace's region. Where Codex is told to ask another host, it could answer
@@ -66,7 +98,7 @@ fn settings(launch: &Launch) -> anyhow::Result<Value> {
     let folder = folders::codex(&launch.home);
     let mut settings = files::toml("/etc/codex/config.toml".as_ref())?;
     if !launch.options().any(|option| option == "--ignore-user-config") {
-        files::merge(&mut settings, files::toml(&folder.join("config.toml"))?);
+        files::merge(&mut settings, launch.read(&folder.join("config.toml"))?);
     }
     if let Some(name) = launch.option(&["-p", "--profile"]).or_else(|| string(&settings["profile"])) {
         if let inline @ Value::Object(_) = settings["profiles"][&name].clone() {

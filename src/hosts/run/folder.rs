@@ -16,6 +16,7 @@ const LOCK: &str = "lock";
 const GRACE: Duration = Duration::from_hours(7 * 24);
 
 pub struct Folder {
+    pub secret: String,
     pub name: String,
     pub path: PathBuf,
     pub is_kept: bool,
@@ -24,13 +25,14 @@ pub struct Folder {
 
 impl Folder {
     pub fn create(data_dir: &Path) -> anyhow::Result<Self> {
-        let (all, name) = (std::path::absolute(data_dir)?.join(runs::FOLDER), private::secret());
+        let (all, secret) = (std::path::absolute(data_dir)?.join(runs::FOLDER), private::secret());
+        let name = runs::name_of(&secret);
         sweep(&all);
         let path = all.join(&name);
         private::write(&path.join(LOCK), "")?;
         let lock = File::open(path.join(LOCK)).and_then(|lock| lock.lock().map(|()| lock));
         let lock = Some(lock.with_context(|| format!("cannot lock {}", path.display()))?);
-        Ok(Self { name, path, is_kept: false, lock })
+        Ok(Self { secret, name, path, is_kept: false, lock })
     }
 
     /// The ids of the background jobs that use this folder.

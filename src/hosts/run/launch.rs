@@ -6,11 +6,35 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, anyhow};
+use serde_json::Value;
 use trommel_io::net::BaseUrl;
 use url::Url;
 
-use crate::hosts::files::variable;
+use crate::hosts::files::{self, variable};
 use crate::hosts::folders;
+
+/// An address that the harness takes from the shell, or would if the shell gave one. Another shell may hold another
+/// gateway's key, so an attachment, which outranks the shell, is for the keys that the harness has here.
+#[derive(Clone)]
+pub struct FromShell {
+    /// The setting that takes the variable's place, from the outermost table inwards.
+    pub key: Vec<String>,
+    /// Whether this shell gives an address.
+    pub is_set: bool,
+    /// The headers that may hold the harness's keys, as far as the shell and its files tell.
+    pub headers: Vec<(String, String)>,
+    /// The vendor whose login the harness may send, by its name in `keys.toml`.
+    pub login: Option<&'static str>,
+    /// A setting that makes keys which cannot be known beforehand.
+    pub helper: Option<&'static str>,
+}
+
+impl FromShell {
+    pub fn new(key: &[&str], is_set: bool, keys: impl IntoIterator<Item = Option<String>>) -> Self {
+        let headers = keys.into_iter().flatten().map(|key| ("authorization".to_owned(), key)).collect();
+        Self { key: key.iter().map(|name| (*name).to_owned()).collect(), is_set, headers, login: None, helper: None }
+    }
+}
 
 pub struct Launch {
     pub arguments: Vec<OsString>,
@@ -20,16 +44,21 @@ pub struct Launch {
     pub compact_at: Option<u64>,
     pub home: PathBuf,
     pub directory: PathBuf,
+    /// Files in which the harness may save a run's address, which is of no use after the run.
+    pub saves_to: Vec<PathBuf>,
+    /// A file of the harness's, and the text to read in its place.
+    pub substitute: Option<(PathBuf, String)>,
+    pub from_shell: Vec<FromShell>,
     proxy: SocketAddr,
-    name: String,
+    secret: String,
     upstreams: Vec<Url>,
     environment: Vec<(&'static str, OsString)>,
     folder: PathBuf,
 }
 
 impl Launch {
-    /// `name` is the secret in its addresses, and `folder` takes the files that it writes.
-    pub fn new(proxy: SocketAddr, name: &str, folder: &Path, arguments: Vec<OsString>) -> anyhow::Result<Self> {
+    /// `secret` stands in its addresses, and `folder` takes the files that it writes.
+    pub fn new(proxy: SocketAddr, secret: &str, folder: &Path, arguments: Vec<OsString>) -> anyhow::Result<Self> {
         Ok(Self {
             arguments,
             notes: Vec::new(),
@@ -37,7 +66,10 @@ impl Launch {
             home: folders::home()?,
             directory: std::env::current_dir().context("there is no working directory")?,
             proxy,
-            name: name.to_owned(),
+            saves_to: Vec::new(),
+            substitute: None,
+            from_shell: Vec::new(),
+            secret: secret.to_owned(),
             upstreams: Vec::new(),
             environment: Vec::new(),
             folder: folder.to_owned(),
@@ -62,7 +94,18 @@ impl Launch {
 
     /// The address that stands for one of those origins.
     pub fn address(&self, index: usize) -> String {
-        format!("http://{}/via/run-{}-{index}", self.proxy, self.name)
+        format!("http://{}/via/run-{}-{index}", self.proxy, self.secret)
+    }
+
+    /// A file of the harness's settings, in JSON or TOML.
+    pub fn read(&self, path: &Path) -> anyhow::Result<Value> {
+        let text = match &self.substitute {
+            Some((file, text)) if file == path => text.clone(),
+            _ => files::text(path)?,
+        };
+        let is_toml = path.extension().is_some_and(|extension| extension == "toml");
+        let parse = if is_toml { files::parse_toml } else { files::parse_json };
+        parse(&text).with_context(|| path.display().to_string())
     }
 
     pub fn set(&mut self, name: &'static str, value: impl Into<OsString>) {

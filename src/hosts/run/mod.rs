@@ -27,6 +27,7 @@ use trommel_core::time::Timestamp;
 
 use self::launch::Launch;
 use self::session::Session;
+use super::attach;
 use crate::server::{self, Signals, running};
 use crate::service::Service;
 use crate::settings::{Loaded, Sources};
@@ -61,6 +62,9 @@ pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
     let is_background = recognise(&arguments.harness)?.0 == "claude"
         && arguments.arguments.iter().take_while(|argument| *argument != "--").any(is_flag);
     let loaded = sources.load()?;
+    if let Some(advice) = attach::advice_if_outdated(recognise(&arguments.harness)?.0) {
+        say(&advice);
+    }
     if let Some(server) = running::accepting(&loaded.data_dir) {
         let mut session = Session::prepare(&loaded, server, &arguments)?;
         let needs_server = session.is_attached || is_background;

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
-use super::launch::Launch;
+use super::launch::{FromShell, Launch};
 use crate::hosts::files::{self, string, variable};
 use crate::hosts::folders;
 
@@ -24,12 +24,11 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     let mut inline = files::parse_json(&variable(INLINE).unwrap_or_default()).context(INLINE)?;
     let mut settings = json!({});
     for path in paths(launch) {
-        files::merge(&mut settings, files::json(&path)?);
+        files::merge(&mut settings, launch.read(&path)?);
     }
     files::merge(&mut settings, inline.clone());
     let logins = files::json(&launch.folder("XDG_DATA_HOME", ".local/share").join("opencode/auth.json"))?;
 
-    let own = |provider: &Value| string(&provider["options"]["baseURL"]).or_else(|| string(&provider["api"]));
     let providers = settings["provider"].as_object().into_iter().flatten();
     let mut upstreams: Vec<_> = providers.filter_map(|(id, entry)| Some((id.as_str(), expand(&own(entry)?)))).collect();
     for (id, key, base, default) in BUILT_IN {
@@ -44,6 +43,7 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
         // What is left in braces is OpenCode's to fill in.
         match launch.via(&upstream, id).ok().filter(|_| !upstream.contains('{')) {
             Some(url) => {
+                launch.from_shell.extend(from_shell(id, &settings["provider"][id], &logins[id]));
                 files::merge(&mut inline, json!({"provider": {id: {"options": {"baseURL": url}}}}));
                 is_redirected = true;
             }
@@ -53,6 +53,31 @@ pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     ensure!(is_redirected, "no provider has a known address; set provider.ID.options.baseURL in opencode.json");
     launch.set(INLINE, inline.to_string());
     Ok(())
+}
+
+/// The address that a provider's entry gives.
+fn own(provider: &Value) -> Option<String> {
+    string(&provider["options"]["baseURL"]).or_else(|| string(&provider["api"]))
+}
+
+/// `None` unless the shell can change both a provider's address and its key.
+fn from_shell(id: &str, provider: &Value, login: &Value) -> Option<FromShell> {
+    let is_set = match own(provider) {
+        Some(url) => url.contains("{env:").then_some(true)?,
+        None => variable(BUILT_IN.iter().find(|(name, ..)| *name == id)?.2?).is_some(),
+    };
+    let keys = match string(&provider["options"]["apiKey"]) {
+        Some(key) => vec![Some(key.contains("{env:").then(|| expand(&key))?)],
+        None => {
+            let usual = format!("{}_API_KEY", id.to_uppercase().replace('-', "_"));
+            let names = provider["env"].as_array().into_iter().flatten().filter_map(string).chain([usual]);
+            names.map(|name| variable(&name)).chain([string(&login["key"])]).collect()
+        }
+    };
+    let mut shell = FromShell::new(&["provider", id, "options", "baseURL"], is_set, keys);
+    let headers = provider["options"]["headers"].as_object().into_iter().flatten();
+    shell.headers.extend(headers.filter_map(|(name, value)| Some((name.clone(), expand(value.as_str()?)))));
+    Some(shell)
 }
 
 /// Its files, the weakest first.

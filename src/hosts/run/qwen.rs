@@ -20,6 +20,8 @@ const SYSTEM_FILE: &str = if cfg!(target_os = "macos") {
 
 pub fn redirect(launch: &mut Launch) -> anyhow::Result<()> {
     let folder = launch.folder("QWEN_HOME", ".qwen");
+    // `/model` saves the model's address with it.
+    launch.saves_to = vec![folder.join("settings.json"), launch.directory.join(".qwen/settings.json")];
     let system_path = PathBuf::from(variable(SYSTEM).unwrap_or(SYSTEM_FILE.to_owned()));
     let defaults_path =
         variable(SYSTEM_DEFAULTS).map_or_else(|| system_path.with_file_name("system-defaults.json"), PathBuf::from);

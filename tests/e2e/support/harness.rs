@@ -53,11 +53,15 @@ impl Session {
 }
 
 pub fn post(base: &str, path: &str, body: &str, key: &str) {
+    assert_eq!(status_of(base, path, body, ("x-api-key", key)), 200);
+}
+
+pub fn status_of(base: &str, path: &str, body: &str, (header, value): (&str, &str)) -> u16 {
     let url = url::Url::parse(&format!("{base}{path}")).unwrap();
     assert_eq!(url.host_str(), Some("127.0.0.1"));
     let mut wire = Wire::new(TcpStream::connect(("127.0.0.1", url.port().unwrap())).unwrap());
-    wire.send(&Message::post(url.path(), body).with("x-api-key", key));
-    assert_eq!(wire.read().unwrap().status(), 200);
+    wire.send(&Message::post(url.path(), body).with(header, value));
+    wire.read().unwrap().status()
 }
 
 pub fn dsh(setup: &Setup, upstream: &Upstream) -> Session {
