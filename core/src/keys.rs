@@ -119,8 +119,16 @@ impl Keys {
         Vec::from_iter(marks).join(".")
     }
 
-    /// The error says what to do, and holds nothing of the key.
-    pub fn check(&self, key: &Credential, to: &Destination) -> Result<(), String> {
+    /// Whether a request with these keys may go. The error says what to do, and holds nothing of a key.
+    pub fn check(&self, keys: &[Credential], to: &Destination) -> Result<(), String> {
+        // Its key may be one that was not recognised, and its text is not meant for that vendor either.
+        if keys.is_empty() && !to.is_chosen {
+            return Err(format!("this request has no key that says it is for {}. {}", to.host, advice("NAME")));
+        }
+        keys.iter().try_for_each(|key| self.check_one(key, to))
+    }
+
+    fn check_one(&self, key: &Credential, to: &Destination) -> Result<(), String> {
         let refusal =
             |why: String| Err(format!("trommel will not send the key in {} to {}, {why}", key.place, to.host));
         if to.pin.is_some_and(|pin| !pin.split('.').any(|mark| mark == key.mark())) {
@@ -145,9 +153,13 @@ impl Keys {
             None if may_be_its => ("several vendors have such keys, and you have not chosen one".to_owned(), "NAME"),
             None => ("it has none of the shapes that keys.toml gives for that host".to_owned(), "NAME"),
         };
-        refusal(format!(
-            "since {why}. Put /via/{name} in the base URL, before any /v1, with that name under [upstreams] in \
-             trommel.toml; or start the server with --upstream URL"
-        ))
+        refusal(format!("since {why}. {}", advice(name)))
     }
+}
+
+fn advice(name: &str) -> String {
+    format!(
+        "Put /via/{name} in the base URL, before any /v1, with that name under [upstreams] in trommel.toml; or start \
+         the server with --upstream URL"
+    )
 }

@@ -52,7 +52,7 @@ pub fn check(
     }
     if let Some(record) = &record {
         check.problems.extend(attach::advice_if_outdated(name).map(|advice| (Level::Warning, advice)));
-        check.problems.extend(attach::forward_proxy(record.server).map(|advice| (Level::Warning, advice)));
+        check.problems.extend(attach::forward_proxy(harness, record.server).map(|advice| (Level::Broken, advice)));
     }
 
     if check.problems.is_empty() {
@@ -131,7 +131,7 @@ impl Check<'_> {
         let Some(Loaded { keys, .. }) = self.loaded else { return };
         let pin = split_via(url.path()).and_then(|(via, _)| split_pin(via).1);
         let to = Destination { host: upstream.host_str().unwrap_or_default(), name: None, is_chosen: true, pin };
-        if keys.find(&shell.headers).iter().any(|key| keys.check(key, &to).is_err()) {
+        if keys.check(&keys.find(&shell.headers), &to).is_err() {
             self.say(Level::Warning, format!("a key in this shell would not be sent to {upstream}; {advice}"));
         }
     }

@@ -74,7 +74,7 @@ fn check_keys(keys: &Keys, to: &Destination, uri: &Uri, headers: &HeaderMap) -> 
     let headers = relay::passed_on(headers, false);
     let headers = headers.map(|(name, value)| (name.as_str().into(), String::from_utf8_lossy(value.as_bytes())));
     let fields = Vec::from_iter(headers.chain(url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())));
-    keys.find(&fields).iter().try_for_each(|key| keys.check(key, to))
+    keys.check(&keys.find(&fields), to)
 }
 
 /// Without a proxy, a client would have chosen among a cloud's hosts. With one it has a single base URL.
@@ -245,7 +245,8 @@ mod tests {
             ("proxy-authorization", "Basic dXNlcjpwYXNz"),
             ("x-trommel-token", "sk-ant-0123456789abcdef0123"),
         ];
-        assert!(check(UNCHOSEN, "/v1/messages?beta=true", &harmless).is_ok());
+        assert!(check(UNCHOSEN, "/via/deepseek/v1/messages?beta=true", &harmless).is_ok());
+        assert!(check(UNCHOSEN, "/v1/messages", &harmless).unwrap_err().contains("/via/NAME"));
     }
 
     #[test]

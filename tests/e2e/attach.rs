@@ -204,7 +204,8 @@ fn the_shells_gateway_is_kept_and_a_projects_is_not_taken() {
     write(&proxy, "project/.claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}));
     let mut command = proxy.command(&["attach", "claude"]);
     command.current_dir(path(&proxy, "project")).env("ANTHROPIC_BASE_URL", gateway.url()).env("ANTHROPIC_API_KEY", KEY);
-    assert!(output(command.env("https_proxy", "http://127.0.0.1:9"), 0).contains("add 127.0.0.1 to NO_PROXY"));
+    assert!(output(command.env("https_proxy", "http://127.0.0.1:9"), 1).contains("add 127.0.0.1 to NO_PROXY"));
+    output(command.env("NO_PROXY", "corp.test, 127.0.0.1"), 0);
     assert_eq!(arrival(&proxy, &json_in(&proxy, CLAUDE)["env"]["ANTHROPIC_BASE_URL"], &gateway), "/call");
 }
 

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::browser::Browser;
-use crate::support::home::printed;
+use crate::support::home::{CODEX, printed, read, write};
 use crate::support::outputs::bulk;
 use crate::support::store::{Store, on_both};
 use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, eventually, markers};
@@ -198,6 +198,18 @@ fn a_chatgpt_workspace_keeps_its_origin_and_its_routing_header() {
     let received = proxy.upstream.take().remove(1);
     assert_eq!(received.path(), "/backend-api/codex/responses");
     assert_eq!(received.header("x-openai-account-routing-override"), None);
+}
+
+#[test]
+fn nothing_is_sent_for_an_attached_codex_that_has_since_got_a_chatgpt_host_of_its_own() {
+    let (proxy, chat) = (with_chatgpt(), Conversation::new(Format::Responses));
+    let request = logged_in(&chat, "one").with("originator", "codex_cli_rs");
+    printed(&proxy, &["attach", "codex"]);
+    proxy.upstream.reply(workspace("NO_CONSTRAINT", "NO_CONSTRAINT"));
+    assert_eq!((proxy.call(&request).status(), proxy.upstream.take().len()), (200, 2));
+
+    write(&proxy, CODEX, format!("chatgpt_base_url = 'http://127.0.0.1:9/backend-api'\n{}", read(&proxy, CODEX)));
+    assert!(proxy.call(&request).text().contains("trommel detach codex") && proxy.upstream.take().is_empty());
 }
 
 #[test]

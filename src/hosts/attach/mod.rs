@@ -18,7 +18,7 @@ pub use self::harness::Harness;
 pub use self::record::Record;
 use self::survey::{Address, Survey};
 use super::edit::change::{self, Change};
-use super::files::variable;
+use super::files::{self, variable};
 use super::folders;
 use crate::address::{is_at, is_trommel, split_pin, split_via};
 use crate::private;
@@ -47,6 +47,9 @@ pub fn attach(sources: &Sources, harness: Harness) -> anyhow::Result<String> {
 
 fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Result<String> {
     let (folder, _lock) = (harness.folder(&folders::home()?), lock()?);
+    if let Some(problem) = forward_proxy(harness, server) {
+        bail!(problem);
+    }
     let earlier = Record::read(&folder)?;
     let survey = Survey::unattached(harness, earlier.as_ref())?;
     for address in survey.addresses() {
@@ -98,7 +101,7 @@ fn point(harness: Harness, loaded: &Loaded, server: SocketAddr) -> anyhow::Resul
         report
             .push("That address is this shell's, so it gets only this shell's key. Attach again for a new one.".into());
     }
-    report.extend(survey.notes.iter().cloned().chain(forward_proxy(server)).map(|note| format!("Note: {note}.")));
+    report.extend(survey.notes.iter().map(|note| format!("Note: {note}.")));
     report.push(format!(
         "Restart the agent. It now needs trommel to be running, until you run `trommel detach {}`.",
         harness.name()
@@ -225,11 +228,30 @@ fn remove_folders(file: &Path, count: usize) {
     }
 }
 
-/// Advice, if a company's proxy would be asked for this machine's address. `run` sets the variable; no file can.
-pub fn forward_proxy(server: SocketAddr) -> Option<String> {
-    let get = |name: &str| variable(name).or_else(|| variable(&name.to_lowercase()));
-    let name = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].into_iter().find(|name| get(name).is_some())?;
-    let host = server.ip().to_string();
-    let is_exempt = get("NO_PROXY").is_some_and(|hosts| hosts.split(',').any(|own| ["*", &host].contains(&own.trim())));
-    (!is_exempt).then(|| format!("{name} is set, and that proxy cannot reach trommel; add {host} to NO_PROXY"))
+/// The problem, if a company's proxy would be asked for this machine's address, and so get the harness's key in clear.
+/// `run` sets `NO_PROXY` itself. In a file, that would hide the user's own.
+pub fn forward_proxy(harness: Harness, server: SocketAddr) -> Option<String> {
+    let is_claude = harness == Harness::Claude;
+    let own = folders::home().ok().filter(|_| is_claude).map(|home| folders::claude(&home).join("settings.json"));
+    let own = own.and_then(|file| files::json(&file).ok()).unwrap_or_default();
+    let get = |name: &str| {
+        let names = [name.to_owned(), name.to_lowercase()];
+        (names.iter().find_map(|name| files::string(&own["env"][name])))
+            .or_else(|| names.iter().find_map(|name| variable(name)))
+    };
+    // Claude Code asks that proxy for plain HTTP too.
+    let mut names = ["HTTP_PROXY", "ALL_PROXY"].into_iter().chain(is_claude.then_some("HTTPS_PROXY"));
+    let name = names.find(|name| get(name).is_some())?;
+    let (host, address) = (server.ip().to_string(), server.to_string());
+    let is_exempt =
+        get("NO_PROXY").is_some_and(|hosts| hosts.split([',', ' ']).any(|own| ["*", &host, &address].contains(&own)));
+    (!is_exempt)
+        .then(|| format!("{name} is set, so requests for trommel would go to that proxy; add {host} to NO_PROXY"))
+}
+
+/// The `chatgpt_base_url` of an attached Codex, which may have been set since it was attached.
+pub fn chatgpt_host_of_codex() -> Option<Url> {
+    let folder = folders::codex(&folders::home().ok()?);
+    Record::path(&folder).exists().then_some(())?;
+    files::string(&files::toml(&folder.join("config.toml")).ok()?["chatgpt_base_url"])?.trim().parse().ok()
 }
