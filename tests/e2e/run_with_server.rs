@@ -151,6 +151,7 @@ fn without_a_server_a_background_job_goes_direct_and_the_user_is_told() {
 
 #[test]
 fn nothing_in_a_harnesss_arguments_lets_anyone_in() {
+    let word = regex::Regex::new("[0-9a-f]{32}").unwrap();
     for is_protected in [true, false] {
         let setup = Setup::new().env("TROMMEL_ACCESS__PROTECT_PROXY", is_protected);
         let setup =
@@ -161,7 +162,6 @@ fn nothing_in_a_harnesss_arguments_lets_anyone_in() {
         write(&setup, ".pi/agent/models.json", json!({"providers": {"p": {"baseUrl": url}}}));
         let proxy =
             setup.env("OPENAI_BASE_URL", &url).env("ANTHROPIC_BASE_URL", &url).env("DEEPSEEK_BASE_URL", &url).start();
-        let word = regex::Regex::new("[0-9a-f]{32}").unwrap();
         let mut tried = 0;
         for harness in ["claude", "codex", "opencode", "pi", "dsh", "qwen", "mini"] {
             let session = Session::start(&mut command(&proxy, harness, &[]));

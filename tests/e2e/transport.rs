@@ -312,7 +312,7 @@ fn a_users_shapes_add_a_vendor_or_overrule_one_for_an_upstream() {
         ("/via/openai/v1/models", "gsk_0", None),
         ("/via/openai/v1/models", "sk-1234", Some("keys.toml")),
     ] {
-        let response = proxy.call(&Message::get(path).with("authorization", &format!("Bearer {key}")));
+        let response = proxy.call(&Message::get(path).with("authorization", format!("Bearer {key}")));
         assert_eq!(
             (response.status(), proxy.upstream.take().len()),
             cause.map_or((200, 1), |_| (400, 0)),
