@@ -228,7 +228,10 @@ pub async fn check(request: &HttpRequest, settings: &Settings, people: &People, 
         (Ok(caller), _) => return Ok(caller),
     };
     let mut response = HttpResponse::build(status);
-    if status == StatusCode::UNAUTHORIZED {
+    // The browser's prompt would hold back the refusal, and the page behind it would go on showing the last person's data.
+    let is_pages_password =
+        ["x-requested-with", "authorization"].iter().all(|name| request.headers().contains_key(*name));
+    if status == StatusCode::UNAUTHORIZED && !is_pages_password {
         response.insert_header(CHALLENGE);
     }
     Err(InternalError::from_response("", response.body(format!("{why}\n"))).into())

@@ -488,4 +488,8 @@ fn a_tab_keeps_nothing_of_one_person_for_the_next() {
     browser.reload();
     ask("cy");
     assert_is_gone("bob");
+
+    printed(&proxy, &["user", "remove", "cy"]);
+    browser.sees("unknown or was removed");
+    assert_is_gone("cy");
 }

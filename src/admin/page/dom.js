@@ -61,10 +61,12 @@ export async function api(path, method = "GET", body) {
   if (viewer === null) return NEVER;
   // A read that hangs would stop the refresh without a sign.
   const signal = method === "GET" ? AbortSignal.timeout(30_000) : null;
+  // With the second, a password that no longer works is refused at once, without the browser's prompt.
+  const headers = { "content-type": "application/json", "x-requested-with": "trommel" };
   /** @type {Response} */ let response;
   /** @type {string} */ let text;
   try {
-    response = await fetch(apiUrl(path), { method, headers: { "content-type": "application/json" }, body: JSON.stringify(body), signal });
+    response = await fetch(apiUrl(path), { method, headers, body: JSON.stringify(body), signal });
     text = await response.text();
   } catch (cause) {
     throw new Error("trommel does not answer. Check that it is still running, and try again.", { cause });
