@@ -212,7 +212,7 @@ fn every_conflict_stays_and_a_marker_says_that_it_hides_errors() {
     let conflicts = lines(0..80, |n| format!("\tboth modified:   src/dock_{n}.rs"));
     assert!(proxy.last_result(chat().shell("git status", &(bulk(1) + &conflicts + &bulk(2)))).contains(&conflicts));
     let errors = bulk(3) + &lines(0..120, |n| format!("error: crate {n} is too heavy")) + &bulk(4);
-    assert!(proxy.last_result(chat().shell("./ship", &errors)).contains("lines with errors"));
+    assert!(proxy.last_result(chat().shell("psql -f log.sql", &errors)).contains("lines with errors"));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! With the settings as shipped, what the agent asked for arrives, and only noise goes.
 
+mod folding;
+
 use serde_json::json;
 
 use crate::support::home::printed;

@@ -65,6 +65,9 @@ pub enum Gap {
     /// Part of a long log, in which no rule saw a failure or a verdict.
     LogLines,
     Passing,
+    Skipped,
+    /// What a CI system does before and after the project's own commands.
+    Housekeeping,
     Progress,
     Duplicates,
     Frames,
@@ -81,6 +84,8 @@ impl Gap {
             Self::Errors => "lines with errors",
             Self::LogLines => "unclassified log lines",
             Self::Passing => "lines of passing tests",
+            Self::Skipped => "lines of skipped tests",
+            Self::Housekeeping => "lines of CI housekeeping",
             Self::Progress => "lines of progress without warnings",
             Self::Duplicates => "repeats of lines above",
             Self::Frames => "lines of stack frames",

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
+use super::subjects::Subjects;
 use super::tools::{bare_name, is_recall_tool};
 use super::{Tools, shell};
 use crate::history::{Call, Key, RecallId};
@@ -43,6 +44,16 @@ impl Kind {
     }
 }
 
+/// What a command does, from the least sure to print noise to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Work {
+    Other,
+    /// A build tool runs a task that the project has named, and which may print anything.
+    Task,
+    /// It tests, builds or installs.
+    Build,
+}
+
 #[derive(Debug)]
 pub struct Intent {
     pub kind: Kind,
@@ -55,8 +66,9 @@ pub struct Intent {
     pub files: Vec<String>,
     /// The kind of output of each part of a chain of commands.
     pub parts: Vec<Kind>,
-    /// Whether every part tests, builds or installs.
-    pub only_builds: bool,
+    /// The least of what its parts do.
+    pub work: Work,
+    subjects: Subjects,
     /// The words that it searches for, if it searches. A line that has one is an answer.
     pub sought: Option<Vec<String>>,
     /// The text of a shell call that names a recall directive.
@@ -78,10 +90,10 @@ impl Intent {
         let command = command.flatten().map(|command| start_of(&command, COMMAND_BYTES).to_owned());
         let mut files: Vec<String> = path.iter().cloned().collect();
         let mut sought = (names.search.has(name) || name.contains("search")).then(Vec::new);
-        let (mut parts, mut only_builds) = (Vec::new(), false);
+        let (mut parts, mut work, mut subjects) = (Vec::new(), Work::Other, Subjects::default());
         let views = names.editor.has(name) && input.get("command").is_some_and(|action| action == "view");
         let kind = if let Some(command) = &command {
-            shell::Printed { parts, files, only_builds, sought } = shell::classify(command, tools);
+            shell::Printed { parts, files, work, subjects, sought } = shell::classify(command, tools);
             parts.iter().copied().max().unwrap_or(Kind::Run)
         } else if call.is_none() || names.lasting.has(name) || is_recall_tool(&tool) {
             Kind::Lasting
@@ -117,12 +129,27 @@ impl Intent {
             None => Key::of([tool.clone(), Value::Object(input).to_string()]),
         };
         let label = label.replace('\n', " ");
-        Self { kind, tool, label, command, files, parts, only_builds, sought, directives, recalled, signature }
+        Self { kind, tool, label, command, files, parts, work, subjects, sought, directives, recalled, signature }
     }
 
     /// Whether the output may hold search hits, whatever else it holds.
     pub fn searches(&self) -> bool {
         self.sought.is_some()
+    }
+
+    /// The numbers of the lines that have a word that the command searches for, or name what it names.
+    pub fn asked_for(&self, lines: &[&str]) -> impl Iterator<Item = usize> {
+        let sought = self.sought.as_deref().unwrap_or_default();
+        let is_found = move |at: &usize| {
+            let line = lines[*at].to_lowercase();
+            sought.iter().any(|word| line.contains(word))
+        };
+        (0..if sought.is_empty() { 0 } else { lines.len() }).filter(is_found).chain(self.named_in(lines))
+    }
+
+    /// The numbers of the lines that name what the command names.
+    pub fn named_in(&self, lines: &[&str]) -> Vec<usize> {
+        self.subjects.named_in(lines)
     }
 
     /// The call, for a judge.

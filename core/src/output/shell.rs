@@ -1,7 +1,9 @@
 //! Tells from a shell command what kind of output it prints.
 
 use super::pipelines::{Stage, pipelines};
-use super::{Kind, Tools};
+use super::run::Run;
+use super::subjects::Subjects;
+use super::{Kind, Tools, Work};
 
 /// A search with this much context around each hit is a way of reading the file.
 const READING_CONTEXT: usize = 8;
@@ -14,16 +16,35 @@ pub struct Printed {
     /// The kind of each pipeline that prints.
     pub parts: Vec<Kind>,
     pub files: Vec<String>,
-    pub only_builds: bool,
+    pub work: Work,
+    pub subjects: Subjects,
     pub sought: Option<Vec<String>>,
 }
 
 pub fn classify(command: &str, tools: &Tools) -> Printed {
-    let mut printed = Printed { parts: Vec::new(), files: Vec::new(), only_builds: true, sought: None };
+    let mut printed = Printed {
+        parts: Vec::new(),
+        files: Vec::new(),
+        work: Work::Build,
+        subjects: Subjects::default(),
+        sought: None,
+    };
     for stages in pipelines(command) {
-        if let Some(kind) = pipeline_kind(&stages, tools, &mut printed.files) {
-            printed.parts.push(kind);
-            printed.only_builds &= kind == Kind::Run && builds(&stages[0], tools);
+        match pipeline_kind(&stages, tools, &mut printed.files) {
+            Some(Kind::Run) => {
+                let run = Run::of(&stages[0], tools);
+                let (asks, work) = (run.asks(), run.work());
+                // `mvn install dependency:tree` is a log and an answer in one.
+                printed.parts.extend((!asks || run.has_building_goal()).then_some(Kind::Run));
+                printed.parts.extend(asks.then_some(Kind::Query));
+                printed.work = printed.work.min(if asks { Work::Other } else { work });
+                run.subjects().for_each(|subject| printed.subjects.add(subject));
+            }
+            Some(kind) => {
+                printed.parts.push(kind);
+                printed.work = Work::Other;
+            }
+            None => {}
         }
         for stage in &stages {
             let Some(program) = stage.iter().position(|word| tools.programs.search.has(word)) else { continue };
@@ -32,19 +53,10 @@ pub fn classify(command: &str, tools: &Tools) -> Printed {
             printed.sought.get_or_insert_default().extend(words.filter(|word| word.len() > 1).map(str::to_lowercase));
         }
     }
-    printed.only_builds &= !printed.parts.is_empty();
+    if printed.parts.is_empty() {
+        printed.work = Work::Other;
+    }
     printed
-}
-
-/// Whether a program, a subcommand or a script's name is one that tests, builds or installs.
-fn builds(stage: &[String], tools: &Tools) -> bool {
-    // A quoted word may be a command, as in `bash -c 'make check'`.
-    let words = stage
-        .iter()
-        .flat_map(|word| word.split_whitespace())
-        .filter(|word| !word.starts_with('-') && !word.contains('='));
-    let mut stems = words.take(6).filter_map(|word| word.rsplit('/').next()?.split(['.', ':']).next());
-    stems.any(|stem| tools.programs.build.has(stem))
 }
 
 /// Whether a search leaves out what it finds.
@@ -69,12 +81,11 @@ fn pipeline_kind(stages: &[Stage], tools: &Tools, files: &mut Vec<String>) -> Op
     kind
 }
 
+pub(super) fn is_prefix(word: &str) -> bool {
+    PREFIXES.contains(&word) || word.contains('=') || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+}
+
 fn stage_kind(stage: &[String], tools: &Tools, files: &mut Vec<String>) -> Option<Kind> {
-    let is_prefix = |word: &String| {
-        PREFIXES.contains(&word.as_str())
-            || word.contains('=')
-            || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
-    };
     let start = match stage.iter().rposition(|word| word == "-exec") {
         Some(exec) => exec + 1,
         None => stage.iter().position(|word| !is_prefix(word) && word != "{}")?,
@@ -184,6 +195,17 @@ mod tests {
             ("pip install --dry-run flask", Kind::Query),
             ("go test -v ./... | sort -k4", Kind::Query),
             ("head -50 prices.csv", Kind::Query),
+            ("make -Bn all", Kind::Query),
+            ("./mvnw -q -pl core dependency:tree -Dverbose", Kind::Query),
+            ("./gradlew :app:dependencies --configuration testRuntimeClasspath", Kind::Query),
+            ("python -m pip show pytest", Kind::Query),
+            ("npx eslint --print-config a.js", Kind::Query),
+            ("bazel query //...", Kind::Query),
+            ("pytest -k search", Kind::Run),
+            ("cargo test tree", Kind::Run),
+            ("./gradlew :search:test --info", Kind::Run),
+            ("apt-get install tree", Kind::Run),
+            ("gh run view 7 --log-failed", Kind::Run),
             ("pytest -n 4", Kind::Run),
             ("tail -n 500 build.log", Kind::Run),
             ("RUST_LOG=1 timeout 60 cargo test 2>&1 | tail -40", Kind::Run),

@@ -49,6 +49,8 @@ pub(super) struct Programs {
     pub list: Names,
     pub query: Names,
     pub build: Names,
+    pub task_runners: Names,
+    pub asking_words: Names,
     pub quiet: Names,
 }
 
@@ -147,7 +149,13 @@ impl Names {
 
     /// Whether one of them is this program with some of these arguments, or is a flag among them.
     pub fn matches(&self, program: &str, arguments: &[String]) -> bool {
-        let is_given = |word: &str| arguments.iter().any(|given| given.split('=').next() == Some(word));
+        // Flags of one letter can be written together, as in `-Bn`.
+        let joins = |given: &str, word: &str| {
+            let letters = given.strip_prefix('-').filter(|letters| letters.len() < 5 && !letters.starts_with('-'));
+            letters.zip(word.strip_prefix('-')).is_some_and(|(letters, flag)| flag.len() == 1 && letters.contains(flag))
+        };
+        let is_given =
+            |word: &str| arguments.iter().any(|given| given.split('=').next() == Some(word) || joins(given, word));
         self.0.iter().any(|known| {
             let mut words = known.split(' ');
             (known.starts_with('-') || words.next().is_some_and(|first| first.eq_ignore_ascii_case(program)))

@@ -2,6 +2,7 @@
 
 use super::{END_LINES, is_error, templates};
 use crate::output::{Gap, Intent, Kind, Line, Treatment};
+use crate::test_log;
 use crate::text::start_of;
 
 /// Room for distinct errors with the lines around them, and again for odd lines, as a multiple of the budget.
@@ -31,10 +32,14 @@ pub fn is_written_text(lines: &[&str], intent: &Intent) -> bool {
     is_diff || (!intent.searches() && (is_source || is_document))
 }
 
-/// Cuts to about `budget` bytes, besides errors and odd lines.
-pub fn cut(lines: &mut [Line], budget: usize) {
+/// Cuts to about `budget` bytes, besides errors, odd lines and those that are `needed`.
+pub fn cut(lines: &mut [Line], budget: usize, needed: &[usize]) {
     let limit = (budget / lines.iter().filter(|line| !line.text.is_empty()).count().max(1)).max(LINE_BYTES);
     lines.iter_mut().for_each(|line| line.limit = line.heading + limit);
+    for &at in needed {
+        let line = &mut lines[at];
+        line.limit = if test_log::is_evidence(&line.text) { usize::MAX } else { line.limit.max(test_log::LINE_BYTES) };
+    }
 
     let mut stays = vec![false; lines.len()];
     let mut keep = |order: &mut dyn Iterator<Item = usize>, mut room: usize| {
@@ -50,6 +55,7 @@ pub fn cut(lines: &mut [Line], budget: usize) {
     keep(&mut (0..lines.len()), budget * 3 / 5);
     keep(&mut (0..lines.len()).rev(), budget * 2 / 5);
     keep(&mut (0..lines.len()).rev().take(END_LINES), usize::MAX);
+    keep(&mut needed.iter().copied(), usize::MAX);
     // One conflict that goes unseen ends up in a commit.
     keep(&mut (0..lines.len()).filter(|at| is_conflict(&lines[*at].text)), usize::MAX);
     // What a search finds is no error of the search.
@@ -57,8 +63,8 @@ pub fn cut(lines: &mut [Line], budget: usize) {
     let mut seen = foldhash::HashSet::default();
     let errors = (0..lines.len()).filter(|at| reports_error(&lines[*at]) && seen.insert(shape(&lines[*at].text)));
     keep(&mut errors.flat_map(|at| at.saturating_sub(1)..lines.len().min(at + 3)), ALLOWANCE * budget);
-    let repeated = templates::repeated(lines.iter().map(|line| if line.heading > 0 { "" } else { &line.text }));
-    let odd: Vec<_> = (0..lines.len()).filter(|at| !repeated[*at]).collect();
+    let repeated = templates::followed(lines.iter().map(|line| if line.heading > 0 { "" } else { &line.text }));
+    let odd: Vec<_> = (0..lines.len()).filter(|at| repeated[*at].is_none()).collect();
     if odd.len() < lines.len() / 4 {
         keep(&mut odd.into_iter(), ALLOWANCE * budget);
     }
@@ -71,6 +77,11 @@ pub fn cut(lines: &mut [Line], budget: usize) {
             _ => Gap::Rows,
         });
     }
+}
+
+/// Whether a line says that a build tool fetches something, as it may at length before it answers.
+pub fn is_download(line: &str) -> bool {
+    line.trim_start_matches("[INFO]").trim_start().starts_with("Download") && line.contains("://")
 }
 
 fn is_conflict(line: &str) -> bool {

@@ -19,8 +19,9 @@ pub use self::repeats::Visible;
 pub use self::review::Proposal;
 use crate::decision::Decision;
 use crate::history::Hidden;
-use crate::output::{Draft, Intent, Kind, Line, Output, RecallMarkers, Tools};
+use crate::output::{Draft, Gap, Intent, Kind, Line, Output, RecallMarkers, Tools};
 use crate::pricing::{CostModel, RecallCount};
+use crate::test_log;
 use crate::text::start_of;
 
 /// A shorter result costs less than a marker and the doubt that it raises.
@@ -96,14 +97,35 @@ impl NewResult {
 
     /// Cuts what is left of an output, if that is too long and the cut pays.
     pub(crate) fn cut_if_long(&self, draft: &mut Draft, hidden: Hidden) {
-        let size = open_bytes(&draft.lines);
-        if size > self.settings.whole_bytes() && self.may_hide(hidden) {
-            let mut lines = draft.lines.clone();
-            long_output::cut(&mut lines, self.settings.keep_bytes);
-            if self.cut_pays(hidden, size - open_bytes(&lines)) {
-                (draft.lines, draft.hides) = (lines, hidden);
-            }
+        let Some(lines) = self.cut(draft, hidden) else { return };
+        draft.hides = hidden;
+        let mut downloads = draft.lines.iter_mut().filter(|line| long_output::is_download(&line.text)).peekable();
+        if downloads.peek().is_none() {
+            draft.lines = lines;
+            return;
         }
+        // Without them, the rest may be short enough to go whole.
+        downloads.for_each(|line| line.omit(Gap::Progress));
+        if let Some(lines) = self.cut(draft, hidden) {
+            draft.lines = lines;
+        }
+    }
+
+    fn cut(&self, draft: &Draft, hidden: Hidden) -> Option<Vec<Line>> {
+        let size = open_bytes(&draft.lines);
+        if size <= self.settings.whole_bytes() || !self.may_hide(hidden) {
+            return None;
+        }
+        // What a search finds is no failure of the search.
+        let texts = draft.texts().into_iter().zip(&draft.lines);
+        let texts: Vec<_> = texts.map(|(text, line)| if line.heading > 0 { "" } else { text }).collect();
+        let mut needed = self.intent.named_in(&texts);
+        if matches!(self.intent.kind, Kind::Run | Kind::Unknown) {
+            needed.extend(test_log::needed(&texts));
+        }
+        let mut lines = draft.lines.clone();
+        long_output::cut(&mut lines, self.settings.keep_bytes, &needed);
+        self.cut_pays(hidden, size - open_bytes(&lines)).then_some(lines)
     }
 }
 

@@ -12,9 +12,9 @@ const RECURRING: usize = 6;
 /// A template with less than this share of the commonest one's lines may be a failure that recurs.
 const RARER: usize = 8;
 
-/// For each line, whether it follows one of the output's main templates. A template is the recurring words of a line,
+/// For each line, which of the output's main templates it follows, if any. A template is the recurring words of a line,
 /// in their order, whatever stands between them.
-pub fn repeated<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> Vec<bool> {
+pub fn followed<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> Vec<Option<u64>> {
     let words = |line: &'a str| {
         let parts = start_of(line, 300).split(|letter: char| letter.is_whitespace() || ",;=|\"，".contains(letter));
         parts.filter(|word| !word.is_empty()).map(|word| {
@@ -44,5 +44,5 @@ pub fn repeated<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> Vec<bool> {
     let (counts, commonest) = count(&mut templates.iter().map(|(hash, _)| *hash));
     // Lines that share nothing but their number of words are alike only if they are a table's or a listing's.
     let needed = |has_word: bool| RECURRING.max(if has_word { commonest / RARER } else { templates.len() / 3 });
-    templates.iter().map(|(hash, has_word)| counts[hash] >= needed(*has_word)).collect()
+    templates.iter().map(|(hash, has_word)| (counts[hash] >= needed(*has_word)).then_some(*hash)).collect()
 }

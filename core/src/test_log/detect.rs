@@ -1,34 +1,42 @@
 //! Tells logs from other output. A miss costs some savings, while a false alarm cuts text that the agent asked to read.
 
-use super::line::{Kind, Line, is_diagnostic};
+use super::line::{Kind, Line};
+
+/// The last lines hold the verdict, so together they weigh half as much as all that comes before them.
+const END: usize = 40;
 
 /// Whether output is a test, build or install log. Unless the command `builds`, the lines alone decide. Source code,
 /// diffs, search hits, listings, tables, JSON and prose are not logs.
-pub fn is_log(builds: bool, lines: &[&str]) -> bool {
-    // The end holds the verdict. An odd stride avoids falling in step with output that alternates.
-    let (start, end) = lines.split_at(lines.len().saturating_sub(40));
-    let sample = start.iter().step_by((start.len() / 80) | 1).chain(end);
+pub fn is_log(builds: bool, lines: &[Line]) -> bool {
+    let end = lines.len().saturating_sub(END);
     let (mut total, mut routine, mut reports, mut totals, mut foreign) = (0, 0, 0, 0, 0);
-    let mut has_verdict = false;
-    for text in sample {
-        let line = Line::read(text);
+    let (mut failures, mut has_verdict, mut counts_failures, mut has_diff) = (0, false, false, false);
+    for (at, line) in lines.iter().enumerate() {
+        let weight = if at < end { 1 } else { (end / (2 * END)).max(1) };
         has_verdict |= line.exits && line.kind == Kind::Failure;
-        total += usize::from(line.kind != Kind::Blank);
+        has_diff |= line.text.starts_with("diff --git");
+        total += weight;
         match line.kind {
-            Kind::Blank => {}
-            _ if text.starts_with("diff --git") && !builds => return false,
-            _ if is_foreign(&line, text) => foreign += 1,
-            Kind::Pass | Kind::Progress | Kind::Step => routine += 1,
-            Kind::Failure if is_diagnostic(line.body) && !line.body.contains("error") && !builds => {}
-            Kind::Failure | Kind::Warning | Kind::Frame => reports += 1,
-            Kind::Summary => totals += 1,
+            _ if is_foreign(line) => foreign += weight,
+            Kind::Pass | Kind::Progress | Kind::Step => routine += weight,
+            _ if line.is_bare_diagnostic() && !builds => {}
+            Kind::Failure => {
+                (reports, failures) = (reports + weight, failures + 1);
+                counts_failures |= at >= end && line.counts;
+            }
+            Kind::Warning | Kind::Frame => reports += weight,
+            Kind::Summary => totals += weight,
             _ => {}
         }
     }
-    // A long output that ends in an exit status of failure is a log, however odd its middle.
+    // A long output with an exit status of failure is a log, however odd its middle.
     let is_job = foreign * 8 < total && routine > 0 && lines.len() > 100 && has_verdict;
+    // So are failures that a run sums up, however much source each one quotes.
+    let has_failed = failures > 2 && (builds || counts_failures);
     let evidence = routine + reports + totals;
     match builds {
+        false if has_diff && !(is_job && lines.iter().any(Line::marks_job)) => false,
+        _ if has_failed => true,
         true => {
             reports > 0 && reports * 20 >= foreign || evidence > 0 && evidence * 20 >= total && evidence * 4 >= foreign
         }
@@ -38,10 +46,10 @@ pub fn is_log(builds: bool, lines: &[&str]) -> bool {
 }
 
 /// Whether a line reads like code, JSON, a table or Markdown.
-fn is_foreign(line: &Line, text: &str) -> bool {
+fn is_foreign(line: &Line) -> bool {
     const OPENERS: [&str; 12] =
         ["def ", "import ", "return ", "if ", "let ", "const ", "//", "\"", "{", "```", "## ", "- "];
     line.body.ends_with(['{', '}', ';', ',', '\\'])
-        || text.starts_with('|')
+        || line.text.starts_with('|')
         || OPENERS.iter().any(|opener| line.body.starts_with(opener))
 }

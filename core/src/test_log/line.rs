@@ -54,6 +54,20 @@ impl<'a> Line<'a> {
         };
         Self { text, body, indent, kind, exits: facts.exits, shape: facts.shape, counts: facts.counts > 0 }
     }
+
+    pub fn is_routine(&self) -> bool {
+        matches!(self.kind, Kind::Pass | Kind::Progress)
+    }
+
+    /// Whether a CI system wrote it, to open a part of a job's log.
+    pub fn marks_job(&self) -> bool {
+        ["travis_", "##[group]", "::group::", "section_start"].iter().any(|mark| self.body.starts_with(mark))
+    }
+
+    /// Whether it reads as a failure only for starting with a place, as a search's hit does too.
+    pub fn is_bare_diagnostic(&self) -> bool {
+        self.kind == Kind::Failure && is_diagnostic(self.body) && !self.body.contains("error")
+    }
 }
 
 /// Removes what CI systems and wrappers put before every line. A tag such as `[ERROR]` is returned as a level.
@@ -288,7 +302,7 @@ fn mix(hash: u64, value: u64) -> u64 {
 }
 
 fn is_step(body: &str) -> bool {
-    ["$ ", "##[group]", "::group::", "Post job ", "Step "].iter().any(|prefix| body.starts_with(prefix))
+    ["$ ", "##[group]", "##[section]", "::group::", "Post job ", "Step "].iter().any(|prefix| body.starts_with(prefix))
         || body.starts_with('[') && body.contains("] RUN ")
 }
 
@@ -303,7 +317,7 @@ fn is_frame(body: &str) -> bool {
 }
 
 /// Whether the line starts `path.ext:12:` or `path.ext(12,5):`. Many compilers and linters name no level.
-pub(super) fn is_diagnostic(body: &str) -> bool {
+fn is_diagnostic(body: &str) -> bool {
     let token = body.split(' ').next().unwrap_or_default();
     // The search starts after a drive letter.
     let split = token.bytes().skip(2).position(|byte| matches!(byte, b':' | b'('));
@@ -323,8 +337,10 @@ pub(super) fn is_dots(body: &str) -> bool {
 }
 
 /// Meters, an image's layers, and the bookkeeping of make and CI systems.
-fn is_chatter(body: &str) -> bool {
-    ["travis_", "[command]", "##[endgroup", "section_", "Get:", "sha256:"].iter().any(|prefix| body.starts_with(prefix))
+pub(super) fn is_chatter(body: &str) -> bool {
+    ["travis_", "[command]", "##[endgroup", "section_", "Get:", "sha256:", "---> ", "Removing intermediate"]
+        .iter()
+        .any(|prefix| body.starts_with(prefix))
         || body.starts_with("make") && body.contains("ing directory")
         || body.starts_with(['━', '█'])
         || body.contains("B/s")

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use regex::Regex;
 
 use super::line::{Kind, Line, is_dots};
+use crate::output::Work;
 
 /// Noise recurs. A line with fewer of its kind may be a verdict.
 const RECURRING: usize = 3;
@@ -17,7 +18,8 @@ struct Patterns {
     test: Regex,
     chatter: Regex,
     telling: Regex,
-    location: Regex,
+    skipped: Regex,
+    compiler: Regex,
 }
 
 static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
@@ -36,17 +38,19 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| {
         telling: pattern(
             r"(?i-u:\b(skip(ped)?|ignored|pending|xfail|xpass|todo|coverage)\b)|^[○↓]|[ (\[][1-9][0-9]*(\.[0-9]+)? ?s(ec)?(?-u:\b)|[0-9]{4} ?ms",
         ),
-        location: pattern(r#"[A-Za-z_0-9]\.[a-z][a-z+]{0,5}("?,? line |:|\()[0-9]"#),
+        skipped: pattern(r"^ *[○↓]|(?-u:\b(SKIP(PED)?)\b)|\.\. ?(skipped|ignored)"),
+        compiler: pattern(r"^(\[[ 0-9%/]+\] )?(?i-u:cc|cxx|gcc|g\+\+|clang|libtool)[ :+]"),
     }
 });
 
-/// Whether a line names a file and a line in it.
-pub fn has_location(line: &Line) -> bool {
-    PATTERNS.location.is_match(crate::text::start_of(line.body, 400))
+/// Whether the line of a test that did not fail says that it did not run.
+pub fn is_skipped(text: &str) -> bool {
+    PATTERNS.skipped.is_match(text)
 }
 
-/// For each line, whether it is noise beyond doubt. More is, if the command `builds`.
-pub fn sure(lines: &[Line], builds: bool) -> Vec<bool> {
+/// For each line, whether it is noise beyond doubt. That depends on the `work` that the command does.
+pub fn sure(lines: &[Line], work: Work) -> Vec<bool> {
+    let builds = work == Work::Build;
     let family = |line: &Line| {
         let first = line.body.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty());
         let is_chatter = PATTERNS.chatter.is_match(line.body);
@@ -68,6 +72,7 @@ pub fn sure(lines: &[Line], builds: bool) -> Vec<bool> {
             Kind::Pass => {
                 (are_many || !is_telling(line)) && (builds || before_totals && PATTERNS.test.is_match(line.body))
             }
+            Kind::Progress if work == Work::Task && PATTERNS.compiler.is_match(line.body) => true,
             Kind::Progress => builds || PATTERNS.chatter.is_match(line.body) || before_totals && is_dots(line.body),
             _ => false,
         };

@@ -2,15 +2,19 @@
 //!
 //! No runner is parsed. Each line gets a kind from the words and marks that tools share, and failures then claim their
 //! neighbourhood. A log loses only its noise, unless it is very long. Then what is less certain to matter (warnings,
-//! printouts, mere mentions of trouble) is kept until an allowance runs out.
+//! printouts, mere mentions of trouble) is kept until an allowance runs out. No allowance limits what `reports`
+//! finds, or the project's own frames.
 
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
+use super::frames::Project;
 use super::line::{Kind, Line};
-use super::{noise, words};
-use crate::shortening::templates;
+use super::reports::Reports;
+use super::{detect, job, noise};
+use crate::output::Work;
+use crate::shortening::{END_LINES, templates};
 
 /// What becomes of a line. Everything but `Keep` is folded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,8 +24,19 @@ pub enum Role {
     Progress,
     Repeat,
     Frames,
+    Housekeeping,
     /// Unclassified bulk, far from any failure.
     Other,
+}
+
+impl Role {
+    fn unless_kept(line: &Line) -> Self {
+        match line.kind {
+            Kind::Pass => Self::Passing,
+            Kind::Progress => Self::Progress,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// How many unrecognised lines a line claims before and after itself.
@@ -33,6 +48,11 @@ const FAILURE: Reach = Reach(10, 40);
 /// What is left to each failure once the log has very many, and to one that did not stop the job.
 const BRIEF: Reach = Reach(1, 4);
 const MENTION: Reach = Reach(1, 2);
+
+/// How far from its end a run says that it has failed.
+const VERDICT_LINES: usize = 60;
+/// In a log that the rules understand, they know more than one line in this many.
+const OPAQUE: usize = 10;
 
 // Allowances in bytes. Together they are about what an agent reads of a log before it acts.
 const FAILURE_BYTES: usize = 24_000;
@@ -52,6 +72,8 @@ pub struct Log<'a> {
     numbers: Vec<usize>,
     sizes: Vec<usize>,
     roles: Vec<Role>,
+    project: Project,
+    housekeeping: Vec<bool>,
 }
 
 /// Counts the copies of each shape.
@@ -71,22 +93,49 @@ impl<'a> Log<'a> {
         let (numbers, lines): (Vec<_>, Vec<_>) = read.filter(|(_, line)| line.kind != Kind::Blank).unzip();
         // Very long lines are clipped when shown, so one of them must not use up an allowance.
         let sizes = numbers.iter().map(|&number| texts[number].len().min(1_000) + 1).collect();
-        let role = |line: &Line| match line.kind {
-            Kind::Pass => Role::Passing,
-            Kind::Progress => Role::Progress,
-            _ => Role::Other,
-        };
-        let mut log = Self { count: texts.len(), roles: lines.iter().map(role).collect(), lines, numbers, sizes };
+        let (roles, project) = (lines.iter().map(Role::unless_kept).collect(), Project::of(&lines));
+        let housekeeping = job::housekeeping(&lines);
+        let mut log = Self { count: texts.len(), roles, lines, numbers, sizes, project, housekeeping };
         log.mark_headings();
         log
     }
 
+    pub fn is_log(&self, work: Work) -> bool {
+        detect::is_log(work != Work::Other, &self.lines)
+    }
+
+    /// Whether it ends in failure. What a run that went well prints besides its noise is what it was run for.
+    pub fn has_failed(&self) -> bool {
+        self.lines.iter().rev().take(VERDICT_LINES).any(|line| line.kind == Kind::Failure)
+    }
+
+    /// Whether the rules can tell so little of it that it may be an answer, or a log in another language.
+    pub fn is_opaque(&self) -> bool {
+        OPAQUE * self.lines.iter().filter(|line| line.kind != Kind::Plain).count() < self.lines.len()
+    }
+
+    /// Whether its failures may be lines of one recurring form among others, in words that the rules do not know.
+    pub fn may_list_failures(&self) -> bool {
+        let is_explained = self.lines.iter().rev().skip(END_LINES).any(|line| line.kind == Kind::Failure);
+        let forms = || templates::followed(self.lines.iter().map(|line| line.body)).into_iter().flatten();
+        self.is_opaque() && !is_explained && forms().collect::<HashSet<_>>().len() > 1
+    }
+
+    /// The numbers of the lines that have to stay when output that is no log is cut for its length.
+    pub fn needed(mut self) -> Vec<usize> {
+        if self.lines.iter().all(|line| line.kind != Kind::Failure || line.is_bare_diagnostic()) {
+            self.all(Kind::Failure).into_iter().for_each(|at| self.lines[at].kind = Kind::Plain);
+        }
+        self.mark_bulk();
+        self.keep_own_frames();
+        self.fold_repeats(|line| line.body, |_| true);
+        self.keep_reports();
+        (0..self.lines.len()).filter(|&at| self.roles[at] == Role::Keep).map(|at| self.numbers[at]).collect()
+    }
+
     /// If it is the log of a CI job, the numbers of the lines that come before the step in which it tests or fails.
     pub fn job_setup(&self) -> Option<Range<usize>> {
-        let is_mark = |line: &Line| {
-            ["travis_", "##[group]", "::group::", "section_start"].iter().any(|mark| line.body.starts_with(mark))
-        };
-        let first = self.lines.iter().position(is_mark)?;
+        let first = self.lines.iter().position(Line::marks_job)?;
         let is_outcome =
             |line: &Line| !line.exits && (line.kind == Kind::Failure || line.kind == Kind::Summary && line.counts);
         let outcome = self.lines.iter().rposition(is_outcome).unwrap_or(first);
@@ -94,40 +143,45 @@ impl<'a> Log<'a> {
         Some(self.numbers[first]..self.numbers[step.max(first)])
     }
 
-    /// Each line's role, if only sure noise is folded. A line with a `sought` word is none.
-    pub fn without_noise(mut self, builds: bool, sought: &[String]) -> Vec<Role> {
+    /// Each line's role, if only sure noise is folded. Where it `may_answer` a question, repeated text is no noise.
+    pub fn without_noise(mut self, work: Work, may_answer: bool) -> Vec<Role> {
         self.keep_failures();
-        let mut sure = noise::sure(&self.lines, builds);
-        for (sure, line) in sure.iter_mut().zip(&self.lines).filter(|_| !sought.is_empty()) {
-            let text = line.text.to_lowercase();
-            *sure &= !sought.iter().any(|word| text.contains(word));
-        }
+        let sure = noise::sure(&self.lines, work);
         for (role, _) in self.roles.iter_mut().zip(sure).filter(|(_, sure)| !sure) {
             *role = Role::Keep;
         }
         // A line or two among those that stay say whose printout follows.
         let runs = self.roles.chunk_by_mut(|a, b| (*a == Role::Keep) == (*b == Role::Keep));
         runs.filter(|run| run.len() < 3).for_each(|run| run.fill(Role::Keep));
-        if sought.is_empty() {
-            self.fold_frames(usize::MAX);
-            self.fold_repeats(|line| line.text);
-        }
+        self.fold_frames();
+        self.fold_repeats(
+            |line| line.text,
+            |stretch| {
+                !may_answer
+                    || stretch.iter().any(|line| matches!(line.kind, Kind::Warning | Kind::Frame))
+                    || stretch.iter().all(|line| line.text == stretch[0].text)
+            },
+        );
         self.finish()
     }
 
-    /// Each line's role, if only what is needed to act on a long log stays. `budget` is for its odd lines.
-    pub fn essentials(mut self, budget: usize) -> Vec<Role> {
+    /// Each line's role, if only what is needed to act on a long log stays.
+    pub fn essentials(mut self) -> Vec<Role> {
         self.mark_bulk();
         self.keep_failures();
         self.keep_mentions();
         self.keep_warnings();
         self.keep_printouts();
         let start = self.job_setup().map_or(0, |setup| self.numbers.partition_point(|number| *number < setup.end));
-        self.keep_odd_lines(start, budget);
+        self.keep_odd_lines(start);
         self.keep_remainder(start);
-        self.fold_frames(10);
-        self.fold_repeats(|line| line.body);
+        self.keep_own_frames();
+        self.fold_frames();
+        self.fold_repeats(|line| line.body, |_| true);
         self.keep_verdicts();
+        for at in (0..self.lines.len()).filter(|&at| self.housekeeping[at]) {
+            self.roles[at] = Role::Housekeeping;
+        }
         self.finish()
     }
 
@@ -136,7 +190,7 @@ impl<'a> Log<'a> {
     }
 
     fn is_routine(&self, at: usize) -> bool {
-        self.lines.get(at).is_some_and(|line| matches!(line.kind, Kind::Pass | Kind::Progress))
+        self.lines.get(at).is_some_and(Line::is_routine)
     }
 
     /// Keeps a line, and returns the bytes that this adds.
@@ -169,9 +223,12 @@ impl<'a> Log<'a> {
 
     /// Finds the lines that follow a template, which is how an unknown tool lists its passes and steps.
     fn mark_bulk(&mut self) {
-        let repeated = templates::repeated(self.lines.iter().map(|line| line.body));
-        let lines =
-            self.lines.iter_mut().zip(repeated).filter(|(line, repeated)| *repeated && line.kind == Kind::Plain);
+        let repeated = templates::followed(self.lines.iter().map(|line| line.body));
+        let lines = self
+            .lines
+            .iter_mut()
+            .zip(repeated)
+            .filter(|(line, repeated)| repeated.is_some() && line.kind == Kind::Plain);
         lines.for_each(|(line, _)| line.kind = Kind::Bulk);
     }
 
@@ -225,33 +282,10 @@ impl<'a> Log<'a> {
         parent.map_or(0, |at| self.keep(at))
     }
 
-    /// Keeps the message and the location of every distinct failure, however many there are and however far down.
-    fn keep_failure_details(&mut self) {
-        let mut copies = HashMap::<&str, usize>::default();
-        let failures = self.all(Kind::Failure);
-        failures.iter().for_each(|&at| *copies.entry(self.lines[at].body).or_default() += 1);
-        let mut seen = HashSet::default();
-        let distinct: Vec<_> = failures.into_iter().filter(|&at| seen.insert(self.lines[at].body)).collect();
-        for (nth, &anchor) in distinct.iter().enumerate() {
-            self.keep(anchor);
-            // The next failure that is named only once starts a report of its own.
-            let mut later = distinct[nth + 1..].iter().take(20).copied();
-            let next = later.find(|&at| copies[self.lines[at].body] == 1).unwrap_or(self.lines.len());
-            let is_report =
-                |at: &usize| !(self.is_routine(*at) && self.is_routine(at + 1)) && self.lines[*at].kind != Kind::Step;
-            let report: Vec<_> = (anchor + 1..next).take(300).take_while(is_report).collect();
-            let first = |count: usize, test: &dyn Fn(&Line) -> bool| -> Vec<usize> {
-                report.iter().copied().filter(|at| test(&self.lines[*at])).take(count).collect()
-            };
-            let wanted = [
-                first(3, &|line| line.kind != Kind::Frame && line.kind != Kind::Bulk),
-                first(3, &|line| line.kind == Kind::Failure),
-                first(2, &|line| noise::has_location(line) && !words::is_library(line.body)),
-            ];
-            for at in wanted.concat() {
-                self.keep(at);
-            }
-        }
+    fn keep_reports(&mut self) {
+        Reports::needed(&self.lines, &self.project, &self.housekeeping)
+            .into_iter()
+            .for_each(|at| self.roles[at] = Role::Keep);
     }
 
     /// For each line, whether the job went on for several more steps before a command failed.
@@ -358,12 +392,10 @@ impl<'a> Log<'a> {
     }
 
     /// Where a log is mostly one template that no rule knows, it may be in any language, and what differs is what matters.
-    fn keep_odd_lines(&mut self, start: usize, budget: usize) {
+    fn keep_odd_lines(&mut self, start: usize) {
         if 2 * self.lines[start..].iter().filter(|line| line.kind == Kind::Bulk).count() > self.lines.len() - start {
-            let mut spent = 0;
-            for at in self.all(Kind::Plain).into_iter().filter(|at| *at >= start) {
-                spent += if spent < budget.saturating_mul(3).max(PRINTOUT_BYTES) { self.keep(at) } else { 0 };
-            }
+            let odd = self.all(Kind::Plain).into_iter().filter(|at| *at >= start);
+            odd.for_each(|at| self.roles[at] = Role::Keep);
         }
     }
 
@@ -385,47 +417,57 @@ impl<'a> Log<'a> {
         }
     }
 
-    /// Thins each stack to its ends and the project's own frames, of which the first `most` stay.
-    fn fold_frames(&mut self, most: usize) {
-        let frames = self.all(Kind::Frame);
-        // Python prints a frame's source, and carets, beneath it.
-        let end_of = |at: usize| {
-            let is_source = |line: &&Line| line.kind != Kind::Frame && line.indent > self.lines[at].indent;
-            at + 1 + self.lines[at + 1..].iter().take(2).take_while(is_source).count()
-        };
-        for stack in frames.chunk_by(|&a, &b| end_of(a) == b).filter(|stack| stack.len() > 4) {
-            let mut own = 0;
-            for (depth, &at) in stack.iter().enumerate() {
-                if self.roles[at] != Role::Keep {
-                    continue;
-                }
-                let is_own = !words::is_library(self.lines[at].body);
-                own += usize::from(is_own);
-                let left = stack.len() - depth;
-                let is_innermost = depth == 0 || left == 1 && self.lines[at].body.starts_with("File");
-                if !(is_innermost || is_own && (own <= most || left <= 6)) {
-                    self.roles[at..end_of(at)].fill(Role::Frames);
+    /// The lines of a frame. Python prints its source, and carets, beneath it.
+    fn frame(&self, at: usize) -> Range<usize> {
+        let is_source = |line: &&Line| line.kind != Kind::Frame && line.indent > self.lines[at].indent;
+        at..at + 1 + self.lines[at + 1..].iter().take(2).take_while(is_source).count()
+    }
+
+    fn stacks(&self) -> Vec<Vec<Range<usize>>> {
+        let frames: Vec<_> = self.all(Kind::Frame).into_iter().map(|at| self.frame(at)).collect();
+        frames.chunk_by(|a, b| a.end == b.start).map(<[_]>::to_vec).collect()
+    }
+
+    /// Keeps the project's frames in each distinct stack.
+    fn keep_own_frames(&mut self) {
+        let mut seen = HashSet::default();
+        for mut stack in self.stacks() {
+            stack.retain(|frame| self.project.owns(&self.lines[frame.start]));
+            if seen.insert(stack.iter().map(|frame| self.lines[frame.start].body).collect::<Vec<_>>()) {
+                stack.into_iter().for_each(|frame| self.roles[frame].fill(Role::Keep));
+            }
+        }
+    }
+
+    /// Thins each stack to its innermost frame and the project's own.
+    fn fold_frames(&mut self) {
+        for stack in self.stacks().into_iter().filter(|stack| stack.len() > 4) {
+            for (depth, frame) in stack.iter().enumerate() {
+                let line = &self.lines[frame.start];
+                let is_innermost = depth == 0 || depth + 1 == stack.len() && line.body.starts_with("File");
+                if self.roles[frame.start] == Role::Keep && !is_innermost && !self.project.owns(line) {
+                    self.roles[frame.clone()].fill(Role::Frames);
                 }
             }
         }
     }
 
     /// Folds long stretches that only repeat kept lines. A short one stays, as two failures often share a message.
-    fn fold_repeats(&mut self, text: fn(&Line<'a>) -> &'a str) {
+    fn fold_repeats(&mut self, text: fn(&Line<'a>) -> &'a str, may_fold: impl Fn(&[&Line]) -> bool) {
         const STRETCH: usize = 6;
         let kept: Vec<_> = (0..self.lines.len()).filter(|&at| self.roles[at] == Role::Keep).collect();
         let mut seen = HashSet::default();
         let mut repeated = Vec::new();
         for window in kept.windows(STRETCH) {
-            if !seen.insert(std::array::from_fn::<_, STRETCH, _>(|nth| text(&self.lines[window[nth]]))) {
+            let stretch: [_; STRETCH] = std::array::from_fn(|nth| &self.lines[window[nth]]);
+            if !seen.insert(stretch.map(text)) && may_fold(&stretch) {
                 repeated.extend_from_slice(window);
             }
         }
         repeated.into_iter().for_each(|at| self.roles[at] = Role::Repeat);
     }
 
-    /// Totals and verdicts stay, but of a total printed for each of many suites only the last few. So do the last words
-    /// of a step that ran tests, since a verdict can be worded in any way.
+    /// Totals and verdicts stay, but of a total printed for each of many suites only the last few.
     fn keep_verdicts(&mut self) {
         let mut copies = Copies::default();
         for at in self.all(Kind::Summary).into_iter().rev() {
@@ -436,26 +478,12 @@ impl<'a> Log<'a> {
                 _ => {}
             }
         }
-        let mut start = 0;
-        for end in (0..self.lines.len())
-            .filter(|&at| self.lines[at].kind == Kind::Step || self.lines[at].exits)
-            .collect::<Vec<_>>()
-        {
-            let step = std::mem::replace(&mut start, end + 1)..end;
-            if self.lines[step.clone()]
-                .iter()
-                .any(|line| matches!(line.kind, Kind::Pass | Kind::Failure) || line.counts)
-            {
-                let last: Vec<_> = step.rev().filter(|&at| self.lines[at].kind != Kind::Progress).take(3).collect();
-                last.into_iter().for_each(|at| self.roles[at] = Role::Keep);
-            }
-        }
     }
 
     /// Harnesses put their own notes at the ends, and an interrupted run shows there how far it came. A blank line joins
     /// a fold that it follows, and otherwise stays.
     fn finish(mut self) -> Vec<Role> {
-        self.keep_failure_details();
+        self.keep_reports();
         let last = self.lines.len();
         for at in (0..last.min(2)).chain(last.saturating_sub(8)..last) {
             if !self.is_routine(at) || at + 1 == last {

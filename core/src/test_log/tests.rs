@@ -1,8 +1,8 @@
-use super::detect::is_log;
 use super::roles::{Log, Role};
+use crate::output::Work;
 
 fn classify(lines: &[&str]) -> Vec<Role> {
-    Log::read(lines).essentials(600)
+    Log::read(lines).essentials()
 }
 
 /// Expands a fixture and checks it. A line starting `+` must stay. One starting `*` stands for 40 lines, with `@` as
@@ -15,7 +15,7 @@ fn check(command: &str, fixture: &str) {
         lines.extend((1..=copies).map(|number| (mark, text, text.replace('@', &number.to_string()))));
     }
     let texts: Vec<_> = lines.iter().map(|line| line.2.as_str()).collect();
-    assert!(is_log(true, &texts), "`{command}` is not taken for a log");
+    assert!(Log::read(&texts).is_log(Work::Build), "`{command}` is not taken for a log");
     let judged: Vec<_> = lines.iter().zip(classify(&texts)).collect();
     for group in judged.chunk_by(|(a, _), (b, _)| a.0 == "*" && a.1 == b.1) {
         let (mark, text, _) = group[0].0;
@@ -43,7 +43,7 @@ fn other_output_is_not_a_log() {
         "| login | PASS | 3 ms |",
         "When a test fails, the runner shows where it happened.",
     ] {
-        assert!(!is_log(false, &[line; 60]), "{line}");
+        assert!(!Log::read(&[line; 60]).is_log(Work::Other), "{line}");
     }
 }
 

@@ -70,14 +70,3 @@ pub(super) fn is_troubled_pair(first: &str, second: &str) -> bool {
         _ => false,
     }
 }
-
-/// Whether a stack frame lies in a runtime, a test framework or a dependency.
-pub(super) fn is_library(frame: &str) -> bool {
-    const PLACES: &str = "node_modules node: internal/ -packages/ /usr/ /rustc/ .cargo/ /gems/ /lib/python <frozen \
-                          vendor/ /pkg/mod/";
-    const PACKAGES: &str = "java. javax. jdk. sun. com.sun. junit. org.junit. org.testng. org.gradle. worker.org. \
-                            org.apache.maven. org.springframework. org.mockito. org.scalatest. scala. kotlin. System. \
-                            Microsoft. Xunit. NUnit. std:: core::";
-    let name = frame.split(' ').nth(1).unwrap_or_default();
-    PACKAGES.split(' ').any(|package| name.starts_with(package)) || PLACES.split(' ').any(|place| frame.contains(place))
-}
