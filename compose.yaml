@@ -15,7 +15,7 @@ services:
       TROMMEL_ACCESS__PROTECT_PROXY: ${TROMMEL_ACCESS__PROTECT_PROXY:-true}
       # Prometheus knows it as `trommel`.
       TROMMEL_ACCESS__HOSTS: trommel,${TROMMEL_ACCESS__HOSTS:-localhost}
-      TROMMEL_STORE__URL: postgres://trommel:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/trommel
+      TROMMEL_STORE__URL: postgres://trommel:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/trommel?sslmode=disable
       TROMMEL_LOG__FORMAT: json
     volumes:
       - trommel:/data

@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|response: &[u8]| {
 });
 
 fn read<'a>(format: Format, is_stream: bool, chunks: impl IntoIterator<Item = &'a [u8]>) -> Reply {
-    let mut reader = ReplyReader::new(format, is_stream);
+    let mut reader = ReplyReader::new(format, is_stream, true);
     chunks.into_iter().for_each(|chunk| reader.write_all(chunk).unwrap());
     reader.finish()
 }

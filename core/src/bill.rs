@@ -70,6 +70,12 @@ impl Usage {
         self.cached.unwrap_or(0).saturating_add(self.written).saturating_add(self.new)
     }
 
+    /// Whether the end of the prompt was given the long cache lifetime, if the counts show it. Lifetimes can be mixed,
+    /// and the long one comes first.
+    pub fn is_kept_long(&self) -> Option<bool> {
+        self.long_written.filter(|_| self.written > 0).map(|long| long >= self.written)
+    }
+
     /// The same usage with the compaction's tokens among the others, for totals of what was billed.
     pub fn billed(&self) -> Self {
         let Compaction { cached, written, new, output } = self.compaction;

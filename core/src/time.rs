@@ -1,6 +1,6 @@
 //! Wall-clock time as a value, so that rules take it as an argument.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,24 @@ impl Timestamp {
 
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+}
+
+/// A moment by two clocks. The wall clock can be set back, and the steady one stands still while a machine sleeps.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub wall: Timestamp,
+    steady: Instant,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        Self { wall: Timestamp::now(), steady: Instant::now() }
+    }
+
+    /// The most that may have passed since.
+    pub fn elapsed(self) -> Duration {
+        Timestamp::now().since(self.wall).max(self.steady.elapsed())
     }
 }
 

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use trommel_core::conversation::span;
 use trommel_core::decision::{Decision, Modes};
+use trommel_core::text::printable;
 use trommel_core::time::Timestamp;
-use trommel_io::store::{JudgmentSums, Overview};
+use trommel_io::store::{HeldBack, JudgmentSums, Overview};
 
 use crate::service::Service;
 
@@ -53,6 +55,7 @@ pub(super) fn status_of(service: &Service, person: Option<&str>, hours: Option<u
         "users": Value::from_iter(overview.users.iter().map(|(user, sums)| row("user", user, sums))),
         "timeline": Value::from_iter(overview.timeline.iter().map(|(at, sums)| row("at", at, sums))),
         "judgments": Value::from_iter(overview.judgments.iter().map(judgment)),
+        "held_back": Value::from_iter(store.held_back(now)?.iter().map(|held| row("message", held_back(held, now), held))),
         "recalls": overview.recalls,
         "records": overview.records,
         "judge": {"name": service.judge_in_use(), "health": health, "latest": latest},
@@ -60,6 +63,15 @@ pub(super) fn status_of(service: &Service, person: Option<&str>, hours: Option<u
         "data_dir": loaded.sources.named_data_dir().filter(|_| person.is_none()).map(std::path::absolute).transpose()?.map(|path| path.display().to_string()),
         "version": env!("CARGO_PKG_VERSION"),
     }))
+}
+
+fn held_back(HeldBack { decision, host, model, until, .. }: &HeldBack, now: Timestamp) -> String {
+    format!(
+        "{host} refused an edit by {decision} for {}. The request went on without it, and that decision is held back \
+         there for {} more.",
+        printable(model),
+        span(until.since(now))
+    )
 }
 
 /// The fields of `sums`, and one more that says what they are the sums of.
@@ -112,7 +124,7 @@ pub struct Reason {
 
 /// Each reason with its code and its message. Of two that are equally common, the earlier explains a period.
 #[rustfmt::skip]
-const REASONS: [(&str, &str, &str); 18] = [
+const REASONS: [(&str, &str, &str); 19] = [
     ("no_traffic", "no_traffic", "No request has arrived for a model. Start your agent with `trommel run`, or check \
         its base URL: its settings file can override the shell's."),
     ("empty_period", "empty_period", "There were no requests in this period. Choose a longer one to see the earlier ones."),
@@ -125,6 +137,7 @@ const REASONS: [(&str, &str, &str); 18] = [
     ("refused", "refused", "trommel itself refused the request. The error that the agent got names the cause."),
     ("failed", "upstream_refuses", "The upstream answered with an error, and a failed request saves nothing. The agent got \
         that error as it came."),
+    ("held_back", "held_back", "The provider refused one of trommel's edits, so that kind is held back for a day."),
     ("skip_header", "skip_header", "The header x-trommel-skip turned every decision off. Take it out of the agent's settings."),
     ("conversation_off", "conversation_off", "A decision is off in this conversation alone. Set it back to the \
         default on the conversation's page."),

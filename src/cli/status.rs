@@ -65,6 +65,7 @@ pub fn report(status: &Value) -> String {
         let (model, guessed) = (text(&row["model"]), dollars(number(&row["guessed_cost"])));
         lines.push(format!("The price of {model:?} is a guess ({guessed} of the bill). {HOW_TO_SET_A_PRICE}"));
     }
+    lines.extend(status["held_back"].as_array().into_iter().flatten().map(|held| text(&held["message"])));
     for row in status["not_understood"].as_array().into_iter().flatten() {
         lines.push(format!("Passed on without being understood: {} × {}", row["count"], text(&row["kind"])));
     }

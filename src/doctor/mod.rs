@@ -86,6 +86,9 @@ fn traffic(findings: &mut Findings, status: &Value) {
         }
         explanation = explanation.filter(|explanation| *explanation != message);
     }
+    for held in status["held_back"].as_array().into_iter().flatten() {
+        say(Level::Warning, held["message"].as_str().unwrap_or_default().to_owned());
+    }
     for row in unread {
         let (count, kind) = (&row["count"], row["kind"].as_str().unwrap_or_default());
         let advice = "these save nothing, so choose a provider that speaks Chat Completions, Messages or Responses";

@@ -39,11 +39,12 @@ pub fn check(
     let address = address?;
     loaded.and_then(running::restart_advice).into_iter().for_each(|advice| say(Level::Warning, advice));
     match actix::System::new().block_on(status(address, loaded?)) {
-        Ok(status) if status["version"] == VERSION => {
+        Ok(None) => say(Level::Note, format!("it runs at http://{address}, with a token that this shell lacks")),
+        Ok(Some(status)) if status["version"] == VERSION => {
             say(Level::Ok, format!("version {VERSION} runs at http://{address}"));
             return Some(status);
         }
-        Ok(status) => {
+        Ok(Some(status)) => {
             let other = status["version"].as_str().unwrap_or("unknown");
             let advice = "restart it, which `trommel service install` does";
             say(Level::Broken, format!("version {other} runs at http://{address}, but this is {VERSION}; {advice}"));
@@ -53,14 +54,17 @@ pub fn check(
     None
 }
 
-async fn status(address: SocketAddr, loaded: &Loaded) -> anyhow::Result<Value> {
+/// `None` if the server has another token.
+async fn status(address: SocketAddr, loaded: &Loaded) -> anyhow::Result<Option<Value>> {
     let url = format!("http://{address}/admin/api/status?hours={HOURS}").parse()?;
     let mut request = Client::new(&loaded.network).own_request(Method::GET, &url).timeout(reach::PATIENCE);
     if let Some(token) = loaded.settings.access.admin_token.get() {
         request = request.bearer_auth(token);
     }
     let mut response = request.send().await.map_err(|error| anyhow!("does not answer ({error}); restart it"))?;
-    ensure!(response.status() != 401, "has another access.admin_token than these settings; restart it with them");
+    if response.status() == 401 {
+        return Ok(None);
+    }
     ensure!(response.status().is_success(), "answers {}; its log says why", response.status());
     response.json().await.map_err(|error| anyhow!("gives no status ({error}); restart it"))
 }

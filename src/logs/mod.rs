@@ -79,12 +79,10 @@ impl Request {
 }
 
 impl Conversation {
-    /// Each request, with whether it asked for the long cache lifetime. One that wrote nothing is like the one before.
+    /// Each request, with whether it was given the long cache lifetime. One that wrote nothing is like the one before.
     pub fn with_lifetimes(&self) -> impl Iterator<Item = (&Request, bool)> {
         self.requests.iter().scan(false, |is_long, request| {
-            if request.counts.written > 0 {
-                *is_long = request.counts.long_written > request.counts.written / 2;
-            }
+            *is_long = request.usage().is_kept_long().unwrap_or(*is_long);
             Some((request, *is_long))
         })
     }

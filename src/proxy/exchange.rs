@@ -99,7 +99,7 @@ impl Exchange {
         if !status.is_success() {
             self.facts.reason = Some(if matches!(self.status, 401 | 403) { "unauthorized" } else { "failed" });
         }
-        self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers));
+        self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers, self.facts.is_first));
     }
 
     /// Counts a request that the upstream has answered, if it may have called a model and trommel could not read it.
@@ -154,7 +154,7 @@ impl Drop for Exchange {
             // A request that failed left nothing in the provider's cache.
             let answered = self.visit.take().zip(self.report.as_mut()).filter(|_| (200..300).contains(&self.status));
             if let Some((visit, report)) = answered {
-                visit.finish(&self.service.conversations, report, reply.usage, reply.ending, &mut facts);
+                visit.finish(&self.service.conversations, report, reply.usage, reply.ending, &reply.said, &mut facts);
             }
             self.service.shared.ledger.record(Record {
                 at: self.at,

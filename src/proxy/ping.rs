@@ -12,10 +12,13 @@ use trommel_actors::conversation::{Offer, PingSettings, Pinger};
 use trommel_actors::isolation::isolated;
 use trommel_core::bill::Usage;
 use trommel_core::decision::{Decision, Mode};
+use trommel_core::history::Key;
+use trommel_core::secret::Secret;
 use trommel_io::net::{Client, Network};
+use trommel_io::store::{TOKEN_PREFIX, User};
 
 use super::budget::Reservation;
-use super::relay;
+use super::relay::{self, Call};
 use super::tap::Tap;
 use super::upstreams::{Target, client_keys};
 use crate::service::Service;
@@ -27,11 +30,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub fn offer(
     service: &Arc<Service>,
     mode: Mode,
-    target: &Target,
-    headers: &HeaderMap,
+    call: &Call<'_>,
     body: &Bytes,
     edited: Option<&[Bytes]>,
 ) -> Option<Offer> {
+    let (target, headers) = (call.target, call.request.headers());
     let pinger: Option<Arc<dyn Pinger>> = match mode {
         Mode::Off => return None,
         _ if !has_api_key(headers) => return None,
@@ -50,7 +53,16 @@ pub fn offer(
             Some(Arc::new(HeldRequest { network, target, headers, body: pieces.to_vec(), _room: room }))
         }
     };
-    Some(Offer { settings: service.clone(), pinger })
+    Some(Offer { settings: service.clone(), pinger, token: personal_token(service, headers) })
+}
+
+/// The hash of the personal token with which a request came, if it came with one.
+fn personal_token(service: &Service, headers: &HeaderMap) -> Option<Key> {
+    let token = headers.get("x-trommel-token")?.to_str().ok()?.split_whitespace().last()?;
+    let access = &service.settings().settings.access;
+    let is_shared =
+        [&access.user_token, &access.admin_token, &access.gateway_token].map(Secret::get).contains(&Some(token));
+    (token.starts_with(TOKEN_PREFIX) && !is_shared).then(|| User::hash(token))
 }
 
 /// A subscription is not billed by the token, and its login is for the harness's own requests. Logins come as bearer
@@ -96,7 +108,7 @@ async fn send(request: awc::ClientRequest, pieces: Vec<Bytes>) -> Option<(u16, O
     let size = pieces.iter().map(Bytes::len).sum::<usize>();
     let rewrite = move || wire::without_output(&pieces.concat().into()).map(|pieces| pieces.concat());
     let mut answer = request.send_body(isolated(size / super::SCAN_SPEEDUP, rewrite).await.ok()??).await.ok()?;
-    let mut tap = Tap::new(Format::Messages, answer.headers())?;
+    let mut tap = Tap::new(Format::Messages, answer.headers(), false)?;
     tap.read(&answer.body().await.ok()?).ok()?;
     Some((answer.status().as_u16(), tap.finish().usage))
 }

@@ -13,14 +13,16 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse};
 use bytes::Bytes;
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt};
 use trommel_io::net::{Client, StaleConnection};
 
 use super::budget::Reservation;
 use super::exchange::Exchange;
 use super::refusal::Refusal;
+use super::tap::Tap;
 use super::upstreams::Target;
 use super::workspace::ROUTING_HEADER;
+use crate::wire::{Failure, Format};
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
 const PIECE_BYTES: usize = 64 * 1024;
@@ -39,48 +41,90 @@ const HOP_BY_HOP: [&str; 10] = [
     "upgrade",
     "content-length",
 ];
+/// A reply's head waits at most this long for its first bytes, which may show that it is no success after all.
+const FIRST_BYTES_WAIT: Duration = Duration::from_millis(500);
 
-pub type Answer = awc::ClientResponse;
+/// A client's request, and where it is to go.
+pub struct Call<'a> {
+    pub client: &'a Client,
+    pub request: &'a HttpRequest,
+    pub target: &'a Target,
+}
 
+/// A body, whose room in the budget is free again once its last copy has gone.
+#[derive(Clone)]
 pub struct Outgoing {
     pub body: Vec<Bytes>,
     /// A rewritten body is not compressed, whatever the client's was.
-    pub is_rewritten: bool,
+    is_rewritten: bool,
+    reservation: Rc<Reservation>,
 }
 
-pub async fn send(
-    client: &Client,
-    request: &HttpRequest,
-    target: &Target,
-    outgoing: Outgoing,
-    reservation: Reservation,
-) -> Result<Answer, Refusal> {
-    let Outgoing { body, is_rewritten } = outgoing;
-    let attempt = |client: &Client, body: Upload| {
-        let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
-        for (name, value) in passed_on(request.headers(), is_rewritten) {
-            upstream.headers_mut().append(name.clone(), value.clone());
+impl Outgoing {
+    pub fn as_received(body: Bytes, reservation: Reservation) -> Self {
+        Self { body: vec![body], is_rewritten: false, reservation: Rc::new(reservation) }
+    }
+
+    pub fn rewritten(&self, body: Vec<Bytes>) -> Self {
+        Self { body, is_rewritten: true, reservation: self.reservation.clone() }
+    }
+}
+
+pub struct Answer {
+    response: awc::ClientResponse,
+    /// What the body gave first, if that has been looked at.
+    first: Option<Option<Result<Bytes, PayloadError>>>,
+}
+
+impl Answer {
+    pub fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    /// `None` if a successful reply has begun. A gateway may send a 200 before it has heard from the provider.
+    pub async fn failure(&mut self, format: Format) -> Option<Failure> {
+        if !self.status().is_success() {
+            return Some(Failure::of_status(self.status().as_u16()));
         }
-        if let Some(routing) = &target.routing {
-            upstream.headers_mut().insert(HeaderName::from_static(ROUTING_HEADER), routing.clone());
-        }
-        let has_body = request.headers().contains_key(header::CONTENT_LENGTH) || !body.rest.iter().all(Bytes::is_empty);
-        if has_body { upstream.send_body(body) } else { upstream.send() }
-    };
-    let spare = Upload { rest: body.into(), reservation: Some(Rc::new(reservation)) };
-    let mut first = pin!(attempt(client, spare.clone()));
-    let sent = match tokio::time::timeout(RETRY_WINDOW, &mut first).await {
-        Ok(Err(error)) if StaleConnection::caused(&error) => attempt(&client.with_new_pool(), spare).await,
-        Ok(sent) => sent,
-        Err(_) => {
-            drop(spare);
-            first.await
-        }
-    };
-    sent.map_err(|error| {
-        let message = format!("trommel could not reach {}: {error}", target.origin.origin().ascii_serialization());
-        Refusal::new(StatusCode::BAD_GATEWAY, message)
-    })
+        self.first = tokio::time::timeout(FIRST_BYTES_WAIT, self.response.next()).await.ok();
+        let Ok(first) = self.first.as_ref()?.as_ref()? else { return Some(Failure::Other) };
+        let mut tap = Tap::new(format, self.response.headers(), false)?;
+        tap.read(first).ok()?;
+        let reply = tap.finish();
+        reply.failure.filter(|_| reply.usage.is_none())
+    }
+}
+
+impl Call<'_> {
+    pub async fn send(&self, Outgoing { body, is_rewritten, reservation }: Outgoing) -> Result<Answer, Refusal> {
+        let Self { client, request, target } = *self;
+        let attempt = |client: &Client, body: Upload| {
+            let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
+            for (name, value) in passed_on(request.headers(), is_rewritten) {
+                upstream.headers_mut().append(name.clone(), value.clone());
+            }
+            if let Some(routing) = &target.routing {
+                upstream.headers_mut().insert(HeaderName::from_static(ROUTING_HEADER), routing.clone());
+            }
+            let has_body =
+                request.headers().contains_key(header::CONTENT_LENGTH) || !body.rest.iter().all(Bytes::is_empty);
+            if has_body { upstream.send_body(body) } else { upstream.send() }
+        };
+        let spare = Upload { rest: body.into(), reservation: Some(reservation) };
+        let mut first = pin!(attempt(client, spare.clone()));
+        let sent = match tokio::time::timeout(RETRY_WINDOW, &mut first).await {
+            Ok(Err(error)) if StaleConnection::caused(&error) => attempt(&client.with_new_pool(), spare).await,
+            Ok(sent) => sent,
+            Err(_) => {
+                drop(spare);
+                first.await
+            }
+        };
+        sent.map(|response| Answer { response, first: None }).map_err(|error| {
+            let message = format!("trommel could not reach {}: {error}", target.origin.origin().ascii_serialization());
+            Refusal::new(StatusCode::BAD_GATEWAY, message)
+        })
+    }
 }
 
 /// The client's headers that go upstream.
@@ -136,7 +180,7 @@ impl MessageBody for Upload {
     }
 }
 
-pub fn respond(answer: Answer, mut exchange: Exchange) -> HttpResponse {
+pub fn respond(Answer { response: answer, first }: Answer, mut exchange: Exchange) -> HttpResponse {
     exchange.answered(answer.status(), answer.headers());
     let mut response = HttpResponse::build(answer.status());
     for (name, value) in end_to_end(answer.headers()) {
@@ -149,12 +193,13 @@ pub fn respond(answer: Answer, mut exchange: Exchange) -> HttpResponse {
         StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => BodySize::None,
         _ => length.filter(|_| !is_chunked).map_or(BodySize::Stream, BodySize::Sized),
     };
-    response.body(Download { answer, size, failure: None, exchange })
+    response.body(Download { answer, first, size, failure: None, exchange })
 }
 
 /// The response's body. Dropping it, as the server does when the client hangs up, closes the upstream's connection.
 struct Download {
-    answer: Answer,
+    answer: awc::ClientResponse,
+    first: Option<Option<Result<Bytes, PayloadError>>>,
     size: BodySize,
     failure: Option<PayloadError>,
     exchange: Exchange,
@@ -171,7 +216,11 @@ impl MessageBody for Download {
         if let Some(failure) = self.failure.take() {
             return Poll::Ready(Some(Err(failure)));
         }
-        match ready!(Pin::new(&mut self.answer).poll_next(context)) {
+        let next = match self.first.take() {
+            Some(first) => first,
+            None => ready!(Pin::new(&mut self.answer).poll_next(context)),
+        };
+        match next {
             Some(Ok(chunk)) => {
                 self.exchange.read_along(&chunk);
                 Poll::Ready(Some(Ok(chunk)))

@@ -17,10 +17,11 @@ pub struct Tap {
 struct SharedReader(Rc<RefCell<ReplyReader>>);
 
 impl Tap {
-    pub fn new(format: Format, headers: &HeaderMap) -> Option<Self> {
+    /// With `is_first`, it also reads what the model says.
+    pub fn new(format: Format, headers: &HeaderMap, is_first: bool) -> Option<Self> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let is_stream = !text(header::CONTENT_TYPE).contains("json");
-        let reader = SharedReader(Rc::new(RefCell::new(ReplyReader::new(format, is_stream))));
+        let reader = SharedReader(Rc::new(RefCell::new(ReplyReader::new(format, is_stream, is_first))));
         let sink: Box<dyn Write> = if text(header::CONTENT_TYPE).starts_with("application/vnd.amazon.eventstream") {
             Box::new(Unframer::new(reader.clone()))
         } else {

@@ -100,7 +100,9 @@ async fn play(
             let mut history =
                 recording.format.parse(None, &body, &policy.tools).context("a recording does not parse")?.history;
             history.model = model.unwrap_or(own_model).to_owned();
-            let plan = planner.plan(Request {
+            let request = Request {
+                route: Default::default(),
+                origin: None,
                 history: history.into(),
                 purpose: Purpose::Generate,
                 policy: policy.clone(),
@@ -113,8 +115,11 @@ async fn play(
                 first_turn: None,
                 long_cache: own.is_some_and(|(_, is_long)| *is_long),
                 now,
-            });
-            let planned = plan.await?;
+            };
+            let (planned, pending) = planner.plan(&request).await?;
+            if let Some(pending) = pending {
+                pending.confirm().await;
+            }
             if own.is_none_or(|(request, _)| !request.is_repeat) {
                 book(service, planned, own.map(|(request, _)| request.usage()), now, estimates);
             }

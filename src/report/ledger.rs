@@ -159,7 +159,7 @@ fn step(row: &RequestRow, model: &Model, previous: Option<&Step>) -> Step {
         tier: Tier::named(&row.service_tier).unwrap_or_default(),
         ..Usage::default()
     };
-    let is_long = if written > 0 { long_written > written / 2 } else { previous.is_some_and(|step| step.is_long) };
+    let is_long = usage.is_kept_long().unwrap_or(previous.is_some_and(|step| step.is_long));
     let step = Step::new(row.at, usage, model, is_long);
     // The row has the prefix's cost and not its size, which follows from the price of the tokens that it covers.
     let known = (count(row.cached_tokens) + count(row.miss_tokens)) as f64;

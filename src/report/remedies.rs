@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use trommel_core::conversation::{Cause, server_of};
 use trommel_core::decision::Decision;
-use trommel_core::definitions::REMOVED_SHARE;
+use trommel_core::definitions::{REMOVED_SHARE, is_reserved};
 use trommel_core::keep_warm::Wait;
 use trommel_core::output::Tools;
 use trommel_io::store::PrefixItem;
@@ -196,6 +196,7 @@ fn is_unused(PrefixItem { name, calls, conversations, .. }: &PrefixItem) -> bool
 pub fn shorten_unused(items: &[PrefixItem], tools: &Tools) -> Remedy {
     let is_server = |name: &str| items.iter().any(|it| it.kind == "server" && it.name == name && is_unused(it));
     let gains = |item: &&PrefixItem| match item.kind.as_str() {
+        "tool" if is_reserved(&item.name) => false,
         "tool" if tools.is_essential(&item.name) || server_of(&item.name).is_some_and(is_server) => false,
         kind => matches!(kind, "tool" | "server") && item.tokens >= LEAST_TOKENS && is_unused(item),
     };

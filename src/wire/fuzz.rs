@@ -174,7 +174,7 @@ proptest! {
         for format in FORMATS {
             for (bytes, is_stream) in [(&stream, true), (&events[0], false)] {
                 let read = |size| {
-                    let mut reader = ReplyReader::new(format, is_stream);
+                    let mut reader = ReplyReader::new(format, is_stream, true);
                     bytes.chunks(size).for_each(|chunk| reader.write_all(chunk).unwrap());
                     reader.finish()
                 };

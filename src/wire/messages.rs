@@ -11,7 +11,6 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     } else if request.get("thread").is_some() {
         reader.shape.kind = Kind::HeldStep;
     }
-    reader.long_cache = request.get("cache_control").is_some_and(|marker| marker.tag("ttl") == b"1h");
     reader.prose(b"system", request.get("system"));
     for message in request.get("messages").filter(|messages| messages.is_array())?.items() {
         let role = message.tag("role");
@@ -30,6 +29,10 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
             }
         }
         reader.prose(role, message.get("content"));
+    }
+    // This one marks the last block.
+    if let Some(marker) = request.get("cache_control") {
+        reader.long_cache = marker.tag("ttl") == b"1h";
     }
     Some(())
 }

@@ -24,7 +24,7 @@ use trommel_core::output::Tools;
 pub use self::event_stream::Unframer;
 pub use self::ping::without_output;
 use self::reader::Reader;
-pub use self::usage::{Reply, ReplyReader};
+pub use self::usage::{Failure, Reply, ReplyReader};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

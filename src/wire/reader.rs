@@ -167,8 +167,9 @@ impl<'a> Reader<'a> {
         let mut texts = Texts::new();
         for part in content.items() {
             if let Some(marker) = part.get("cache_control") {
-                self.is_marked |= marker.raw() != b"null";
-                self.long_cache |= marker.tag("ttl") == b"1h";
+                self.is_marked = true;
+                // Lifetimes can be mixed, and the history has that of the last marker.
+                self.long_cache = marker.tag("ttl") == b"1h";
             }
             match part.tag("type") {
                 b"text" | b"input_text" | b"output_text" => texts.extend(self.string(part, "text")),

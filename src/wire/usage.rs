@@ -5,6 +5,7 @@ use std::io;
 use memchr::memmem;
 use trommel_actors::conversation::Ending;
 use trommel_core::bill::{Compaction, Tier, Usage};
+use trommel_core::conversation::FirstReply;
 use trommel_core::json::{Outline, Value};
 
 use super::Format;
@@ -14,42 +15,72 @@ const MAX_EVENT_BYTES: usize = 8 << 20;
 /// No request costs this much, and one absurd figure would spoil every total.
 const MOST_DOLLARS: f64 = 10_000.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
     pub usage: Option<Usage>,
     /// Read in the Messages format only.
     pub ending: Option<Ending>,
     /// Whether the provider found the history changed, and refused it or withheld reasoning.
     pub lost_reasoning: bool,
+    /// The error that it holds.
+    pub failure: Option<Failure>,
+    /// Read in a history's first reply only.
+    pub said: FirstReply,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The same request would fail again.
+    Invalid,
+    Other,
+}
+
+impl Failure {
+    pub fn of_status(status: u16) -> Self {
+        if [400, 413, 422].contains(&status) { Self::Invalid } else { Self::Other }
+    }
+
+    /// Gateways give a status as the code, and vendors a word as the code or the type.
+    fn of_error(error: Value<'_>) -> Self {
+        let status = error.get("code").and_then(|code| str::from_utf8(code.raw()).ok()?.trim_matches('"').parse().ok());
+        let is_invalid = ["type", "code"].iter().any(|key| error.tag(key).starts_with(b"invalid_"));
+        status.map_or(if is_invalid { Self::Invalid } else { Self::Other }, Self::of_status)
+    }
 }
 
 /// Takes a response's decoded bytes, split anywhere.
 pub struct ReplyReader {
     format: Format,
     is_stream: bool,
+    is_first: bool,
     pending: Vec<u8>,
     reply: Reply,
 }
 
 impl ReplyReader {
-    pub fn new(format: Format, is_stream: bool) -> Self {
-        Self { format, is_stream, pending: Vec::new(), reply: Reply::default() }
+    pub fn new(format: Format, is_stream: bool, is_first: bool) -> Self {
+        Self { format, is_stream, is_first, pending: Vec::new(), reply: Reply::default() }
     }
 
     pub fn finish(&mut self) -> Reply {
         self.read_pending();
-        self.reply
+        std::mem::take(&mut self.reply)
     }
 
     fn read_pending(&mut self) {
         let event = std::mem::take(&mut self.pending);
         let has = |words: &str| memmem::find(&event, words.as_bytes()).is_some();
-        if !has("\"usage\"") && !has("\"error\"") {
+        if !self.is_first && !has("\"usage\"") && !has("\"error\"") {
             return;
         }
         let Some(outline) = Outline::scan(event.strip_prefix(b"data:").unwrap_or(&event)) else { return };
         let root = outline.root();
         let body = root.get("message").or(root.get("response")).unwrap_or(root);
+        if self.is_first {
+            listen(self.format, root, &mut self.reply.said);
+        }
+        let error = root.get("error").or(body.get("error")).or((root.tag("type") == b"error").then_some(root));
+        self.reply.failure = self.reply.failure.or(error.map(Failure::of_error));
         if let Some(usage) = body.get("usage") {
             let counts = merge(self.format, usage, self.reply.usage.unwrap_or_default());
             let tier = tier(body, usage).unwrap_or(counts.tier);
@@ -82,6 +113,35 @@ impl io::Write for ReplyReader {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// Notes the calls and the text in an event, or in a whole response.
+fn listen(format: Format, event: Value<'_>, said: &mut FirstReply) {
+    let mut note = |call: Option<Value<'_>>, text: Option<Value<'_>>| {
+        said.call(call.and_then(Value::decode).unwrap_or_default());
+        said.say(&text.and_then(Value::decode::<String>).unwrap_or_default());
+    };
+    match format {
+        Format::Messages => {
+            for block in event.list("content").chain(event.get("content_block")).chain(event.get("delta")) {
+                note(block.get("id").filter(|_| block.tag("type") == b"tool_use"), block.get("text"));
+            }
+        }
+        Format::Chat => {
+            for message in
+                event.list("choices").take(1).filter_map(|choice| choice.get("delta").or(choice.get("message")))
+            {
+                note(None, message.get("content"));
+                message.list("tool_calls").for_each(|call| note(call.get("id"), None));
+            }
+        }
+        Format::Responses => {
+            let done = event.get("item").filter(|_| event.tag("type") == b"response.output_item.done");
+            for item in event.list("output").chain(done).filter(|item| item.tag("type") != b"reasoning") {
+                note(item.get("call_id"), item.list("content").find_map(|part| part.get("text")));
+            }
+        }
     }
 }
 
@@ -176,7 +236,7 @@ mod tests {
         #[test]
         fn usage_is_found_however_a_stream_is_split(stream in 0..STREAMS.len(), size in 1..300usize, noise: Vec<u8>) {
             let (format, text) = STREAMS[stream];
-            let mut reader = ReplyReader::new(format, true);
+            let mut reader = ReplyReader::new(format, true, true);
             for chunk in [&noise, b"\n".as_slice(), text.as_bytes()].concat().chunks(size) {
                 reader.write_all(chunk).unwrap();
             }

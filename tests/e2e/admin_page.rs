@@ -125,7 +125,7 @@ fn commands_can_be_copied_and_the_refresh_never_stops_without_a_sign() {
         browser.click(".command button");
         browser.sees("Copied");
         assert_eq!(browser.clipboard(), format!("trommel run --data-dir {} -- claude", proxy.data_dir.display()));
-        browser.sees("/via/anthropic ENABLE_TOOL_SEARCH=true _CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL=1 claude");
+        browser.sees("/via/anthropic ENABLE_TOOL_SEARCH=true claude");
         assert_fits(browser);
 
         let select = |selector: &str| {

@@ -308,3 +308,37 @@ fn side_calls_and_failures_are_not_what_the_next_step_is_compared_with() {
     let facts = booked(&proxy, "role || ' ' || tool_errors || from_person || ' ' || miss_cause", 5);
     assert_eq!(facts, ["main 00 ", "side 00 ", "main 00 ", "main 10 provider", "main 01 "]);
 }
+
+#[test]
+fn a_thread_of_the_control_group_is_untouched() {
+    let proxy = Setup::new().env("TROMMEL_EXPERIMENT__CONTROL_PERCENT", 100).start();
+    let mut body = Conversation::new(Format::Messages).shell("./ship", &crate::support::outputs::bulk(1)).body();
+    body["thread"] = json!({"type": "create"});
+    let request = Format::Messages.post(&body);
+    assert_eq!(proxy.forward(&request).body, request.body);
+}
+
+#[test]
+fn a_deleted_conversation_takes_its_title_and_its_subagents_along() {
+    let proxy = Proxy::start();
+    let chat = |task: &str| Conversation { task: task.into(), ..Conversation::new(Format::Messages) }.request();
+    let title = |task: &str| chat(&format!("Name this: {task}")).with("x-claude-code-request-class", "auxiliary");
+    for (session, task) in [("a", "Ask about the merger"), ("b", "Water the plants")] {
+        let helper = chat(&format!("Help to: {task}")).with("x-claude-code-agent-id", "helper");
+        for request in [title(task), chat(task), helper] {
+            proxy.forward(&request.with("x-claude-code-session-id", session));
+        }
+    }
+    // Nothing ties this one to its conversation.
+    proxy.forward(&title("Ask about the merger"));
+    proxy.booked(7);
+    let main =
+        proxy.admin("conversations?search=merger").as_array().unwrap().iter().find(|it| it["role"] == "main").cloned();
+    let path = format!("/admin/api/conversations/{}", main.unwrap()["conversation"].as_str().unwrap());
+    assert_eq!(proxy.call(&Message::request("DELETE", &path)).status(), 200);
+    let listed = proxy.admin("conversations");
+    let mut sessions = Vec::from_iter(listed.as_array().unwrap().iter().map(|it| it["session"].as_str().unwrap()));
+    sessions.sort_unstable();
+    assert_eq!(sessions, ["", "b", "b", "b"]);
+    assert!(!listed.to_string().contains("merger"), "{listed}");
+}

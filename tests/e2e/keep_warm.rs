@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::clock;
 use crate::support::home::printed;
 use crate::support::outputs::bulk;
 use crate::support::store::{Store, on_both};
@@ -14,10 +15,11 @@ on_both![
     the_daily_cap_holds_across_replicas_and_restarts,
     a_replica_leaves_a_conversation_that_another_has_served,
     the_ledgers_gaps_decide_whether_to_ping,
+    pings_end_when_another_process_deletes_the_conversation_or_the_person,
 ];
 
 const MODELS: &str = "[[model]]\nname = 'brief'\nmatches = '^brief'\ninput = 2.0\ncached = 0.1\nwrite = 2.5\n\
-    output = 10.0\nlifetime_minutes = 0.05\nbinds_history = true\n";
+    output = 10.0\nlifetime_minutes = 0.05\nlong_lifetime_minutes = 60\nbinds_history = true\n";
 const PAST_THE_LIFETIME: Duration = Duration::from_millis(3300);
 const KEY: &str = "sk-ant-api03-held-in-memory";
 /// Reading this prompt costs 10,000 millionths of a dollar, and writing it again 240,000 more.
@@ -317,8 +319,9 @@ fn an_error_a_rewrite_or_an_answer_ends_a_conversations_pings() {
         await_value(&proxy, "SELECT CAST(ROUND(SUM(dollars) * 1e6) AS INTEGER) FROM ping_days", day);
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| run(Message::response(529).with_body("{}"), "failed", 10_000));
-        scope.spawn(|| run(Message::response(307).with("location", "/elsewhere").with_body("{}"), "failed", 10_000));
+        scope.spawn(|| run(Message::response(529).with_body("{}"), "failed", 0));
+        scope.spawn(|| run(Message::response(504).with_body("{}"), "failed", 250_000));
+        scope.spawn(|| run(Message::response(307).with("location", "/elsewhere").with_body("{}"), "failed", 0));
         scope.spawn(|| run(at_the_limit(usage(TOKENS, 500)), "answered", 15_000));
         run(without_output(40_000), "rewrote", 154_000);
     });
@@ -406,7 +409,7 @@ fn by_default_it_books_the_saving_and_the_wasted_pings_and_sends_nothing() {
 }
 
 fn the_daily_cap_holds_across_replicas_and_restarts(store: &Store) {
-    let start = || activated(store.setup().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.025)).start();
+    let start = || activated(store.setup().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.3)).start();
     let replicas = [start(), start()];
     for (number, proxy) in replicas.iter().enumerate() {
         (0..2).for_each(|session| drop(call_tool(proxy, &request(&format!("{number} {session}"), &chat()))));
@@ -447,4 +450,67 @@ fn the_ledgers_gaps_decide_whether_to_ping(store: &Store) {
         step(&proxy, &request("person", chat.shell("true", "")), streamed(TOKENS, "end_turn"));
     }
     assert_eq!(pinged(&proxy), ["tool"]);
+}
+
+#[test]
+fn pings_follow_the_lifetime_that_the_history_was_given() {
+    let (proxy, mut chat) = (active(), chat());
+    chat.shell("true", "");
+    let marked = |ttl| json!([{"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral", "ttl": ttl}}]);
+    for (session, asked, long_written) in [
+        ("mixed", "5m", Some(90_000)),
+        ("mixed, and not reported", "5m", None),
+        ("less than asked", "1h", Some(0)),
+        ("an hour", "1h", Some(TOKENS)),
+        ("an hour, and not reported", "1h", None),
+    ] {
+        let mut messages = chat.body()["messages"].take();
+        messages[0]["content"] = marked(asked);
+        let mut usage = usage(0, 50);
+        usage["cache_creation"] = json!(long_written.map(|tokens| json!({"ephemeral_1h_input_tokens": tokens})));
+        let reply =
+            at_the_limit(usage.clone()).with_body(json!({"stop_reason": "tool_use", "usage": usage}).to_string());
+        step(&proxy, &request_with(session, &chat, json!({"system": marked("1h"), "messages": messages})), reply);
+    }
+    assert_eq!(pinged(&proxy), ["less than asked", "mixed", "mixed, and not reported"]);
+    chat.task = "Go.".into();
+    call_tool(&proxy, &request("mixed", chat.shell("true", "")));
+    await_value(&proxy, "SELECT COUNT(*) FROM requests WHERE miss_cause = 'idle'", 1);
+}
+
+#[test]
+fn pings_that_all_miss_at_once_pass_the_cap_by_one_at_most() {
+    let proxy = activated(Setup::new().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.6)).start();
+    (0..8).for_each(|session| drop(call_tool(&proxy, &request(&session.to_string(), &chat()))));
+    let waiting = [(); 3].map(|()| proxy.upstream.hand_over());
+    await_pings(&proxy, "over_cap", 5);
+    waiting.into_iter().for_each(|ping| ping().send(&without_output(0)));
+    await_value(&proxy, "SELECT CAST(ROUND(SUM(cost) * 1e6) AS INTEGER) FROM requests WHERE kind = 'ping'", 750_000);
+    assert_eq!(proxy.upstream.take().len(), 3);
+}
+
+fn pings_end_when_another_process_deletes_the_conversation_or_the_person(store: &Store) {
+    let [one, other] = [(); 2].map(|()| activated(store.setup()).start());
+    let [ada, bob] = ["ada", "bob"].map(|name| printed(&other, &["user", "add", name]));
+    call_tool(&one, &request("deleted", &chat()));
+    let id = one.admin("conversations")[0]["conversation"].take();
+    let delete = Message::request("DELETE", &format!("/admin/api/conversations/{}", id.as_str().unwrap()));
+    assert_eq!(other.call(&delete).status(), 200);
+    call_tool(&one, &request("ada's", &chat()).with("x-trommel-token", ada.trim()));
+    call_tool(&one, &request("bob's", &chat()).with("x-trommel-token", bob.trim()));
+    printed(&other, &["user", "remove", "ada"]);
+    ["deleted", "person_removed", "failed"].into_iter().for_each(|outcome| await_pings(&one, outcome, 1));
+    assert_eq!(one.upstream.take_one().header("x-claude-code-session-id"), Some("bob's"));
+}
+
+#[test]
+fn a_ping_is_in_time_or_is_not_sent_when_the_clock_jumps() {
+    for (seconds, outcome, sent) in [(-3600, "failed", 1), (3600, "too_late", 0)] {
+        let Some(setup) = clock::movable(activated(Setup::new())) else { return };
+        let proxy = setup.start();
+        call_tool(&proxy, &request("a", &chat()));
+        clock::set(&proxy, seconds);
+        await_pings(&proxy, outcome, 1);
+        assert_eq!(proxy.upstream.take().len(), sent);
+    }
 }

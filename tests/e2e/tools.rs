@@ -311,3 +311,91 @@ fn the_ledger_has_the_true_saving_and_observing_foretells_it() {
     assert_eq!([count("savings WHERE tokens > 0"), count("rewrites WHERE applied = 1")], [8, 2]);
     assert_eq!(active.metric("trommel_rewrites_total", &[DECISION, "active"]), 2.0);
 }
+
+#[test]
+fn the_providers_reserved_tools_stay_whole_and_are_not_advised() {
+    let with_namespaces = |label: &str| {
+        let mut body =
+            Conversation { tools: vec!["bash", "spawn_agent"], ..conversation(Format::Responses, label) }.described();
+        let namespace = |name| json!({"type": "namespace", "name": name, "tools": [body["tools"][1]]});
+        let tools = ["collaboration", "web", "image_gen", "errands"].map(namespace);
+        body["tools"].as_array_mut().unwrap().splice(1.., tools);
+        Format::Responses.post(&body)
+    };
+    assert_eq!(shortened(&shortening("*").start(), &with_namespaces("it")), ["errands"]);
+
+    let proxy = Proxy::start();
+    for label in ["one", "two", "three"] {
+        proxy.upstream.reply(json_reply(&json!({"usage": {"input_tokens": 5000, "output_tokens": 1}})));
+        proxy.forward(&with_namespaces(label));
+    }
+    proxy.booked(3);
+    let remedies = proxy.admin("report")["remedies"].to_string();
+    assert!(remedies.contains(r#"shorten = [\"errands\"]"#), "{remedies}");
+}
+
+fn json_reply(body: &Value) -> Message {
+    Message::response(200).with("content-type", "application/json").with_body(body.to_string())
+}
+
+/// A streamed reply with a call of this id, or else with these words.
+fn streamed(format: Format, call: Option<&str>, words: &str) -> Message {
+    let halves = <[&str; 2]>::from(words.split_at(words.len() / 2));
+    let events = match (format, call) {
+        (Format::Messages, Some(id)) => vec![json!({"content_block": {"type": "tool_use", "id": id}})],
+        (Format::Messages, None) => halves.map(|text| json!({"delta": {"type": "text_delta", "text": text}})).into(),
+        (Format::Chat, Some(id)) => vec![json!({"choices": [{"delta": {"tool_calls": [{"index": 0, "id": id}]}}]})],
+        (Format::Chat, None) => halves.map(|text| json!({"choices": [{"delta": {"content": text}}]})).into(),
+        (Format::Responses, _) => {
+            vec![json!({"type": "response.output_item.done", "item": {"call_id": call, "content": [{"text": words}]}})]
+        }
+    };
+    let body = String::from_iter(events.iter().map(|event| format!("data: {event}\n\n")));
+    Message::response(200).with("content-type", "text/event-stream").with_body(body)
+}
+
+#[test]
+fn a_second_request_finds_its_own_first_one_among_those_with_the_same_words() {
+    let proxy = shortening("Plan").start();
+    let mut booked = 0;
+    for (format, is_call, has_session) in Format::ALL
+        .into_iter()
+        .flat_map(|it| [(it, true, true), (it, false, true), (it, true, false), (it, false, false)])
+    {
+        let chat = conversation(format, &format!("hi {is_call} {has_session}"));
+        let mut is_short = |request: Message, session: &str| {
+            let request =
+                if has_session { request.with("x-session-id", format!("{session} {}", chat.task)) } else { request };
+            let is_short = !shortened(&proxy, &request).is_empty();
+            booked += 1;
+            proxy.booked(booked);
+            is_short
+        };
+        let second = |name: &str| {
+            let mut chat = chat.clone();
+            if is_call {
+                chat.shell("pwd", "/src").turns[0].id = name.to_owned();
+                return request(&chat);
+            }
+            let mut body = chat.described();
+            let list = body[if format == Format::Responses { "input" } else { "messages" }].as_array_mut().unwrap();
+            list.extend([json!({"role": "assistant", "content": name}), json!({"role": "user", "content": "Go on."})]);
+            format.post(&body)
+        };
+        for (name, is_skipped) in [("one", true), ("two", false), ("three", true)] {
+            proxy.upstream.reply(streamed(format, is_call.then_some(name), &format!(" {name}\n")));
+            assert_eq!(is_short(request(&chat).with("x-trommel-skip", is_skipped), name), !is_skipped);
+        }
+        let found = ["one", "two", "three", "elsewhere"].map(|name| is_short(second(name), &format!("after {name}")));
+        assert_eq!(found, [false, true, false, false], "{format:?}, {}", chat.task);
+    }
+}
+
+#[test]
+fn a_call_is_answered_under_a_new_session_after_a_crash() {
+    for format in Format::ALL {
+        let (proxy, mut chat) = (shortening("Plan").start(), conversation(format, "it"));
+        assert_eq!(shortened(&proxy, &request(&chat).with("x-session-id", "old")), ["Plan"]);
+        assert_eq!(shortened(&proxy.restart(), &request(chat.shell("pwd", "/")).with("x-session-id", "new")), ["Plan"]);
+    }
+}

@@ -7,7 +7,6 @@ use actix::{
     Actor, ActorFutureExt, ActorResponse, AsyncContext, Context, Handler, Message, SpawnHandle, Supervised, WrapFuture,
 };
 use trommel_core::conversation::Snapshot;
-use trommel_core::time::Timestamp;
 use trommel_io::store::Progress;
 
 use super::Conversations;
@@ -23,7 +22,7 @@ pub struct Conversation {
     /// Whether its pings have ended for good. A step that was under way at the time does not know that.
     pub(super) is_stopped: bool,
     /// When the actor next looks whether a ping is due.
-    pub(super) alarm: Option<(Timestamp, SpawnHandle)>,
+    pub(super) alarm: Option<(Instant, SpawnHandle)>,
     /// The model's turns in the latest step that began here. Unless a step follows on from it, the store may know more.
     turns: Option<usize>,
     stays_until: Instant,

@@ -104,7 +104,7 @@ impl Conversations {
     }
 
     async fn identify(&self, newcomer: Arc<Newcomer>, step: &Snapshot) -> Arc<Identity> {
-        if newcomer.clues.is_summary && newcomer.clues.session.is_empty() {
+        if newcomer.clues.answered.is_some() || (newcomer.clues.is_summary && newcomer.clues.session.is_empty()) {
             // It is recognised by the end of a step that may not be saved yet.
             self.save().await;
         }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use actix::Addr;
 use actix::dev::Request;
 use trommel_core::bill::Usage;
-use trommel_core::conversation::{Circumstances, Clues, Identity, Kind, Miss, Role, Snapshot};
+use trommel_core::conversation::{Circumstances, Clues, FirstReply, Identity, Kind, Miss, Role, Snapshot};
 use trommel_core::history::Key;
 use trommel_core::planning::Report;
 use trommel_core::repair::{Change, Marker};
+use trommel_core::time::Moment;
 use trommel_io::store::Progress;
 
 use super::Conversations;
@@ -34,6 +35,8 @@ pub struct Visit {
 struct Step {
     actor: Addr<Conversation>,
     snapshot: Snapshot,
+    began: Moment,
+    words: Key,
     tail: Option<Key>,
     is_summary: bool,
     asked: Option<Pin<Box<Request<Conversation, Begin>>>>,
@@ -52,7 +55,16 @@ impl Visit {
                 let end = snapshot.digest.messages.last_chunk().filter(|_| clues.session.is_empty());
                 let (tail, is_summary) = (end.map(|end| clues.tail(*end)), clues.is_summary);
                 let asked = Some(Box::pin(actor.send(Begin { turns: snapshot.turns, is_summary })));
-                Some(Step { actor, snapshot, tail, is_summary, asked, past: Past::default() })
+                Some(Step {
+                    actor,
+                    snapshot,
+                    began: Moment::now(),
+                    words: clues.words,
+                    tail,
+                    is_summary,
+                    asked,
+                    past: Past::default(),
+                })
             }
             (Some(actor), Kind::Compaction) => {
                 actor.do_send(Compacting);
@@ -85,6 +97,7 @@ impl Visit {
         report: &mut Report,
         usage: Option<Usage>,
         ending: Option<Ending>,
+        said: &FirstReply,
         facts: &mut Facts,
     ) {
         // The harness's own ping may come as a side call. One that only checks a key or counts tokens reads no cache.
@@ -92,8 +105,13 @@ impl Visit {
         if self.role == Role::Side && ending == Some(Ending::Limit) && only_reads {
             all.stop_pings(&self.identity.id, true);
         }
-        let Some(Step { actor, mut snapshot, tail, is_summary, past, .. }) = self.step else { return };
-        let (previous, usage) = (past.step.as_deref(), report.with_lifetime(usage.unwrap_or_default()));
+        let Some(Step { actor, mut snapshot, began, words, tail, is_summary, past, .. }) = self.step else { return };
+        let (previous, usage) = (past.step.as_deref(), usage.unwrap_or_default());
+        // A gateway may grant less than was asked, and a mere read leaves the lifetime as it was.
+        let read = previous.filter(|_| usage.written == 0 && usage.cached > Some(0)).map(|step| step.long_cache);
+        report.long_cache = usage.is_kept_long().or(read).unwrap_or(report.long_cache);
+        snapshot.long_cache = report.long_cache;
+        let (usage, tail) = (report.with_lifetime(usage), said.key(words).filter(|_| !is_summary).or(tail));
         snapshot.input_tokens = usage.input();
         let circumstances = Circumstances {
             cached_tokens: usage.cached,
@@ -109,7 +127,7 @@ impl Visit {
         if let Some(previous) = previous.filter(|_| facts.miss.is_some() || circumstances.keeps_order) {
             report.repair.change = Change::between(previous, &snapshot, circumstances);
         }
-        let outcome = Outcome { previous, circumstances, report, usage, ending, role: self.role };
+        let outcome = Outcome { previous, circumstances, report, usage, ending, role: self.role, began };
         let plan = all.keep_warm.settle(&outcome, &mut snapshot, facts, self.offer);
         actor.do_send(Finished(Progress { identity: self.identity, step: snapshot.into(), tail }, plan));
     }

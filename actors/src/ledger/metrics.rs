@@ -46,6 +46,8 @@ pub struct Metrics {
     net_saved: Family<Labels, Gauge<f64, AtomicU64>>,
     would_save: Family<Labels, Gauge<f64, AtomicU64>>,
     repairs: Counters,
+    withdrawals: Counters,
+    held_back: Family<Labels, Gauge>,
     pings: Counters,
     recalls: Counter,
     cuts: Counters,
@@ -99,6 +101,8 @@ impl Default for Metrics {
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
             would_save: metric!("would_save_dollars", "The same for the decisions that only observe"),
             repairs: metric!("cache_repairs", "Requests that needed a cache marker, or their tools' first order"),
+            withdrawals: metric!("withdrawals", "Times that a provider refused a decision's edits, and got none"),
+            held_back: metric!("held_back_until_seconds", "The time until which such edits are held back somewhere"),
             pings: metric!("pings", "Pings that were due to keep a cache warm, by what came of them"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
             cuts: metric!("cuts", "Results sent with text hidden, by model and kind"),
@@ -153,6 +157,16 @@ impl Metrics {
 
     pub(super) fn observed(&self, decision: &str, would_save: f64) {
         self.would_save.get_or_create(&labels([("decision", decision)])).inc_by(would_save);
+    }
+
+    pub(crate) fn withdrawn(&self, held: &store::HeldBack) {
+        self.withdrawals.get_or_create(&labels([("decision", held.decision.id())])).inc();
+        self.held_back(held);
+    }
+
+    pub(crate) fn held_back(&self, held: &store::HeldBack) {
+        let until = self.held_back.get_or_create(&labels([("decision", held.decision.id())]));
+        until.set(until.get().max(held.until.0 / 1000));
     }
 
     pub fn ping(&self, outcome: &'static str) {

@@ -9,9 +9,9 @@ use trommel_core::decision::Decision;
 use trommel_core::history::{Key, RecallId};
 use trommel_core::planning::{Entry, FirstTools, Plan, Position, Recovery, Step, Timeline};
 use trommel_core::time::Timestamp;
-use trommel_io::store::{self, Commit, Outcome, Store};
+use trommel_io::store::{self, Commit, HeldBack, Outcome, Store};
 
-use super::{Memory, Request};
+use super::{Memory, Request, Shared};
 
 /// Retention counts in days, so telling the store of a use more often than this would only cost writes.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(3600);
@@ -34,9 +34,8 @@ impl Journal<'_> {
         check_new: bool,
     ) -> store::Result<Recovery> {
         timeline.positions.iter_mut().for_each(|position| position.step = self.memory.step(position.key));
-        self.look_up_first_tools(request, &mut timeline.first_tools, check_new).await?;
-        // A step that this process failed to store may have been decided otherwise by another one since.
-        let unsure = || timeline.positions.iter().filter(|at| !at.step.as_ref().is_some_and(|step| is_stored(step)));
+        self.look_up_first_tools(request, &mut timeline.first_tools).await?;
+        let unsure = || timeline.positions.iter().filter(|at| !is_final(&at.step));
         let is_fresh = |position: &Position| position.is_new && position.is_on_chain() && position.step.is_none();
         if unsure().all(|position| is_fresh(position) && !check_new) {
             return Ok(Recovery::default());
@@ -50,21 +49,22 @@ impl Journal<'_> {
         };
         let mut found: HashMap<_, _> = found.into_iter().map(|step| (step.position, Arc::new(step))).collect();
         for position in &mut timeline.positions {
-            if let Some(step) = found.remove(&position.key) {
-                self.memory.keep_step(&step);
-                position.step = Some(step);
-            }
+            self.adopt(&mut position.step, found.remove(&position.key));
         }
         self.recover(timeline).await
     }
 
+    /// The store's step wins, unless that is pending and this process knows what came of it.
+    fn adopt(&self, known: &mut Option<Arc<Step>>, found: Option<Arc<Step>>) {
+        let is_settled = known.as_ref().is_some_and(|step| !step.is_pending);
+        if let Some(step) = found.filter(|step| !(step.is_pending && is_settled)) {
+            self.memory.keep_step(&step);
+            *known = Some(step);
+        }
+    }
+
     /// Nearly always the conversation's own step is in memory, and says that its tools went as they came.
-    async fn look_up_first_tools(
-        &self,
-        request: &Request,
-        first_tools: &mut FirstTools,
-        check_new: bool,
-    ) -> store::Result<()> {
+    async fn look_up_first_tools(&self, request: &Request, first_tools: &mut FirstTools) -> store::Result<()> {
         let history = &request.history;
         if history.tool_lists.is_empty() {
             return Ok(());
@@ -73,26 +73,24 @@ impl Journal<'_> {
         first_tools.own =
             (!request.conversation.is_empty()).then(|| recall(Entry::of_conversation(&request.conversation)));
         let own = first_tools.own.as_ref().and_then(|own| own.step.clone());
-        if own.as_ref().is_some_and(|step| is_stored(step) && !step.changes_anything()) {
+        // By its third request it has left all its copies.
+        if history.turns > 1 && is_final(&own) && own.as_ref().is_some_and(|step| !step.changes_anything()) {
             return Ok(());
         }
-        let by_history = Entry::of_history(history, request.first_turn, self.owner.is_some()).into_iter().map(recall);
-        first_tools.by_history = by_history.take(if own.is_some() { 1 } else { usize::MAX }).collect();
-        let unsure = first_tools.entries().filter(|entry| !entry.step.as_ref().is_some_and(|step| is_stored(step)));
-        let (keys, is_first): (Vec<_>, _) = (unsure.map(|entry| entry.key).collect(), history.turns == 0);
-        if keys.is_empty() || (is_first && own.is_none() && !check_new) {
+        let by_history = Entry::of_history(history, request.first_turn, request.origin.as_deref()).into_iter();
+        first_tools.by_history = by_history.filter(|entry| own.is_none() || entry.is_kept_up).map(recall).collect();
+        let keys: Vec<_> =
+            first_tools.entries().filter(|entry| !is_final(&entry.step)).map(|entry| entry.key).collect();
+        if keys.is_empty() {
             return Ok(());
         }
         let found = match self.store.ask(move |store| store.steps_at(&keys)).await {
             // Nothing is bound to a first request yet.
-            Err(_) if is_first || own.is_some() => Vec::new(),
+            Err(_) if history.turns == 0 || own.is_some() => Vec::new(),
             found => found?,
         };
-        for step in found.into_iter().map(Arc::new) {
-            self.memory.keep_step(&step);
-            let entries = first_tools.own.iter_mut().chain(&mut first_tools.by_history);
-            entries.filter(|entry| entry.key == step.position).for_each(|entry| entry.step = Some(step.clone()));
-        }
+        let found: HashMap<_, _> = found.into_iter().map(|step| (step.position, Arc::new(step))).collect();
+        first_tools.entries_mut().for_each(|entry| self.adopt(&mut entry.step, found.get(&entry.key).cloned()));
         Ok(())
     }
 
@@ -109,25 +107,26 @@ impl Journal<'_> {
 
     /// Stores a plan's steps and originals, along with earlier steps that the store failed to take.
     pub async fn commit(&self, timeline: &Timeline<'_>, plan: &Plan) -> store::Result<Outcome> {
-        let known = || {
-            let first_tools = timeline.first_tools.entries().map(|entry| &entry.step);
-            first_tools.chain(timeline.positions.iter().map(|position| &position.step)).flatten()
-        };
-        let steps: Vec<_> = known().filter(|step| !is_stored(step)).chain(&plan.steps).cloned().collect();
-        if !steps.is_empty() {
+        let known = || timeline.steps();
+        let late: Vec<_> = known().filter(|step| !is_stored(step)).cloned().collect();
+        if !(late.is_empty() && plan.steps.is_empty()) {
             // An observed original is kept too, so that people can see what would have been cut.
             let hiding =
                 plan.applied.iter().chain(&plan.observed).filter(|rewrite| rewrite.form.decision != Decision::Recall);
             let originals = hiding.filter_map(|rewrite| Some((rewrite.form.recall.clone()?, rewrite.original.clone())));
             let originals = originals.chain(plan.originals.iter().cloned());
-            let commit =
-                Commit { steps: steps.clone(), originals: originals.collect(), owner: self.owner.map(str::to_owned) };
+            let commit = Commit {
+                late: late.clone(),
+                steps: plan.steps.clone(),
+                originals: originals.collect(),
+                owner: self.owner.map(str::to_owned),
+            };
             let now = self.now;
             if self.store.ask(move |store| store.commit(&commit, now)).await? == Outcome::Overtaken {
                 return Ok(Outcome::Overtaken);
             }
         }
-        for step in &steps {
+        for step in late.iter().chain(&plan.steps) {
             step.is_stored.store(true, Relaxed);
             self.memory.keep_step(step);
         }
@@ -178,6 +177,28 @@ impl Journal<'_> {
             actix::spawn(async move { store.ask(move |store| store.touch(&positions, &originals, now)).await });
         }
     }
+}
+
+/// Puts `steps` in the place of pending ones. If the store fails, the next request that has them stores them.
+pub async fn settle(Shared { store, memory, metrics, .. }: &Shared, steps: Vec<Arc<Step>>, held_back: Vec<HeldBack>) {
+    if steps.is_empty() && held_back.is_empty() {
+        return;
+    }
+    steps.iter().for_each(|step| memory.keep_step(step));
+    let written = steps.clone();
+    match store.ask(move |store| store.settle(&written, &held_back, Timestamp::now())).await {
+        Ok(overtaken) => {
+            overtaken.iter().for_each(|position| memory.drop_step(*position));
+            let stored = steps.iter().filter(|step| !overtaken.contains(&step.position));
+            stored.for_each(|step| step.is_stored.store(true, Relaxed));
+        }
+        Err(error) => metrics.fault("store_write", &error),
+    }
+}
+
+/// Another process may have settled a pending step, or decided otherwise where this one failed to store its own.
+fn is_final(step: &Option<Arc<Step>>) -> bool {
+    step.as_ref().is_some_and(|step| is_stored(step) && !step.is_pending)
 }
 
 fn is_stored(step: &Step) -> bool {

@@ -14,6 +14,7 @@ use trommel_core::time::Timestamp;
 use twox_hash::XxHash3_128;
 
 use super::Request;
+use super::routes::Routes;
 use crate::cache::{self, Cache};
 use crate::isolation::{Panicked, isolated};
 
@@ -37,6 +38,7 @@ pub struct Memory {
     misses: DashMap<(String, String), u32>,
     /// By conversation, host and model.
     last_requests: Cache<Key, Timestamp>,
+    pub(super) routes: Routes,
 }
 
 impl Default for Memory {
@@ -44,6 +46,7 @@ impl Default for Memory {
         let seed = std::hash::RandomState::new().hash_one(());
         Self {
             seed,
+            routes: Routes::default(),
             misses: DashMap::new(),
             last_requests: cache::bounded(REMEMBERED_CONVERSATIONS * ENTRY_BYTES, |_| ENTRY_BYTES),
             profiles: cache::bounded(CACHE_BYTES, profile_bytes),
@@ -126,6 +129,10 @@ impl Memory {
 
     pub(super) fn step(&self, position: Key) -> Option<Arc<Step>> {
         self.steps.get(&position)
+    }
+
+    pub(super) fn drop_step(&self, position: Key) {
+        self.steps.remove(&position);
     }
 
     pub(super) fn keep_step(&self, step: &Arc<Step>) {

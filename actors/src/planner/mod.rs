@@ -2,7 +2,9 @@
 
 mod journal;
 mod memory;
+mod pending;
 mod request;
+mod routes;
 mod unused;
 
 use std::sync::Arc;
@@ -11,13 +13,14 @@ use std::time::Instant;
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::definitions::Selection;
 use trommel_core::history::{Edit, Hidden, Rewrite};
-use trommel_core::planning::{self, FirstTools, Inputs, Plan, Recovery, Report, Rewrites, Timeline};
+use trommel_core::planning::{self, FirstTools, Inputs, Plan, Recovery, Report, Rewrites, SkillPassage, Timeline};
 use trommel_core::profile::Profile;
 use trommel_core::repair::{Marker, Repair};
 use trommel_io::store::{Outcome, Store};
 
 use self::journal::Journal;
 pub use self::memory::Memory;
+pub use self::pending::{Pending, Withdrawal};
 pub use self::request::{Policy, Purpose, Request};
 pub use self::unused::UnusedTools;
 use crate::decisions::{DecisionActors, RequestDeciders};
@@ -63,23 +66,21 @@ impl Planner {
     }
 
     /// Looks up what was decided, decides what is new, and commits that before anything is sent.
-    pub async fn plan(&self, request: Request) -> Result<Planned, JournalUnreadable> {
-        let (Shared { store, memory, metrics, .. }, history) = (&self.shared, &request.history);
-        let (inputs, deciders) = (request.inputs(&self.shared), self.deciders(&request));
-        let profiles = self.profiles(&request).await;
-        let skills = self.counted(caught(|| planning::skill_passages(history))).unwrap_or_default();
-        let skills: Vec<_> = skills.into_iter().map(|passage| passage.of_person(deciders.user)).collect();
-        let journal =
-            Journal { store, memory, now: request.now, owner: deciders.user, conversation: &request.conversation };
+    pub async fn plan(&self, request: &Request) -> Result<(Planned, Option<Pending>), JournalUnreadable> {
+        let (Shared { memory, metrics, ledger, .. }, history) = (&self.shared, &request.history);
+        let inputs = request.inputs(&self.shared, self.shared.held_back(request.route, request.now).await);
+        let (deciders, journal) = (self.deciders(request), self.journal(request));
+        let (profiles, skills) = (self.profiles(request).await, self.skill_passages(request));
         let leaves_trace = request.purpose != Purpose::Inspect;
         // A new position is nearly always undecided, and if it is not, the commit finds out. That is too late only for
         // a judge's fee, and for a request that commits nothing.
         let mut check_new = !leaves_trace || matches!(request.policy.judge.choose(), Choice::Remote(_));
         let (mut attempts, mut is_readable) = (if leaves_trace { ATTEMPTS } else { 0 }, true);
 
+        let mut pending: Vec<_>;
         let plan = loop {
             let mut timeline = Timeline::new(history, &profiles, &skills, deciders.user);
-            let recovery = match journal.look_up(&request, &mut timeline, check_new).await {
+            let recovery = match journal.look_up(request, &mut timeline, check_new).await {
                 Ok(recovery) => recovery,
                 Err(error) => {
                     metrics.fault("store_read", &error);
@@ -90,8 +91,9 @@ impl Planner {
                     Recovery::default()
                 }
             };
-            self.read_tools(&request, &inputs, &mut timeline.first_tools).await;
+            self.read_tools(request, &inputs, &mut timeline.first_tools).await;
             let plan = planning::plan(&inputs, &mut timeline, &recovery, (attempts > 0).then_some(&deciders)).await;
+            pending = timeline.steps().chain(&plan.steps).filter(|step| step.is_pending).cloned().collect();
             if attempts == 0 {
                 // What went out without the store is stored by a later request.
                 plan.steps.iter().filter(|_| leaves_trace && is_readable).for_each(|step| memory.keep_step(step));
@@ -108,7 +110,25 @@ impl Planner {
             // Even a commit that failed calls for a look: the request may be a retry, or the commit may have landed.
             check_new = true;
         };
-        Ok(self.book(&request, &inputs, &deciders.context, plan))
+        memory.note_request(request);
+        let (planned, rewrites) = outcome(request, &inputs, plan);
+        let has_marker = planned.report.repair.marker == Marker::Added;
+        if pending.is_empty() && !has_marker {
+            ledger.rewrites(rewrites);
+            return Ok((planned, None));
+        }
+        let (shared, steps) = (self.shared.clone(), if leaves_trace { pending } else { Vec::new() });
+        Ok((planned, Some(Pending { shared, route: request.route, steps, has_marker, rewrites: Some(rewrites) })))
+    }
+
+    fn journal<'a>(&'a self, request: &'a Request) -> Journal<'a> {
+        let (Shared { store, memory, .. }, owner) = (&self.shared, request.user.as_deref());
+        Journal { store, memory, now: request.now, owner, conversation: &request.conversation }
+    }
+
+    fn skill_passages(&self, request: &Request) -> Vec<SkillPassage> {
+        let passages = self.counted(caught(|| planning::skill_passages(&request.history))).unwrap_or_default();
+        passages.into_iter().map(|passage| passage.of_person(request.user.as_deref())).collect()
     }
 
     fn deciders<'a>(&'a self, request: &'a Request) -> RequestDeciders<'a> {
@@ -117,7 +137,7 @@ impl Planner {
             settings: policy.judge.clone(),
             deadline: Instant::now() + policy.judge.deadline(),
             conversation: request.conversation.clone(),
-            secrets: [request.keys.as_slice(), &policy.secrets].concat(),
+            secrets: request.secrets(),
         };
         RequestDeciders {
             actors: &self.actors,
@@ -150,49 +170,48 @@ impl Planner {
     fn counted<T>(&self, answer: Result<T, Panicked>) -> Option<T> {
         answer.inspect_err(|panicked| self.shared.metrics.fault("rule_panic", panicked)).ok()
     }
+}
 
-    /// Hands the plan's rewrites to the ledger at once, so that a long stream does not hold them.
-    fn book(&self, request: &Request, inputs: &Inputs<'_>, context: &JudgeContext, mut plan: Plan) -> Planned {
-        self.shared.memory.note_request(request);
-        let repair = repair(request, inputs, &mut plan);
-        let prefix_removed: i64 = plan.shortened_tools.iter().map(|(_, bytes)| bytes).sum();
-        let report = Report {
-            at: request.now,
-            prefix_bytes: request.history.prefix_bytes.saturating_sub(prefix_removed as usize),
-            shortened_tools: plan.shortened_tools,
-            repair,
-            model_name: request.model_name().to_owned(),
-            conversation: request.conversation.clone(),
-            session: request.session.clone(),
-            model: inputs.model.clone(),
-            long_cache: request.long_cache,
-            has_results: !request.history.results.is_empty(),
-            size: plan.size,
-            new_size: plan.new_size,
-            removed: plan.removed,
-            batch: plan.batch,
-            would_remove: plan.would_remove,
-            observed_batch: plan.observed_batch,
-            hindrance: request.hindrance(inputs, !plan.observed.is_empty()),
-            host: request.host.clone(),
-            recalls: plan.applied.iter().filter(|rewrite| rewrite.form.decision == Decision::Recall).count(),
-            is_recall_trip: plan.is_recall_trip,
-        };
-        let cut =
-            |rewrite: &Rewrite| Some((rewrite.form.hides?, rewrite.original.len().saturating_sub(rewrite.sent.len())));
-        let cuts = plan.applied.iter().filter_map(cut).collect();
-        self.shared.ledger.rewrites(Rewrites {
-            at: request.now,
-            conversation: request.conversation.clone(),
-            secrets: context.secrets.clone(),
-            model: request.model_name().to_owned(),
-            priced_as: inputs.model.name.clone(),
-            recall_counts: plan.recall_counts,
-            applied: plan.applied,
-            observed: plan.observed,
-        });
-        Planned { cuts, edits: plan.edits, report }
-    }
+/// What to send, and the rewrites for the ledger. Those are apart, so that a long stream does not hold them.
+fn outcome(request: &Request, inputs: &Inputs<'_>, mut plan: Plan) -> (Planned, Rewrites) {
+    let repair = repair(request, inputs, &mut plan);
+    let prefix_removed: i64 = plan.shortened_tools.iter().map(|(_, bytes)| bytes).sum();
+    let report = Report {
+        at: request.now,
+        prefix_bytes: request.history.prefix_bytes.saturating_sub(prefix_removed as usize),
+        shortened_tools: plan.shortened_tools,
+        repair,
+        model_name: request.model_name().to_owned(),
+        conversation: request.conversation.clone(),
+        session: request.session.clone(),
+        model: inputs.model.clone(),
+        long_cache: request.long_cache,
+        has_results: !request.history.results.is_empty(),
+        size: plan.size,
+        new_size: plan.new_size,
+        removed: plan.removed,
+        batch: plan.batch,
+        would_remove: plan.would_remove,
+        observed_batch: plan.observed_batch,
+        hindrance: request.hindrance(inputs, !plan.observed.is_empty()),
+        host: request.host.clone(),
+        recalls: plan.applied.iter().filter(|rewrite| rewrite.form.decision == Decision::Recall).count(),
+        is_recall_trip: plan.is_recall_trip,
+    };
+    let cut =
+        |rewrite: &Rewrite| Some((rewrite.form.hides?, rewrite.original.len().saturating_sub(rewrite.sent.len())));
+    let cuts = plan.applied.iter().filter_map(cut).collect();
+    let rewrites = Rewrites {
+        at: request.now,
+        conversation: request.conversation.clone(),
+        secrets: request.secrets(),
+        model: request.model_name().to_owned(),
+        priced_as: inputs.model.name.clone(),
+        recall_counts: plan.recall_counts,
+        applied: plan.applied,
+        observed: plan.observed,
+    };
+    (Planned { cuts, edits: plan.edits, report }, rewrites)
 }
 
 /// Adds a cache marker where one is missing. The model does not read it, so the journal does not hold it.

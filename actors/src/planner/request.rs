@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use trommel_core::decision::{Decision, Mode, Modes};
-use trommel_core::history::History;
+use trommel_core::history::{History, Key};
 use trommel_core::models::Models;
 use trommel_core::output::{RecallMarkers, RecallRoute, Tools};
 use trommel_core::planning::Inputs;
@@ -56,6 +56,10 @@ pub struct Request {
     pub purpose: Purpose,
     pub policy: Arc<Policy>,
     pub conversation: String,
+    /// The conversation that it goes on from under another id, if that is known.
+    pub origin: Option<String>,
+    /// Stands for the address that it goes to, and its model.
+    pub route: Key,
     /// The person who sent it, where people have tokens of their own.
     pub user: Option<String>,
     /// The upstream's host.
@@ -74,12 +78,14 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn inputs(&self, shared: &Shared) -> Inputs<'_> {
+    pub(super) fn inputs(&self, shared: &Shared, held_back: Vec<Decision>) -> Inputs<'_> {
         let Policy { admission, forgetting, tools, models, .. } = &*self.policy;
         let model = models.find(&self.host, &self.history.model).at(self.now);
+        let mode = |decision| if held_back.contains(&decision) { Mode::Off } else { self.mode(decision) };
         Inputs {
             history: &self.history,
-            modes: Modes(Decision::WITH_MODES.into_iter().map(|decision| (decision, self.mode(decision))).collect()),
+            modes: Modes(Decision::WITH_MODES.into_iter().map(|decision| (decision, mode(decision))).collect()),
+            held_back,
             admission,
             forgetting,
             tools,
@@ -91,6 +97,10 @@ impl Request {
             now: self.now,
             model,
         }
+    }
+
+    pub(super) fn secrets(&self) -> Vec<Secret> {
+        [self.keys.as_slice(), &self.policy.secrets].concat()
     }
 
     /// The model as the ledger names it.
@@ -116,6 +126,7 @@ impl Request {
         let [admission, logs] = [Decision::Admission, Decision::TestLog].map(by_mode);
         match self.purpose {
             Purpose::Inspect => Some("read_only"),
+            Purpose::Generate if !inputs.held_back.is_empty() => Some("held_back"),
             _ if has_observed => Some("observe"),
             _ if self.history.results.is_empty() => admission.and(logs),
             _ => admission.or(logs).or((!inputs.markers.can_recall()).then_some("no_recall_route")),

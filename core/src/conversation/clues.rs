@@ -2,7 +2,7 @@
 
 use twox_hash::XxHash3_128;
 
-use super::{Harnesses, Role};
+use super::{FirstReply, Harnesses, Role};
 use crate::history::{History, Key, Speaker, Text, ToolResult};
 
 const HEADER_CHARS: usize = 100;
@@ -49,6 +49,10 @@ pub struct Clues {
     pub(super) project: Option<String>,
     /// The session and the person's first words, hashed as store format 1 did for its ids.
     pub opening: Key,
+    /// The first words alone.
+    pub words: Key,
+    /// Stands for those words and the reply to them, in the request that follows that reply.
+    pub answered: Option<Key>,
     /// What came of the model's first turn. `None` before it has had one.
     pub first_turn: Option<u128>,
     /// Whether the history opens with a summary of an earlier one.
@@ -110,8 +114,12 @@ impl Clues {
             None if history.turns == 0 && kind != Kind::HeldStep => None,
             None => Some(shape.first_reply.as_ref().map_or(0, |reply| XxHash3_128::oneshot(reply.raw()))),
         };
+        let words = history.asked().next().unwrap_or_default().1;
+        let words_key = Key::of([&words]);
         Self {
             kind,
+            words: words_key,
+            answered: (history.turns == 1).then(|| first_reply(history, shape).key(words_key)).flatten(),
             is_read_only: declared != Kind::Step,
             user,
             agent,
@@ -119,7 +127,7 @@ impl Clues {
             role,
             harness: harness.map(|known| known.name.clone()),
             project: harnesses.project(opening),
-            opening: Key::of([&session, &history.asked().next().unwrap_or_default().1]),
+            opening: Key::of([&session, &words]),
             session,
             first_turn,
             is_summary,
@@ -160,6 +168,14 @@ impl Clues {
 
 pub(super) fn id_of(key: Key) -> String {
     String::from(key)[..12].to_owned()
+}
+
+fn first_reply(history: &History, shape: &Shape) -> FirstReply {
+    let mut reply = FirstReply::default();
+    let calls = history.results.iter().filter(|result| result.call.as_ref().is_some_and(|call| call.tool.is_some()));
+    calls.filter_map(|result| result.call_id.decode()).for_each(|id| reply.call(id));
+    reply.say(&shape.first_reply.as_ref().and_then(Text::decode).unwrap_or_default());
+    reply
 }
 
 /// A random call id is enough, and it lasts when the agent prunes the result's text.

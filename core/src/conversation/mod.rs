@@ -2,6 +2,7 @@
 
 mod clues;
 mod digest;
+mod first_reply;
 mod harnesses;
 mod identity;
 mod miss;
@@ -9,6 +10,7 @@ mod prefix;
 
 pub use self::clues::{Clues, Kind, Shape};
 pub use self::digest::{Digest, Part};
+pub use self::first_reply::FirstReply;
 pub use self::harnesses::Harnesses;
 pub use self::identity::{Directory, Experiment, Group, Identity, InMemory, Newcomer, Role};
 pub use self::miss::{Cause, Circumstances, Miss, Snapshot, span};

@@ -25,6 +25,14 @@ pub struct Settings {
     pub shorten: Vec<String>,
 }
 
+/// OpenAI refuses a request in which a tool of these namespaces differs from its own definition.
+const RESERVED: [&str; 3] = ["collaboration", "web", "image_gen"];
+
+/// Whether the provider defines a tool, or a whole namespace, itself.
+pub fn is_reserved(tool: &str) -> bool {
+    RESERVED.contains(&tool.split('.').next().unwrap_or_default())
+}
+
 #[derive(Clone, Default)]
 pub struct Selection {
     pub settings: Arc<Settings>,
@@ -38,6 +46,9 @@ impl Selection {
     }
 
     pub fn has(&self, tool: &str) -> bool {
+        if is_reserved(tool) {
+            return false;
+        }
         let (namespace, own) = tool.split_once('.').unwrap_or((tool, tool));
         let is_named = |entry: &String| {
             let entry = entry.trim();
@@ -83,7 +94,10 @@ pub fn unused(weeks: &[Week]) -> BTreeSet<String> {
             }
         }
         let is_new = |tool: &&ToolUse| {
-            tool.conversations >= MANY_CONVERSATIONS && !called.contains(&tool.name) && !unused.contains(&tool.name)
+            tool.conversations >= MANY_CONVERSATIONS
+                && !is_reserved(&tool.name)
+                && !called.contains(&tool.name)
+                && !unused.contains(&tool.name)
         };
         let new: Vec<_> = week.tools.iter().filter(is_new).collect();
         let gain = new.iter().map(|tool| tool.tokens as f64).sum::<f64>() * REMOVED_SHARE;

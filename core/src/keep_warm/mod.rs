@@ -78,6 +78,8 @@ impl Standing {
 pub struct Cached {
     pub lifetime: Duration,
     pub ping_price: f64,
+    /// What a ping costs that finds nothing cached.
+    pub worst_price: f64,
     /// What writing it again would cost beyond reading it.
     rewrite_price: f64,
     /// The minutes of recorded work that one of its seconds stands for.
@@ -93,6 +95,7 @@ impl Cached {
         Some(Self {
             lifetime,
             ping_price: (tokens * rates.cached + usage.new as f64 * rates.input) / 1e6,
+            worst_price: (tokens * rates.write.max(rates.long_write) + usage.new as f64 * rates.input) / 1e6,
             rewrite_price: tokens * rates.rewrite(is_long) / 1e6,
             minutes_per_second: speed / 60.0,
         })

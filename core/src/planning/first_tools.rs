@@ -16,7 +16,7 @@ use crate::history::{Form, History, Key, Rewrite};
 pub struct FirstTools {
     /// The conversation's own, which wins.
     pub own: Option<Entry>,
-    /// Those by which a fork under another id finds it. The first gets a copy, unless everything went as it came.
+    /// Those by which a fork under another id finds it.
     pub by_history: Vec<Entry>,
     /// Only a first request needs it.
     pub selection: Option<Selection>,
@@ -27,29 +27,46 @@ pub struct FirstTools {
 pub struct Entry {
     pub key: Key,
     pub step: Option<Arc<Step>>,
+    /// Whether it gets this conversation's step, if it has none. Others are only looked at.
+    pub is_kept_up: bool,
 }
 
 impl Entry {
     pub fn of_conversation(id: &str) -> Self {
-        Self { key: Key::of(["tools of a conversation", id]), step: None }
+        Self { key: Key::of(["tools of a conversation", id]), step: None, is_kept_up: true }
     }
 
-    /// `first_turn` stands for what came of the model's first turn. The keys are the same for everyone, so that they
-    /// outlast a change of token. A form only ever applies to the very definition that it was made from.
-    pub fn of_history(history: &History, first_turn: Option<u128>, is_personal: bool) -> Vec<Self> {
-        let words = history.asked().next().unwrap_or_default().1;
-        let opening = Key::of(["tools of a history", "", &words]);
-        // After one answer in words, a fork may be the first request that shows that answer. So may the first request
-        // with a personal token, after an answer of any kind.
-        let by_words = (history.turns <= 1 && (history.results.is_empty() || is_personal)).then_some(opening);
-        let keys = first_turn.map(|turn| opening.then(Key(turn.to_le_bytes()))).into_iter().chain(by_words);
-        keys.map(|key| Self { key, step: None }).collect()
+    /// The surest first. `first_turn` stands for what came of the model's first turn, and `origin` is the conversation
+    /// that got that turn as its reply. The keys are the same for everyone, so that they outlast a change of token. A
+    /// form only ever applies to the very definition that it was made from.
+    pub fn of_history(history: &History, first_turn: Option<u128>, origin: Option<&str>) -> Vec<Self> {
+        let mut asked = history.asked();
+        let opening = Key::of(["tools of a history", "", &asked.next().unwrap_or_default().1]);
+        let entry = |key, is_kept_up| Self { key, step: None, is_kept_up };
+        let Some(turn) = first_turn.map(|turn| opening.then(Key(turn.to_le_bytes()))) else {
+            return vec![entry(opening, true)];
+        };
+        let began_with_call = history.results.first().is_some_and(|result| result.turn == 1);
+        // Many conversations have the same greeting and the same answer to it.
+        let second_words = (!began_with_call).then(|| asked.next()).flatten();
+        let entries = [
+            second_words.map(|(_, words)| entry(turn.then(Key::of([words])), true)),
+            origin.map(|id| entry(Self::of_conversation(id).key, false)),
+            Some(entry(turn, true)),
+            // Its first request came a moment ago, even if the reply was not recognised or a crash lost it.
+            (began_with_call && history.turns == 1).then(|| entry(opening, false)),
+        ];
+        entries.into_iter().flatten().collect()
     }
 }
 
 impl FirstTools {
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.own.iter().chain(&self.by_history)
+    }
+
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.own.iter_mut().chain(&mut self.by_history)
     }
 
     fn known(&self, history: &History) -> Option<&Arc<Step>> {
@@ -99,13 +116,15 @@ pub(super) fn settle(inputs: &Inputs<'_>, first_tools: &FirstTools, may_decide: 
         None if may_decide && first_tools.is_open(inputs.history) => decide(inputs, first_tools, offer, plan),
         None => Default::default(),
     };
-    let copy = first_tools.by_history.first().filter(|_| !forms.is_empty());
+    let is_untried = first_tools.known(inputs.history).is_none_or(|step| step.is_pending);
     let step = |entry: &Entry| {
         // Two requests that race for the position collide on its own subject.
         let forms = [(entry.key, None)].into_iter().chain(forms.iter().cloned()).collect();
-        Arc::new(Step { observed: observed.clone(), ..Step::new(entry.key, forms, None, inputs.now) })
+        Arc::new(
+            Step { observed: observed.clone(), ..Step::new(entry.key, forms, None, inputs.now) }.pending_if(is_untried),
+        )
     };
-    let steps = first_tools.own.iter().chain(copy).filter(|entry| entry.step.is_none()).map(step).collect();
+    let steps = first_tools.entries().filter(|entry| entry.is_kept_up && entry.step.is_none()).map(step).collect();
 
     let forms: HashMap<_, _> = forms.into_iter().filter_map(|(subject, form)| Some((subject, form?))).collect();
     let form = |(index, definition): (usize, &Definition)| Some((index, forms.get(&definition.subject)?.clone()));

@@ -43,6 +43,8 @@ pub struct Inputs<'a> {
     pub model: Model,
     /// The modes that hold for this request.
     pub modes: Modes,
+    /// The decisions that are off because the provider has refused one of their edits.
+    pub held_back: Vec<Decision>,
     pub admission: &'a Arc<shortening::Settings>,
     pub forgetting: &'a forgetting::Settings,
     pub tools: &'a Arc<Tools>,
@@ -133,13 +135,20 @@ impl Plan {
         }
     }
 
-    fn add_step(&mut self, timeline: &mut Timeline<'_>, position: usize, forms: Forms, now: Timestamp) {
+    fn add_step(
+        &mut self,
+        timeline: &mut Timeline<'_>,
+        position: usize,
+        forms: Forms,
+        now: Timestamp,
+        is_untried: bool,
+    ) {
         let is_here = |it: &mut Observed| it.subject == forms[0].0 || it.decision == Decision::Forgetting;
         let observed: Vec<_> = self.unplaced.extract_if(.., is_here).collect();
         timeline.apply(position, &forms);
         timeline.observe(&observed);
         let (key, batches) = (timeline.positions[position].key, Some(timeline.batches.clone()));
-        self.steps.push(Arc::new(Step { observed, ..Step::new(key, forms, batches, now) }));
+        self.steps.push(Arc::new(Step { observed, ..Step::new(key, forms, batches, now) }.pending_if(is_untried)));
     }
 }
 
@@ -178,7 +187,7 @@ pub async fn plan(
         if let Some(deciders) = deciders.filter(|_| is_last) {
             forms.extend(batch::decide(inputs, timeline, deciders, &mut plan).await);
         }
-        plan.add_step(timeline, position, forms, inputs.now);
+        plan.add_step(timeline, position, forms, inputs.now, true);
     }
     counts::after(inputs.history, timeline, &mut plan);
     plan.edits = timeline.edits().chain(skills::edits(inputs.history, timeline)).collect();
@@ -207,7 +216,7 @@ fn settle_old(
             Place::Skills(passage) if is_followed && timeline.skills[passage].is_catalog() => changed.push(position),
             _ => {
                 let forms = recovery.forms_at(timeline, position);
-                plan.add_step(timeline, position, forms, now);
+                plan.add_step(timeline, position, forms, now, false);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What was decided at one position of a history.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::time::Timestamp;
 /// Subjects and the forms that they take. `None` is whole.
 pub type Forms = Vec<(Key, Option<Arc<Form>>)>;
 
-/// Once it is stored it never changes, so replicas may all cache it.
+/// Once it is stored and not pending it never changes, so replicas may all cache it.
 pub struct Step {
     pub position: Key,
     /// In a new step, the position's own subject comes first. The others are the stubs of a batch.
@@ -21,6 +22,8 @@ pub struct Step {
     pub batches: Option<Arc<[Key]>>,
     pub observed: Vec<Observed>,
     pub decided_at: Timestamp,
+    /// Whether it has edits to which no successful reply has begun.
+    pub is_pending: bool,
     /// Until it is, it is only this process's memory of what it sent, and a stored step overrules it.
     pub is_stored: AtomicBool,
     /// When the store was last told that this is in use.
@@ -32,7 +35,49 @@ pub struct Step {
 impl Step {
     pub fn new(position: Key, forms: Forms, batches: Option<Arc<[Key]>>, decided_at: Timestamp) -> Self {
         let (is_stored, touched_at) = (false.into(), decided_at.0.into());
-        Self { position, forms, batches, observed: Vec::new(), decided_at, is_stored, touched_at, held_by: 0.into() }
+        Self {
+            position,
+            forms,
+            batches,
+            observed: Vec::new(),
+            decided_at,
+            is_pending: false,
+            is_stored,
+            touched_at,
+            held_by: 0.into(),
+        }
+    }
+
+    /// The decisions whose edits it brings. The tools' first order changes nothing where it is decided.
+    pub fn editors(&self) -> impl Iterator<Item = Decision> {
+        let decisions = self.forms.iter().filter_map(|(_, form)| Some(form.as_ref()?.decision));
+        decisions.filter(|decision| *decision != Decision::CacheRepair)
+    }
+
+    /// The same step, pending if `is_untried` and it has edits.
+    pub(super) fn pending_if(self, is_untried: bool) -> Self {
+        let is_pending = is_untried && self.editors().next().is_some();
+        Self { is_pending, ..self }
+    }
+
+    pub fn confirmed(&self) -> Self {
+        Self { held_by: self.held_by.load(Relaxed).into(), ..self.with_forms(self.forms.clone()) }
+    }
+
+    /// Its own subjects go whole, and those of its batch keep the forms that they had.
+    pub fn withdrawn(&self) -> Self {
+        let is = |form: &Option<Arc<Form>>, decision| form.as_ref().is_some_and(|form| form.decision == decision);
+        let own = self.forms.iter().filter(|(_, form)| !is(form, Decision::Forgetting));
+        self.with_forms(
+            own.map(|(subject, form)| (*subject, form.clone().filter(|_| is(form, Decision::CacheRepair)))).collect(),
+        )
+    }
+
+    fn with_forms(&self, forms: Forms) -> Self {
+        Self {
+            observed: self.observed.clone(),
+            ..Self::new(self.position, forms, self.batches.clone(), self.decided_at)
+        }
     }
 
     pub fn changes_anything(&self) -> bool {

@@ -113,6 +113,7 @@ impl Proxy {
             forgetting: &forgetting::Settings { objective: forgetting::Objective::Context, keep_turns: 2 },
             tools: &self.tools,
             markers: RecallMarkers { route: RecallRoute::Shell, secret: [0; 32] },
+            held_back: Vec::new(),
             long_cache: false,
             is_uncached: false,
             recall_counts: BTreeMap::new(),

@@ -162,6 +162,17 @@ impl<'a> Timeline<'a> {
         }
     }
 
+    /// The journal's steps that it has.
+    pub fn steps(&self) -> impl Iterator<Item = &Arc<Step>> {
+        let first_tools = self.first_tools.entries().map(|entry| &entry.step);
+        first_tools.chain(self.positions.iter().map(|position| &position.step)).flatten()
+    }
+
+    pub fn steps_mut(&mut self) -> impl Iterator<Item = &mut Arc<Step>> {
+        let first_tools = self.first_tools.entries_mut().map(|entry| &mut entry.step);
+        first_tools.chain(self.positions.iter_mut().map(|position| &mut position.step)).flatten()
+    }
+
     pub(super) fn index_of(&self, subject: Key) -> Option<usize> {
         self.by_subject.get(&subject).copied()
     }

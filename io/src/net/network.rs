@@ -14,7 +14,7 @@ use url::Url;
 
 use trommel_core::secret::Secret;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     https_proxy: Secret,

@@ -18,7 +18,7 @@ const IDENTITY: &str = "id, family, role, experiment_group, user_name, harness, 
 pub struct Progress {
     pub identity: Arc<Identity>,
     pub step: Arc<Snapshot>,
-    /// By this a compacted history finds the conversation again, if it has no session.
+    /// By this a compacted history finds the conversation again if it has no session, and a second request its first.
     pub tail: Option<Key>,
 }
 
@@ -78,11 +78,12 @@ impl Directory for Tables<'_> {
         Ok(self.sql.query(&statement, params![key])?.first().map(identity))
     }
 
-    fn claim(&mut self, key: &str) -> Result<Option<String>> {
+    fn claim(&mut self, key: &str, preferred: Option<&str>) -> Result<Option<String>> {
         let statement = "SELECT key, conversation FROM conversation_keys LEFT JOIN conversations ON id = conversation
-                         WHERE key = $1 AND at >= COALESCE(last_at, 0) ORDER BY at DESC LIMIT 1";
+                         WHERE key = $1 AND at >= COALESCE(last_at, 0)
+                         ORDER BY conversation = $2 DESC, at DESC LIMIT 1";
         // Another replica may take a link between the two statements.
-        while let Some(row) = self.sql.query(statement, params![key])?.pop() {
+        while let Some(row) = self.sql.query(statement, params![key, preferred.unwrap_or_default()])?.pop() {
             if self.sql.execute("DELETE FROM conversation_keys WHERE key = $1 AND conversation = $2", &row.0)? > 0 {
                 return Ok(Some(row.text(1).to_owned()));
             }
@@ -119,7 +120,7 @@ fn missing() -> Error {
 }
 
 fn insert(sql: &mut dyn Sql, identity: &Identity, at: Timestamp, on_conflict: &str) -> Result<u64> {
-    let Identity { id, family, role, group, user, harness, project, first_words } = identity;
+    let Identity { id, family, role, group, user, harness, project, first_words, .. } = identity;
     let [user, harness, project, first_words] = [user, harness, project, first_words].map(Option::as_deref);
     let statement = format!(
         "INSERT INTO conversations ({IDENTITY}, first_at, last_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $9)
@@ -140,5 +141,6 @@ fn identity(row: &Row) -> Identity {
         harness: text(5),
         project: text(6),
         first_words: text(7),
+        origin: None,
     }
 }

@@ -1,10 +1,11 @@
 //! What was decided, and the originals that it hides.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::sql::{Row, Value, placeholders};
-use super::{Error, Result, Sql, Store, params};
+use super::{Error, HeldBack, Result, Sql, Store, params};
 use trommel_core::history::{Key, RecallId};
 use trommel_core::planning::Step;
 use trommel_core::time::Timestamp;
@@ -14,6 +15,8 @@ const KEYS_AT_ONCE: usize = 32;
 
 /// Everything that one request decided. It is stored whole or not at all.
 pub struct Commit {
+    /// Those that went out earlier, while the store failed. They take the place of pending ones.
+    pub late: Vec<Arc<Step>>,
     pub steps: Vec<Arc<Step>>,
     pub originals: Vec<(RecallId, String)>,
     /// The person whose text the originals are, where people have tokens of their own.
@@ -47,7 +50,7 @@ impl Store {
 
     fn steps(&self, column: &str, keys: &[Key]) -> Result<Vec<Step>> {
         let statement = format!(
-            "SELECT point, subject, form, decided_at, batches, observed FROM journal WHERE {column} IN ({})",
+            "SELECT point, subject, form, decided_at, batches, observed, pending FROM journal WHERE {column} IN ({})",
             placeholders(1, KEYS_AT_ONCE)
         );
         let rows =
@@ -57,6 +60,7 @@ impl Store {
             let (position, decided_at) = (row.key(0)?, Timestamp(row.integer(3)));
             let step = steps.entry(position).or_insert_with(|| Step {
                 is_stored: true.into(),
+                is_pending: row.integer(6) != 0,
                 touched_at: 0.into(),
                 ..Step::new(position, Vec::new(), None, decided_at)
             });
@@ -71,7 +75,10 @@ impl Store {
         // Racing transactions take their rows in one order, and so cannot deadlock.
         originals.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         let stored = self.write(|sql| {
-            for step in &commit.steps {
+            for step in &commit.late {
+                remove_pending(sql, step.position)?;
+            }
+            for step in commit.late.iter().chain(&commit.steps) {
                 if !insert(sql, step, now)? {
                     return Ok(false);
                 }
@@ -86,6 +93,21 @@ impl Store {
             Ok(true)
         })?;
         Ok(if stored { Outcome::Stored } else { Outcome::Overtaken })
+    }
+
+    /// Puts `steps` in the place of pending ones. Returns those that came too late for that.
+    pub fn settle(&self, steps: &[Arc<Step>], held_back: &[HeldBack], now: Timestamp) -> Result<Vec<Key>> {
+        let overtaken = RefCell::new(Vec::new());
+        self.write(|sql| {
+            overtaken.take();
+            for step in steps {
+                if !(remove_pending(sql, step.position)? && insert(sql, step, now)?) {
+                    overtaken.borrow_mut().push(step.position);
+                }
+            }
+            held_back.iter().try_for_each(|held| held.write(sql)).map(|()| true)
+        })?;
+        Ok(overtaken.into_inner())
     }
 
     /// Notes that a conversation still uses these entries and originals, since retention counts from last use.
@@ -137,17 +159,22 @@ pub fn decompress(body: &[u8]) -> Result<String> {
     String::from_utf8(zstd::decode_all(body).map_err(Error::of)?).map_err(Error::of)
 }
 
+fn remove_pending(sql: &mut dyn Sql, position: Key) -> Result<bool> {
+    Ok(sql.execute("DELETE FROM journal WHERE point = $1 AND pending IS NOT NULL", params![position])? > 0)
+}
+
 /// False if the journal already has a step at that position. The first to be stored wins, whatever was sent before.
 fn insert(sql: &mut dyn Sql, step: &Step, now: Timestamp) -> Result<bool> {
     let mut batches = step.batches.as_ref().map(|batches| batches.iter().flat_map(|key| key.0).collect::<Vec<_>>());
     let observed = Some(&step.observed).filter(|observed| !observed.is_empty());
     let mut observed = observed.map(serde_json::to_vec).transpose().map_err(Error::of)?;
+    let pending = step.is_pending.then_some(1_i64);
     for (subject, form) in &step.forms {
         let form = form.as_ref().map(serde_json::to_vec).transpose().map_err(Error::of)?;
         let inserted = sql.execute(
-            "INSERT INTO journal (point, subject, form, decided_at, used_at, batches, observed)
-             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (point, subject) DO NOTHING",
-            params![step.position, *subject, form, step.decided_at, now, batches.take(), observed.take()],
+            "INSERT INTO journal (point, subject, form, decided_at, used_at, batches, observed, pending)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (point, subject) DO NOTHING",
+            params![step.position, *subject, form, step.decided_at, now, batches.take(), observed.take(), pending],
         )?;
         if inserted == 0 {
             return Ok(false);

@@ -1,6 +1,7 @@
 //! The ledger by conversation: the list, one conversation's rows, and deleting them.
 
 use serde::Deserialize;
+use trommel_core::time::Timestamp;
 
 use super::columns::{self, Columns, columns};
 use super::rows::{RequestRow, RewriteSummary};
@@ -104,8 +105,9 @@ impl Store {
         }
     }
 
-    /// Deletes a conversation's rows, and the originals that no other conversation has. The journal stays,
-    /// so that a resumed history goes out as it did, and so do the totals by time, since the money was spent.
+    /// Deletes a conversation's rows, and the originals that no other conversation has. A main one takes its subagents
+    /// and side calls along, which quote it. The journal stays, so that a resumed history goes out as it did, and so do
+    /// the totals by time, since the money was spent.
     pub fn delete_conversation(&self, id: &str) -> Result<bool> {
         if !self.may_see(id)? {
             return Ok(false);
@@ -116,13 +118,20 @@ impl Store {
             )
             AND NOT EXISTS (SELECT 1 FROM rewrites WHERE original = archive.id AND conversation <> $1)
             AND NOT EXISTS (SELECT 1 FROM archive_holders WHERE original = archive.id AND conversation <> $1)";
+        let helpers = "SELECT helper.id FROM conversations AS main JOIN conversations AS helper USING (family)
+            WHERE main.id = $1 AND main.role = 'main' AND helper.role <> 'main'";
+        // Its id and its group stay, for the case that it goes on.
+        let blank = "UPDATE conversations SET first_words = NULL, project = NULL, deleted_at = $2 WHERE id = $1";
         let was_known = self.write(|sql| {
-            let mut deleted = sql.execute(originals, params![id])?;
-            for table in ["requests", "savings", "rewrites", "judgments", "conversation_totals", "archive_holders"] {
-                deleted += sql.execute(&format!("DELETE FROM {table} WHERE conversation = $1"), params![id])?;
+            let (helpers, mut deleted) = (sql.query(helpers, params![id])?, 0);
+            for id in helpers.iter().map(|row| row.text(0)).chain([id]) {
+                deleted += sql.execute(originals, params![id])?;
+                for table in ["requests", "savings", "rewrites", "judgments", "conversation_totals", "archive_holders"]
+                {
+                    deleted += sql.execute(&format!("DELETE FROM {table} WHERE conversation = $1"), params![id])?;
+                }
+                sql.execute(blank, params![id, Timestamp::now()])?;
             }
-            // Its id and its group stay, for the case that it goes on.
-            sql.execute("UPDATE conversations SET first_words = NULL, project = NULL WHERE id = $1", params![id])?;
             Ok(deleted > 0)
         })?;
         self.read(|sql| sql.erase_deleted())?;

@@ -4,6 +4,7 @@ mod batch;
 mod columns;
 mod conversations;
 mod experiment;
+mod held_back;
 mod journal;
 mod listing;
 mod overview;
@@ -35,6 +36,7 @@ use trommel_core::secret::Secret;
 
 pub use self::batch::{Batch, BatchId};
 pub use self::conversations::Progress;
+pub use self::held_back::HeldBack;
 use self::journal::decompress;
 pub use self::journal::{Commit, Outcome, Reader, compress};
 pub use self::listing::{ListedConversation, Listing, Sort};

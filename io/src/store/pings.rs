@@ -22,15 +22,27 @@ const GAPS: &str = "
     WHERE next_at - at >= $1 OR (next_at IS NULL AND role = 'main' AND at < $2)";
 
 impl Store {
-    /// Counts `dollars` towards the day of `at`, in UTC, unless that takes it past `cap`. Returns whether it did.
-    pub fn spend_on_pings(&self, at: Timestamp, dollars: f64, cap: f64) -> Result<bool> {
+    /// Counts a ping's `worst` price towards the day of `at`, in UTC, if its `usual` price fits under `cap`. So a day
+    /// can pass the cap by one ping at most, however many are under way. Returns whether it fits.
+    pub fn reserve_ping(&self, at: Timestamp, [usual, worst]: [f64; 2], cap: f64) -> Result<bool> {
         let day = floor(at.0, DAY);
         self.write(|sql| {
             sql.execute("DELETE FROM ping_days WHERE at < $1", params![day - DAY])?;
             sql.execute("INSERT INTO ping_days (at, dollars) VALUES ($1, 0) ON CONFLICT DO NOTHING", params![day])?;
-            let add = "UPDATE ping_days SET dollars = dollars + $2 WHERE at = $1 AND dollars + $2 <= $3";
-            Ok(sql.execute(add, params![day, dollars, cap])? > 0)
+            let add = "UPDATE ping_days SET dollars = dollars + $2 WHERE at = $1 AND dollars + $3 <= $4";
+            Ok(sql.execute(add, params![day, worst, usual, cap])? > 0)
         })
+    }
+
+    /// Gives back what a ping that was reserved `at` a time has not cost.
+    pub fn refund_ping(&self, at: Timestamp, dollars: f64) -> Result<()> {
+        let refund = "UPDATE ping_days SET dollars = dollars - $2 WHERE at = $1";
+        self.write(|sql| Ok(sql.execute(refund, params![floor(at.0, DAY), dollars])? > 0)).map(drop)
+    }
+
+    pub fn was_deleted_since(&self, conversation: &str, at: Timestamp) -> Result<bool> {
+        let statement = "SELECT id FROM conversations WHERE id = $1 AND deleted_at >= $2";
+        Ok(!self.read(|sql| sql.query(statement, params![conversation, at]))?.is_empty())
     }
 
     /// By user. The name is empty where people have no tokens of their own.

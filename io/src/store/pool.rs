@@ -62,7 +62,9 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        off_runtime(|| drop(self.connections.take()));
+        // So that a copy of the database's main file has everything.
+        let close = |pool: r2d2::Pool<Connector>| pool.try_get().map(|mut last| last.sql.tidy().is_ok());
+        off_runtime(|| self.connections.take().map(close));
     }
 }
 

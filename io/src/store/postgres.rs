@@ -1,9 +1,10 @@
 //! The store that several replicas share.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use postgres::config::SslMode;
+use postgres::config::{Host, SslMode};
 use postgres::types::{ToSql, Type};
 use postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -33,8 +34,12 @@ impl Server {
             .tcp_user_timeout(NETWORK_TIMEOUT)
             .keepalives_idle(NETWORK_TIMEOUT)
             .application_name("trommel");
+        // The driver's own default lets anyone on the way read the password and the originals.
+        if !url.contains("sslmode") && !config.get_hosts().iter().all(is_this_machine) {
+            config.ssl_mode(SslMode::Require);
+        }
         let tls = match config.get_ssl_mode() {
-            // As in libpq, the default takes any certificate: a server's self-signed one is better than plain text.
+            // A server's self-signed certificate is better than plain text.
             SslMode::Prefer | SslMode::Disable => unverified_tls().map_err(Error::of)?,
             _ => network.tls().map_err(Error::of)?.as_ref().clone(),
         };
@@ -46,6 +51,14 @@ impl Server {
         let (lock, statement) = (WAIT_LIMIT.as_millis(), STATEMENT_LIMIT.as_millis());
         client.batch_execute(&format!("SET lock_timeout = {lock}; SET statement_timeout = {statement}"))?;
         Ok(Box::new(Connection { client, prepared: HashMap::new() }))
+    }
+}
+
+fn is_this_machine(host: &Host) -> bool {
+    match host {
+        Host::Tcp(name) => name == "localhost" || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()),
+        #[cfg(unix)]
+        Host::Unix(_) => true,
     }
 }
 
@@ -129,5 +142,18 @@ impl From<postgres::Error> for Error {
             (None, Some(cause)) => Self::Disconnected(format!("{error}: {cause}")),
             (None, None) => Self::Disconnected(error.to_string()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_machine_is_verified_unless_the_address_says_otherwise() {
+        let settings = crate::net::Settings::default();
+        let mode = |url| Server::at(url, &Network::new(&settings).unwrap()).unwrap().config.get_ssl_mode();
+        let urls = ["postgres://db.test/a", "postgres://db.test/a?sslmode=disable", "postgres://127.0.0.1/a"];
+        assert_eq!(urls.map(mode), [SslMode::Require, SslMode::Disable, SslMode::Prefer]);
     }
 }

@@ -73,6 +73,7 @@ impl Store {
         for table in ["recall_counts", "prefix_totals", "ledger_batches"] {
             delete(table, "TRUE", "at", oldest.saturating_sub(DAY))?;
         }
+        delete("held_back", "TRUE", "ends_at", now.0)?;
         delete("conversation_totals", "TRUE", "last_at", oldest)?;
         for Dimension { table, name } in Dimension::ALL {
             for span in SPANS {

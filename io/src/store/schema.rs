@@ -3,13 +3,14 @@
 use super::{Error, Result, Sql, params};
 
 /// Step `n` turns format version `n` into `n + 1`. A released step is never edited.
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     include_str!("format1.sql"),
     concat!(
         include_str!("format2/ledger.sql"),
         include_str!("format2/journal.sql"),
         include_str!("format2/conversations.sql")
     ),
+    include_str!("format3/journal.sql"),
 ];
 
 /// Brings the schema up to date, and returns the store's secret.

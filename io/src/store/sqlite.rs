@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 
@@ -26,6 +27,8 @@ pub fn connect(file: &Path) -> Result<Box<dyn Sql>> {
     }
     let connection = Connection::open(file)?;
     connection.busy_timeout(WAIT_LIMIT)?;
+    // The side files stay after the last close, since on a full disk they could not be made again.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.set_prepared_statement_cache_capacity(64);
     // With a write-ahead log, NORMAL survives a killed process without a disk flush for each commit. Checkpoints do
     // flush, so `tidy` runs them, and the automatic one is only a backstop.

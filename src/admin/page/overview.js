@@ -24,7 +24,7 @@ import { person } from "./viewer.js";
  */
 
 const PERIODS = [["1", "Hour"], ["24", "Day"], ["168", "Week"], ["720", "Month"], ["", "All"]];
-const CLAUDE = "ENABLE_TOOL_SEARCH=true _CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL=1 claude";
+const CLAUDE = "ENABLE_TOOL_SEARCH=true claude";
 const [MINUTE_MS, DAY_MS] = [60_000, 86_400_000];
 /** The report is dearer than the status, so a refresh asks for it less often. */
 const REPORT_MS = 30_000;

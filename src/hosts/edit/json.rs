@@ -29,7 +29,7 @@ pub fn object<'a>(root: &CstRootNode, keys: impl IntoIterator<Item = &'a str>) -
 }
 
 /// Of two entries with one name, programs heed the last.
-fn entry(object: &CstObject, key: &str) -> Option<CstObjectProp> {
+pub fn entry(object: &CstObject, key: &str) -> Option<CstObjectProp> {
     let is_it = |entry: &CstObjectProp| entry.name().is_some_and(|name| name.decoded_value().is_ok_and(|it| it == key));
     object.properties().into_iter().rfind(is_it)
 }

@@ -131,7 +131,7 @@ fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Res
     let store = loaded.open_store()?;
     let mut session = Session::prepare(&loaded, address, arguments)?;
     session.launch.notes.iter().for_each(|note| say(note));
-    say(&format!("this run's admin page is http://{address}/admin"));
+    say(&format!("this run's admin page is http://{address}/admin (`trommel admin` signs in)"));
 
     // Logging stays off: a line in the middle of the harness's screen would garble it.
     Service::run(loaded, store, async |service| {

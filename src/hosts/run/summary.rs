@@ -18,7 +18,7 @@ pub fn line(totals: Totals) -> String {
     } else if totals.successes == 0 {
         "every request failed; `trommel status` says why"
     } else if totals.observed_rewrites > 0 {
-        "what could have been cut is set to only observe; `trommel status` shows what to turn on"
+        "what could have been cut only observes, or the provider refused it; `trommel status` says which"
     } else {
         &format!("there was nothing to cut in {count}")
     };

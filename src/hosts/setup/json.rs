@@ -3,7 +3,7 @@
 use jsonc_parser::cst::CstRootNode;
 
 use super::{Invocation, NAME, reached_by_url};
-use crate::hosts::edit::json::{object, set};
+use crate::hosts::edit::json::{entry, object, set};
 use crate::hosts::files::JSON_SYNTAX;
 
 const SERVERS: &str = "mcpServers";
@@ -13,8 +13,9 @@ pub(super) fn edit(text: &str, launch: Option<&Invocation>) -> anyhow::Result<St
     match launch {
         Some(launch) => register(&root, launch)?,
         None => {
-            if let Some(entry) = root.object_value().and_then(|top| top.object_value(SERVERS)?.get(NAME)) {
-                entry.remove();
+            let servers = root.object_value().and_then(|top| entry(&top, SERVERS)?.object_value());
+            while let Some(own) = servers.as_ref().and_then(|servers| entry(servers, NAME)) {
+                own.remove();
             }
         }
     }

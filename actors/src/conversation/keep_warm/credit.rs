@@ -4,7 +4,7 @@ use trommel_core::bill::{Split, Usage};
 use trommel_core::conversation::{Cause, Circumstances, Miss, Role, Snapshot};
 use trommel_core::keep_warm::{Cached, Wait};
 use trommel_core::planning::Report;
-use trommel_core::time::Timestamp;
+use trommel_core::time::{Moment, Timestamp};
 
 use super::timer::PingPlan;
 use super::{KeepWarm, Offer};
@@ -27,6 +27,7 @@ pub struct Outcome<'a> {
     pub usage: Usage,
     pub ending: Option<Ending>,
     pub role: Role,
+    pub began: Moment,
 }
 
 impl KeepWarm {
@@ -51,7 +52,7 @@ impl KeepWarm {
 
         let offer = offer?;
         let lifetimes = [false, true].map(|long| report.model.lifetime(long));
-        Some(PingPlan::new(Cached::after(&usage, &rates, lifetimes, report.long_cache)?, offer, report, facts))
+        Some(PingPlan::new(Cached::after(&usage, &rates, lifetimes, report.long_cache)?, offer, outcome, facts))
     }
 
     /// Returns when the step's head was sent before.

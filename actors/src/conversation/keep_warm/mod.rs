@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use trommel_core::bill::Usage;
 use trommel_core::decision::Mode;
+use trommel_core::history::Key;
 use trommel_core::keep_warm::{Cached, Gaps, Standing};
 use trommel_core::time::Timestamp;
 
@@ -42,6 +43,8 @@ pub struct Offer {
     pub settings: Arc<dyn PingSettings>,
     /// `None` in `observe` mode.
     pub pinger: Option<Arc<dyn Pinger>>,
+    /// The hash of the personal token that the request came with.
+    pub token: Option<Key>,
 }
 
 /// What the pings of all conversations share.

@@ -1,25 +1,33 @@
 //! The pings of one pause, timed by the conversation's actor.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use trommel_core::bill::{Split, Usage};
 use trommel_core::conversation::Snapshot;
 use trommel_core::decision::Mode;
+use trommel_core::history::Key;
 use trommel_core::keep_warm::{Cached, Standing};
 use trommel_core::planning::Report;
-use trommel_core::time::Timestamp;
+use trommel_core::time::{Moment, Timestamp};
 use trommel_io::store::{self, Progress, Store};
 
 use super::super::actor::{Conversation, IDLE_LIMIT};
-use super::{Offer, PingSettings, Pinger};
+use super::{Offer, Outcome, PingSettings, Pinger};
 use crate::ledger::{Facts, Record};
+
+/// Pings that are under way count at their worst price, so one that meets the cap may fit a moment later.
+const TRIES_AT_THE_CAP: u32 = 10;
 
 /// What it takes to ping after a step.
 pub struct PingPlan {
     cached: Cached,
     settings: Arc<dyn PingSettings>,
     priced_as: String,
+    token: Option<Key>,
+    /// The start of the latest use of the cache.
+    used_at: Moment,
     /// `None` in `observe` mode.
     held: Option<Arc<HeldRequest>>,
 }
@@ -36,26 +44,41 @@ pub struct Pause {
     plan: PingPlan,
     progress: Progress,
     pings_left: u32,
-    /// The start of the latest use of the cache.
-    used_at: Timestamp,
+    /// How long after the latest use of the cache the next ping is tried.
+    due_after: Duration,
     is_pinging: bool,
 }
 
 impl PingPlan {
-    pub(super) fn new(cached: Cached, offer: Offer, report: &Report, facts: &Facts) -> Self {
+    pub(super) fn new(cached: Cached, offer: Offer, &Outcome { report, began, .. }: &Outcome, facts: &Facts) -> Self {
         let hold = |pinger| {
             let Facts { host, role, harness, project, user, experiment_group, .. } = facts.clone();
             let facts =
                 Facts { host, role, harness, project, user, experiment_group, is_ping: true, ..Facts::default() };
             Arc::new(HeldRequest { pinger, report: report.repeated(), facts })
         };
-        Self { cached, settings: offer.settings, priced_as: report.model.name.clone(), held: offer.pinger.map(hold) }
+        Self {
+            cached,
+            settings: offer.settings,
+            priced_as: report.model.name.clone(),
+            token: offer.token,
+            used_at: began,
+            held: offer.pinger.map(hold),
+        }
     }
 }
 
 impl Pause {
-    fn due(&self) -> Timestamp {
-        self.used_at.plus(self.plan.cached.interval())
+    fn time_to_ping(&self) -> Duration {
+        self.due_after.saturating_sub(self.plan.used_at.elapsed())
+    }
+
+    /// Puts the ping off a little, unless the cache would be gone by then.
+    fn put_off(&mut self) -> bool {
+        let Cached { lifetime, .. } = self.plan.cached;
+        let step = (lifetime - self.plan.cached.interval()) / TRIES_AT_THE_CAP;
+        (self.due_after, self.is_pinging) = (self.plan.used_at.elapsed() + step, false);
+        self.due_after + step < lifetime
     }
 
     fn is_allowed(&self) -> bool {
@@ -64,19 +87,29 @@ impl Pause {
     }
 }
 
-/// Takes a ping's price out of the day's allowance, or says why there is to be no ping. `cap` is `None` for one that is
-/// only observed.
+/// Takes a ping's worst price out of the day's allowance, or says why there is to be no ping. `cap` is `None` for one
+/// that is only observed. The store is asked, since any process may have changed what it holds.
 fn reserve(
     store: &Store,
-    progress: &Progress,
+    Progress { identity, step, .. }: &Progress,
+    token: Option<Key>,
     now: Timestamp,
-    price: f64,
+    cached: Cached,
     cap: Option<f64>,
 ) -> store::Result<Option<&'static str>> {
-    if store.last_step(&progress.identity.id)?.is_some_and(|latest| latest.at > progress.step.at) {
+    if store.last_step(&identity.id)?.is_some_and(|latest| latest.at > step.at) {
         return Ok(Some("served_elsewhere"));
     }
-    let is_affordable = cap.map_or(Ok(true), |cap| store.spend_on_pings(now, price, cap))?;
+    if store.was_deleted_since(&identity.id, step.at)? {
+        return Ok(Some("deleted"));
+    }
+    if let Some(token) = token
+        && !store.users()?.iter().any(|user| user.token_hash == token)
+    {
+        return Ok(Some("person_removed"));
+    }
+    let is_affordable =
+        cap.map_or(Ok(true), |cap| store.reserve_ping(now, [cached.ping_price, cached.worst_price], cap))?;
     Ok((!is_affordable).then_some("over_cap"))
 }
 
@@ -91,10 +124,10 @@ impl Conversation {
             let (step, user) = (&progress.step, progress.identity.user.as_deref().unwrap_or_default());
             let pings_left = self.all.pings_worth_sending(&plan.cached, &step.standing, user);
             (pings_left > 0).then(|| Pause {
+                due_after: plan.cached.interval(),
                 plan,
                 progress: progress.clone(),
                 pings_left,
-                used_at: step.at,
                 is_pinging: false,
             })
         });
@@ -103,8 +136,8 @@ impl Conversation {
 
     /// An earlier alarm is left to ring and set the next one, so that a busy conversation does not set one at each step.
     fn set_alarm(&mut self, context: &mut Context<Self>) {
-        let Some(due) = self.pause.as_ref().filter(|pause| !pause.is_pinging).map(Pause::due) else { return };
-        let rest = due.since(Timestamp::now());
+        let Some(rest) = self.pause.as_ref().filter(|pause| !pause.is_pinging).map(Pause::time_to_ping) else { return };
+        let due = Instant::now() + rest;
         self.stay_for(rest + IDLE_LIMIT);
         if self.alarm.is_none_or(|(at, _)| due < at) {
             let alarm = (due, context.run_later(rest, Self::ping_if_due));
@@ -116,30 +149,36 @@ impl Conversation {
         self.alarm = None;
         self.pause.take_if(|pause| !pause.is_allowed());
         let now = Timestamp::now();
-        let Some(pause) = self.pause.as_mut().filter(|pause| !pause.is_pinging && pause.due() <= now) else {
+        let Some(pause) = self.pause.as_mut().filter(|pause| !pause.is_pinging && pause.time_to_ping().is_zero())
+        else {
             return self.set_alarm(context);
         };
         pause.is_pinging = true;
-        let (store, progress, price) = (self.all.store.clone(), pause.progress.clone(), pause.plan.cached.ping_price);
+        let (store, progress, PingPlan { cached, token, .. }) =
+            (self.all.store.clone(), pause.progress.clone(), &pause.plan);
+        let (cached, token) = (*cached, *token);
         let cap = pause.plan.held.as_ref().map(|_| pause.plan.settings.daily_dollars());
         let step_at = progress.step.at;
-        let reserved = async move { store.ask(move |store| reserve(store, &progress, now, price, cap)).await };
+        let reserved = async move { store.ask(move |store| reserve(store, &progress, token, now, cached, cap)).await };
         context.spawn(reserved.into_actor(self).map(move |reserved, this, context| {
             let obstacle = reserved.unwrap_or_else(|error| {
                 this.all.metrics.fault("conversation_store", &error);
                 Some("store_failed")
             });
             let is_paid = obstacle.is_none() && cap.is_some();
-            let is_late = |pause: &Pause| Timestamp::now().since(pause.used_at) >= pause.plan.cached.lifetime;
+            let is_late = |pause: &Pause| pause.plan.used_at.elapsed() >= cached.lifetime;
             let obstacle = obstacle.or(match this.pause_after(step_at) {
                 None => Some("overtaken"),
                 Some(pause) => is_late(pause).then_some("too_late"),
             });
             let Some(obstacle) = obstacle else { return this.ping(now, context) };
+            if obstacle == "over_cap" && this.pause_after(step_at).is_some_and(Pause::put_off) {
+                return this.set_alarm(context);
+            }
             this.all.metrics.ping(obstacle);
             this.pause.take_if(|pause| pause.progress.step.at == step_at);
             if is_paid {
-                this.correct_spending(now, -price);
+                this.refund(now, cached.worst_price);
             }
         }));
     }
@@ -151,8 +190,10 @@ impl Conversation {
 
     fn ping(&mut self, paid_at: Timestamp, context: &mut Context<Self>) {
         let Some(pause) = &mut self.pause else { return };
-        let (at, price, progress) = (Timestamp::now(), pause.plan.cached.ping_price, pause.progress.clone());
-        (pause.used_at, pause.pings_left) = (at, pause.pings_left - 1);
+        let (Cached { ping_price: price, worst_price, .. }, progress) = (pause.plan.cached, pause.progress.clone());
+        (pause.plan.used_at, pause.due_after) = (Moment::now(), pause.plan.cached.interval());
+        pause.pings_left -= 1;
+        let at = pause.plan.used_at.wall;
         let Some(held) = pause.plan.held.clone() else {
             self.all.keep_warm.ledger.observed_ping(
                 at,
@@ -180,8 +221,9 @@ impl Conversation {
             };
             let report = Report { at, ..held.report.clone() };
             let billed = |usage| Split::of(&report.with_lifetime(usage), &report.model.rates(at, &usage), 0, 0).total();
-            // A ping that got no usable answer may have been billed all the same.
-            this.correct_spending(paid_at, usage.map_or(price, billed) - price);
+            // A ping that got no usable answer may have been billed all the same, and one that was turned away was not.
+            let unknown = if is_billed || [502, 504].contains(&status) { worst_price } else { 0.0 };
+            this.refund(paid_at, worst_price - usage.map_or(unknown, billed));
             if outcome != "failed" {
                 this.all.keep_warm.memory.note_use(
                     &progress.identity.id,
@@ -218,10 +260,10 @@ impl Conversation {
         }
     }
 
-    fn correct_spending(&self, paid_at: Timestamp, dollars: f64) {
+    fn refund(&self, paid_at: Timestamp, dollars: f64) {
         let all = self.all.clone();
         actix::spawn(async move {
-            if let Err(error) = all.store.ask(move |store| store.spend_on_pings(paid_at, dollars, f64::MAX)).await {
+            if let Err(error) = all.store.ask(move |store| store.refund_ping(paid_at, dollars)).await {
                 all.metrics.fault("conversation_store", &error);
             }
         });

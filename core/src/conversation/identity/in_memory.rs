@@ -20,7 +20,7 @@ impl Directory for InMemory {
         Ok(link.and_then(|(_, id)| self.identities.iter().find(|identity| identity.id == *id)).cloned())
     }
 
-    fn claim(&mut self, key: &str) -> Result<Option<String>, Infallible> {
+    fn claim(&mut self, key: &str, _: Option<&str>) -> Result<Option<String>, Infallible> {
         Ok(self.links.iter().rposition(|(known, _)| known == key).map(|index| self.links.remove(index).1))
     }
 

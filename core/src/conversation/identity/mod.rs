@@ -75,6 +75,8 @@ pub struct Identity {
     pub harness: Option<String>,
     pub project: Option<String>,
     pub first_words: Option<String>,
+    /// The conversation whose first reply this one goes on from under another id. It is not stored.
+    pub origin: Option<String>,
 }
 
 /// The known conversations, and the keys that lead to them.
@@ -83,8 +85,9 @@ pub trait Directory {
 
     /// The conversation that was last linked to `key`.
     fn find(&mut self, key: &str) -> Result<Option<Identity>, Self::Error>;
-    /// Removes the newest link of `key` whose conversation has taken no step since, and returns that one's id.
-    fn claim(&mut self, key: &str) -> Result<Option<String>, Self::Error>;
+    /// Removes the newest link of `key` whose conversation has taken no step since, and returns that one's id. A link
+    /// to `preferred` comes before newer ones.
+    fn claim(&mut self, key: &str, preferred: Option<&str>) -> Result<Option<String>, Self::Error>;
     /// A `thread:` key keeps its first link. Any other key can have many.
     fn link(&mut self, key: &str, id: &str) -> Result<(), Self::Error>;
     /// The id of the conversation whose last request ended with `tail`.
@@ -107,18 +110,19 @@ pub struct Newcomer {
 
 impl Newcomer {
     pub fn resolve<D: Directory>(&self, directory: &mut D) -> Result<Identity, D::Error> {
+        let origin = self.clues.answered.map(|key| directory.ending_with(key)).transpose()?.flatten();
         let identity = match self.thread_key() {
             Some(thread) => match directory.find(&thread)? {
                 Some(known) => known,
                 None => {
-                    let entered = self.enter(directory)?;
+                    let entered = self.enter(directory, origin.as_deref())?;
                     directory.link(&thread, &entered.id)?;
                     // Another replica may have been quicker.
                     directory.find(&thread)?.unwrap_or(entered)
                 }
             },
             None => {
-                let entered = self.enter(directory)?;
+                let entered = self.enter(directory, origin.as_deref())?;
                 if entered.role != Role::Side {
                     directory.link(&self.open_key(), &entered.id)?;
                 }
@@ -128,7 +132,7 @@ impl Newcomer {
         if self.clues.kind == Kind::Compaction && identity.role != Role::Side {
             directory.link(&self.agent_key("compacting"), &identity.id)?;
         }
-        Ok(identity)
+        Ok(Identity { origin, ..identity })
     }
 
     pub fn thread_key(&self) -> Option<String> {
@@ -152,14 +156,14 @@ impl Newcomer {
         self.clues.key(&[session.as_bytes()])
     }
 
-    fn enter<D: Directory>(&self, directory: &mut D) -> Result<Identity, D::Error> {
+    fn enter<D: Directory>(&self, directory: &mut D, origin: Option<&str>) -> Result<Identity, D::Error> {
         let clues = &self.clues;
         let has_session = !clues.session.is_empty();
         let first = directory.find(&self.agent_key("first"))?;
-        let continued = self.continued(directory, first.as_ref())?;
+        let continued = self.continued(directory, first.as_ref(), origin)?;
         let may_be_older = continued.is_none() && clues.user.is_none() && clues.agent.is_empty();
         let older = match may_be_older && (has_session || clues.first_turn.is_some()) {
-            true => directory.claim(&format!("open:{}", clues.format_1_id()))?,
+            true => directory.claim(&format!("open:{}", clues.format_1_id()), None)?,
             false => None,
         };
         let is_older = older.is_some();
@@ -193,6 +197,7 @@ impl Newcomer {
             harness: clues.harness.clone(),
             project: clues.project.clone(),
             first_words: self.first_words.clone(),
+            origin: None,
         })?;
 
         if has_session {
@@ -206,18 +211,23 @@ impl Newcomer {
     }
 
     /// The id of the conversation that goes on in this history. `first` is the first one of the same agent.
-    fn continued<D: Directory>(&self, directory: &mut D, first: Option<&Identity>) -> Result<Option<String>, D::Error> {
+    fn continued<D: Directory>(
+        &self,
+        directory: &mut D,
+        first: Option<&Identity>,
+        origin: Option<&str>,
+    ) -> Result<Option<String>, D::Error> {
         let clues = &self.clues;
         if !clues.session.is_empty() {
             let compacted = match clues.kind {
-                Kind::Step => directory.claim(&self.agent_key("compacting"))?,
+                Kind::Step => directory.claim(&self.agent_key("compacting"), None)?,
                 _ => None,
             };
             let goes_on = clues.is_summary || matches!(clues.kind, Kind::Compaction | Kind::HeldStep);
             return Ok(compacted.or(first.filter(|_| goes_on).map(|first| first.id.clone())));
         }
         if (clues.first_turn.is_some() || clues.is_summary)
-            && let Some(opened) = directory.claim(&self.open_key())?
+            && let Some(opened) = directory.claim(&self.open_key(), origin)?
         {
             return Ok(Some(opened));
         }
@@ -229,7 +239,7 @@ impl Newcomer {
                 return Ok(Some(id));
             }
         }
-        directory.claim(&self.agent_key("compacting"))
+        directory.claim(&self.agent_key("compacting"), None)
     }
 
     fn new_id(&self) -> String {

@@ -1,0 +1,16 @@
+-- Not null while no reply to the entry's edits has begun. Only such an entry can still change.
+ALTER TABLE journal ADD COLUMN pending BIGINT;
+
+-- The kinds of edit that a provider has refused. `route` is a hash of the address and the model.
+CREATE TABLE held_back (
+    route BYTEA NOT NULL,
+    decision TEXT NOT NULL,
+    host TEXT NOT NULL,
+    model TEXT NOT NULL,
+    ends_at BIGINT NOT NULL,
+    PRIMARY KEY (route, decision)
+);
+
+-- No ping follows a request from before this.
+ALTER TABLE conversations ADD COLUMN deleted_at BIGINT;
+CREATE INDEX conversations_by_family ON conversations (family);
