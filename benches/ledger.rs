@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use trommel_core::time::{Timestamp, days};
-use trommel_io::store::{Batch, BatchId, Listing, RequestRow, SavingRow, Sort, Store};
+use trommel_io::store::{Booking, BookingId, Listing, RequestRow, SavingRow, Sort, Store};
 
 const DAYS: u32 = 90;
 
@@ -30,8 +30,8 @@ fn fill(store: &Store, requests: usize, now: Timestamp) {
     };
     for first in (0..requests).step_by(1000) {
         let requests: Vec<_> = (first..requests.min(first + 1000)).map(request).collect();
-        let batch = Batch { savings: requests.iter().map(saving).collect(), requests, ..Batch::default() };
-        store.book(BatchId { writer: 0, number: first as i64 }, &batch, now).unwrap();
+        let booking = Booking { savings: requests.iter().map(saving).collect(), requests, ..Booking::default() };
+        store.book(BookingId { writer: 0, number: first as i64 }, &booking, now).unwrap();
     }
 }
 

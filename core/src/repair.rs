@@ -7,18 +7,18 @@ use bytes::Bytes;
 use crate::decision::Mode;
 use crate::history::Edit;
 
-/// Where a request that has no cache marker can take one.
+/// Where a request that has no cache breakpoint can take one.
 #[derive(Clone, Debug)]
-pub enum MarkerPlace {
+pub enum BreakpointPlace {
     /// A block, by the position of its closing brace.
     Block(usize),
-    /// A `null` that stands for a block's marker.
+    /// A `null` that stands for a block's breakpoint.
     Null(Range<usize>),
     /// A content that is a string, which is short for a list of one block.
     Text(Range<usize>),
 }
 
-impl MarkerPlace {
+impl BreakpointPlace {
     /// They touch no text, so they go together with any other edit.
     pub fn edits(&self) -> Vec<Edit> {
         let edit = |span, text: &'static str| Edit { span, replacement: Bytes::from(text) };
@@ -36,7 +36,7 @@ impl MarkerPlace {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Repair {
     pub is_observing: bool,
-    pub marker: Marker,
+    pub breakpoint: Breakpoint,
     /// Whether the tools went in the conversation's first order.
     pub keeps_order: bool,
     /// It is known once the provider has answered.
@@ -47,14 +47,14 @@ impl Repair {
     /// The kinds of repair that the request got, or would have got.
     pub fn made(self) -> impl Iterator<Item = (&'static str, Mode)> {
         let mode = |is_made: bool| is_made.then_some(Mode::Active).or(self.is_observing.then_some(Mode::Observe));
-        let marker = mode(self.marker == Marker::Added).filter(|_| self.marker != Marker::InOrder);
+        let breakpoint = mode(self.breakpoint == Breakpoint::Added).filter(|_| self.breakpoint != Breakpoint::InOrder);
         let order = mode(self.keeps_order).filter(|_| self.change == Change::ToolOrder);
-        [("marker", marker), ("tool_order", order)].into_iter().filter_map(|(kind, mode)| Some((kind, mode?)))
+        [("marker", breakpoint), ("tool_order", order)].into_iter().filter_map(|(kind, mode)| Some((kind, mode?)))
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Marker {
+pub enum Breakpoint {
     /// The request has one, or needs none.
     #[default]
     InOrder,

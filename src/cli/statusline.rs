@@ -61,9 +61,9 @@ fn figures(sources: &Sources, session: &str) -> anyhow::Result<String> {
 /// That of the main agent: a subagent's requests do not keep it warm.
 fn cache_left(models: &Models, store: &Store, latest_first: &[ListedConversation]) -> anyhow::Result<Duration> {
     let main = latest_first.iter().find(|own| own.role.as_deref() == Some("main")).context("no main agent")?;
-    let step = store.last_step(&main.conversation)?.context("no step")?;
-    let lifetime = models.find(&step.host, &step.model).lifetime(step.long_cache).context("no lifetime")?;
-    let used_at = step.standing.pinged_at.map_or(step.at, |pinged| pinged.max(step.at));
+    let snapshot = store.last_snapshot(&main.conversation)?.context("no snapshot")?;
+    let lifetime = models.find(&snapshot.host, &snapshot.model).lifetime(snapshot.long_cache).context("no lifetime")?;
+    let used_at = snapshot.balance.pinged_at.map_or(snapshot.at, |pinged| pinged.max(snapshot.at));
     Ok(used_at.plus(lifetime).since(Timestamp::now()))
 }
 

@@ -52,7 +52,7 @@ impl<'a> Editable<'a> {
         let parsed = parsed.inspect_err(|panicked| exchange.fault("rule_panic", panicked));
         let Ok(Some(Parsed { history, mut shape, digest, long_cache, can_ping })) = parsed else { return Ok(None) };
 
-        let is_thread = shape.kind == Kind::HeldStep && endpoint.format == Format::Messages;
+        let is_thread = shape.kind == Kind::HeldNext && endpoint.format == Format::Messages;
         if endpoint.compacts {
             shape.kind = Kind::Compaction;
         }
@@ -64,14 +64,15 @@ impl<'a> Editable<'a> {
         let identity = if endpoint.generates || endpoint.compacts {
             exchange.facts.prefix = thread.service.conversations.prefix(&history, &digest, &loaded.harnesses);
             let (turns, model, opening, host) = (history.turns, history.model.clone(), clues.opening, host.clone());
-            let step = Snapshot { at: now, turns, host, model, long_cache, opening, digest, ..Snapshot::default() };
+            let snapshot = Snapshot { at: now, turns, host, model, long_cache, opening, digest, ..Snapshot::default() };
             // A side call quotes the prompt of a conversation that may be deleted without it.
             let keeps_words = loaded.settings.store.first_words && clues.kind != Kind::Side;
             let first_words = || {
                 let secrets = keeps_words.then(|| [&keys[..], &loaded.policy.secrets].concat())?;
                 loaded.harnesses.first_words(&history, &secrets)
             };
-            let visit = thread.service.conversations.join(&clues, step, loaded.settings.experiment, first_words).await;
+            let visit =
+                thread.service.conversations.join(&clues, snapshot, loaded.settings.experiment, first_words).await;
             Some(exchange.joined(visit, &clues, &history))
         } else {
             None
@@ -98,7 +99,7 @@ impl<'a> Editable<'a> {
             host,
             conversation,
             origin: identity.and_then(|identity| identity.origin.clone()),
-            takes_marker: clues.kind != Kind::Side
+            takes_breakpoint: clues.kind != Kind::Side
                 && (endpoint.format == Format::Messages || target.is_openrouter(&loaded.settings)),
             first_turn: clues.first_turn,
             user: clues.user,
@@ -120,14 +121,14 @@ impl<'a> Editable<'a> {
 
     /// The body under a plan. That is also what the ledger is told of, and what a ping repeats.
     pub fn outgoing(&self, planned: Planned, exchange: &mut Exchange) -> Outgoing {
-        exchange.report = Some(planned.report);
+        exchange.effect = Some(planned.effect);
         let edited = (!planned.edits.is_empty()).then(|| wire::splice(&self.decoded, planned.edits));
         let may_ping = self.can_ping && self.request.purpose == Purpose::Generate;
-        if let Some(visit) = exchange.visit.as_mut().filter(|visit| may_ping && visit.is_step()) {
+        if let Some(visit) = exchange.visit.as_mut().filter(|visit| may_ping && visit.is_next()) {
             let mode = self.request.policy.mode(Decision::KeepWarm, &visit.identity.id);
-            // An earlier offer gives its room back first.
-            visit.offer = None;
-            visit.offer = ping::offer(&self.thread.service, mode, self.call, &self.decoded, edited.as_deref());
+            // An earlier permit gives its room back first.
+            visit.permit = None;
+            visit.permit = ping::permit(&self.thread.service, mode, self.call, &self.decoded, edited.as_deref());
         }
         edited.map_or_else(|| self.received.clone(), |body| self.received.rewritten(body))
     }

@@ -10,7 +10,7 @@ use trommel_actors::conversation::Visit;
 use trommel_actors::ledger::{Facts, Record, Tally};
 use trommel_core::conversation::{Clues, Group, Identity, Role};
 use trommel_core::history::History;
-use trommel_core::planning::Report;
+use trommel_core::planning::Effect;
 use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;
@@ -27,7 +27,7 @@ pub struct Exchange {
     endpoint: Option<Endpoint>,
     at: Timestamp,
     status: u16,
-    pub report: Option<Report>,
+    pub effect: Option<Effect>,
     pub facts: Facts,
     pub visit: Option<Visit>,
     /// That of the run whose request this is.
@@ -42,7 +42,7 @@ impl Exchange {
             endpoint,
             at: Timestamp::now(),
             status: CLIENT_LEFT,
-            report: None,
+            effect: None,
             facts: Facts::default(),
             visit: None,
             tally: None,
@@ -104,7 +104,7 @@ impl Exchange {
 
     /// Counts a request that the upstream has answered, if it may have called a model and trommel could not read it.
     pub fn note_unread(&self, request: &HttpRequest) {
-        if self.report.is_some() || request.method() != Method::POST {
+        if self.effect.is_some() || request.method() != Method::POST {
             return;
         }
         let kind = match self.endpoint {
@@ -137,8 +137,8 @@ impl Drop for Exchange {
             totals.upstream_failures += u64::from(self.facts.reason == Some("unreachable"));
         }
         let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
-        if let Some((report, cached)) = self.report.as_ref().zip(reply.usage.and_then(|usage| usage.cached)) {
-            self.service.shared.memory.note_cached(report, cached);
+        if let Some((effect, cached)) = self.effect.as_ref().zip(reply.usage.and_then(|usage| usage.cached)) {
+            self.service.shared.memory.note_cached(effect, cached);
         }
         if reply.lost_reasoning {
             metrics.fault(
@@ -147,18 +147,18 @@ impl Drop for Exchange {
             );
         }
         if self.endpoint.is_some_and(|endpoint| endpoint.generates) {
-            let conversation = self.report.as_ref().map(|report| report.conversation.as_str());
+            let conversation = self.effect.as_ref().map(|effect| effect.conversation.as_str());
             tracing::debug!(status = self.status, conversation, "request ended");
             let mut facts = std::mem::take(&mut self.facts);
             facts.duration = Timestamp::now().since(self.at);
             // A request that failed left nothing in the provider's cache.
-            let answered = self.visit.take().zip(self.report.as_mut()).filter(|_| (200..300).contains(&self.status));
-            if let Some((visit, report)) = answered {
-                visit.finish(&self.service.conversations, report, reply.usage, reply.ending, &reply.said, &mut facts);
+            let answered = self.visit.take().zip(self.effect.as_mut()).filter(|_| (200..300).contains(&self.status));
+            if let Some((visit, effect)) = answered {
+                visit.finish(&self.service.conversations, effect, reply.usage, reply.ending, &reply.said, &mut facts);
             }
             self.service.shared.ledger.record(Record {
                 at: self.at,
-                report: self.report.take(),
+                effect: self.effect.take(),
                 status: self.status,
                 usage: reply.usage,
                 facts,

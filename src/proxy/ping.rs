@@ -8,7 +8,7 @@ use actix_web::http::{Method, StatusCode};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use trommel_actors::conversation::{Offer, PingSettings, Pinger};
+use trommel_actors::conversation::{PingPermit, PingSettings, Pinger};
 use trommel_actors::isolation::isolated;
 use trommel_core::bill::Usage;
 use trommel_core::decision::{Decision, Mode};
@@ -27,13 +27,13 @@ use crate::wire::{self, Format};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What a conversation needs to keep this request's cache warm, if it may. `edited` is what is sent in place of `body`.
-pub fn offer(
+pub fn permit(
     service: &Arc<Service>,
     mode: Mode,
     call: &Call<'_>,
     body: &Bytes,
     edited: Option<&[Bytes]>,
-) -> Option<Offer> {
+) -> Option<PingPermit> {
     let (target, headers) = (call.target, call.request.headers());
     let pinger: Option<Arc<dyn Pinger>> = match mode {
         Mode::Off => return None,
@@ -53,7 +53,7 @@ pub fn offer(
             Some(Arc::new(HeldRequest { network, target, headers, body: pieces.to_vec(), _room: room }))
         }
     };
-    Some(Offer { settings: service.clone(), pinger, token: personal_token(service, headers) })
+    Some(PingPermit { settings: service.clone(), pinger, token: personal_token(service, headers) })
 }
 
 /// The hash of the personal token with which a request came, if it came with one.

@@ -41,8 +41,8 @@ impl Estimates {
 
     /// A recall is one more request of `prompt_tokens`, and every later request carries what it fetched.
     pub fn charge_recalls(&mut self, planned: &Planned, rates: &Rates, prompt_tokens: f64) {
-        let recalls = self.recalls.entry(planned.report.model_name.clone()).or_default();
-        let write = if planned.report.long_cache { rates.long_write } else { rates.write };
+        let recalls = self.recalls.entry(planned.effect.model_name.clone()).or_default();
+        let write = if planned.effect.long_cache { rates.long_write } else { rates.write };
         let mut costs = self.fetched.map(|tokens| tokens * rates.cached);
         for &(hidden, bytes) in &planned.cuts {
             let chance = match hidden {
@@ -62,9 +62,9 @@ impl Estimates {
     }
 
     /// The cache is taken to hold the previous request.
-    pub fn add_unrecorded(&mut self, Planned { report, .. }: &Planned, rates: &Rates) {
+    pub fn add_unrecorded(&mut self, Planned { effect, .. }: &Planned, rates: &Rates) {
         let cost =
-            report.size.saturating_sub(report.new_size) as f64 * rates.cached + report.new_size as f64 * rates.write;
-        *self.unrecorded.entry(report.model_name.clone()).or_default() += cost / BYTES_PER_TOKEN / 1e6;
+            effect.size.saturating_sub(effect.new_size) as f64 * rates.cached + effect.new_size as f64 * rates.write;
+        *self.unrecorded.entry(effect.model_name.clone()).or_default() += cost / BYTES_PER_TOKEN / 1e6;
     }
 }

@@ -111,7 +111,7 @@ async fn play(
                 user: None,
                 session: number.to_string(),
                 keys: Vec::new(),
-                takes_marker: false,
+                takes_breakpoint: false,
                 first_turn: None,
                 long_cache: own.is_some_and(|(_, is_long)| *is_long),
                 now,
@@ -136,10 +136,10 @@ async fn play(
 }
 
 fn book(service: &Service, planned: Planned, recorded: Option<Usage>, at: Timestamp, estimates: &mut Estimates) {
-    let report = &planned.report;
-    let rates = report.model.rates(at, &recorded.unwrap_or_default());
-    let sent = (report.size as i64 - report.removed_now()).max(1) as f64 / BYTES_PER_TOKEN;
-    let removed = report.removed_now() as f64 / BYTES_PER_TOKEN;
+    let effect = &planned.effect;
+    let rates = effect.model.rates(at, &recorded.unwrap_or_default());
+    let sent = (effect.size as i64 - effect.removed_now()).max(1) as f64 / BYTES_PER_TOKEN;
+    let removed = effect.removed_now() as f64 / BYTES_PER_TOKEN;
     estimates.charge_recalls(
         &planned,
         &rates,
@@ -150,12 +150,12 @@ fn book(service: &Service, planned: Planned, recorded: Option<Usage>, at: Timest
     }
     // The recorded counts include tools and system text that no log has, so they cannot size what was cut. They do say
     // when the cache was cold, which makes a cut worth more. Without usage, the ledger takes it to be warm.
-    let is_cold = |usage: &Usage| report.batch.is_none() && usage.cached == Some(0);
+    let is_cold = |usage: &Usage| effect.batch.is_none() && usage.cached == Some(0);
     let usage = recorded.filter(is_cold).map(|usage| {
         let [written, new] = if usage.written > 0 { [sent as u64, 0] } else { [0, sent as u64] };
         Usage { cached: Some(0), written, new, tier: usage.tier, ..Usage::default() }
     });
     let record =
-        Record { at: Timestamp::now(), report: Some(planned.report), status: 200, usage, facts: Default::default() };
+        Record { at: Timestamp::now(), effect: Some(planned.effect), status: 200, usage, facts: Default::default() };
     service.shared.ledger.record(record);
 }

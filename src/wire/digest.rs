@@ -90,7 +90,7 @@ fn push(hashes: &mut Vec<u32>, hash: u64, limit: usize) {
     }
 }
 
-/// Leaves out the cache marker, which moves from request to request, and the order of the members.
+/// Leaves out the cache breakpoint, which moves from request to request, and the order of the members.
 fn hash_object(value: Value<'_>) -> u64 {
     let members = value.members().filter(|(key, _)| *key != b"cache_control").map(|(key, member)| {
         let hash = if key == b"content" { hash_content(member) } else { XxHash3_64::oneshot(member.raw()) };
@@ -121,17 +121,17 @@ mod tests {
 
     #[test]
     fn what_the_cache_ignores_is_ignored() {
-        let marker = json!({"type": "ephemeral"});
+        let breakpoint = json!({"type": "ephemeral"});
         let marked = json!({
             "max_tokens": 9,
-            "tools": [{"name": "bash", "cache_control": marker}],
+            "tools": [{"name": "bash", "cache_control": breakpoint}],
             "system": [
                 {"type": "text", "text": "x-anthropic-billing-header: cc_version=1"},
-                {"type": "text", "text": "One.\nTwo.", "cache_control": marker},
+                {"type": "text", "text": "One.\nTwo.", "cache_control": breakpoint},
             ],
             "messages": [
-                {"role": "user", "content": [{"type": "text", "text": "Go.", "cache_control": marker}]},
-                {"role": "user", "content": [{"type": "tool_result", "content": "ok", "cache_control": marker}]},
+                {"role": "user", "content": [{"type": "text", "text": "Go.", "cache_control": breakpoint}]},
+                {"role": "user", "content": [{"type": "tool_result", "content": "ok", "cache_control": breakpoint}]},
             ],
         });
         let plain = json!({

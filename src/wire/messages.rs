@@ -9,7 +9,7 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     if request.get("compaction").is_some() {
         reader.shape.kind = Kind::Compaction;
     } else if request.get("thread").is_some() {
-        reader.shape.kind = Kind::HeldStep;
+        reader.shape.kind = Kind::HeldNext;
     }
     reader.prose(b"system", request.get("system"));
     for message in request.get("messages").filter(|messages| messages.is_array())?.items() {
@@ -31,8 +31,8 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
         reader.prose(role, message.get("content"));
     }
     // This one marks the last block.
-    if let Some(marker) = request.get("cache_control") {
-        reader.long_cache = marker.tag("ttl") == b"1h";
+    if let Some(breakpoint) = request.get("cache_control") {
+        reader.long_cache = breakpoint.tag("ttl") == b"1h";
     }
     Some(())
 }

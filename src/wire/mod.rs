@@ -1,12 +1,12 @@
 //! Translates between the providers' API formats and the history vocabulary.
 
+mod breakpoint;
 mod chat;
 mod cloud;
 mod digest;
 mod event_stream;
 #[cfg(test)]
 mod fuzz;
-mod marker;
 mod messages;
 mod ping;
 mod reader;
@@ -101,10 +101,10 @@ impl Format {
             Self::Messages => messages::read(outline.root(), &mut reader),
             Self::Responses => responses::read(outline.root(), &mut reader),
         }?;
-        // A cloud may refuse a cache marker on an older model, and none documents a request without output.
+        // A cloud may refuse a cache breakpoint on an older model, and none documents a request without output.
         let is_on_cloud = model.is_some() || reader.is_for_bedrock();
         if !is_on_cloud {
-            reader.find_marker_place(outline.root());
+            reader.find_breakpoint_place(outline.root());
         }
         if let Some(model) = model {
             reader.default_model(model);

@@ -7,7 +7,7 @@ use trommel_core::history::{Call, History, Passage, Speaker, Text, Texts, ToolRe
 use trommel_core::json::Value;
 use trommel_core::output::Tools;
 
-use super::{Parsed, marker};
+use super::{Parsed, breakpoint};
 
 /// About what a call and its result take in a request.
 const BYTES_PER_CALL: usize = 2000;
@@ -32,7 +32,7 @@ pub struct Reader<'a> {
     /// What the model wrote last, if nothing has answered it yet.
     said: Option<Text>,
     last_block: Block,
-    /// Whether a content part has a cache marker, which spares a search for one.
+    /// Whether a content part has a cache breakpoint, which spares a search for one.
     is_marked: bool,
     pub shape: Shape,
     pub long_cache: bool,
@@ -89,9 +89,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn find_marker_place(&mut self, request: Value<'a>) {
+    pub fn find_breakpoint_place(&mut self, request: Value<'a>) {
         if !self.is_marked && self.history.model.contains("claude") {
-            self.history.marker_place = marker::place(request);
+            self.history.breakpoint_place = breakpoint::place(request);
         }
     }
 
@@ -166,10 +166,10 @@ impl<'a> Reader<'a> {
         }
         let mut texts = Texts::new();
         for part in content.items() {
-            if let Some(marker) = part.get("cache_control") {
+            if let Some(breakpoint) = part.get("cache_control") {
                 self.is_marked = true;
-                // Lifetimes can be mixed, and the history has that of the last marker.
-                self.long_cache = marker.tag("ttl") == b"1h";
+                // Lifetimes can be mixed, and the history has that of the last breakpoint.
+                self.long_cache = breakpoint.tag("ttl") == b"1h";
             }
             match part.tag("type") {
                 b"text" | b"input_text" | b"output_text" => texts.extend(self.string(part, "text")),

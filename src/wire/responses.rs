@@ -8,7 +8,7 @@ use super::reader::Reader;
 
 pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     if request.get("previous_response_id").or(request.get("conversation")).is_some() {
-        reader.shape.kind = Kind::HeldStep;
+        reader.shape.kind = Kind::HeldNext;
     }
     reader.long_cache = request.get("prompt_cache_options").is_some_and(|options| options.tag("ttl") == b"12h");
     reader.prose(b"system", request.get("instructions"));

@@ -19,20 +19,20 @@ pub struct Conversation {
     pub(super) all: Arc<Conversations>,
     pub(super) past: Past,
     pub(super) pause: Option<Pause>,
-    /// Whether its pings have ended for good. A step that was under way at the time does not know that.
+    /// Whether its pings have ended for good. A request that was under way at the time does not know that.
     pub(super) is_stopped: bool,
     /// When the actor next looks whether a ping is due.
     pub(super) alarm: Option<(Instant, SpawnHandle)>,
-    /// The model's turns in the latest step that began here. Unless a step follows on from it, the store may know more.
+    /// The model's turns in the latest request that began here. Unless a request follows on from it, the store may know more.
     turns: Option<usize>,
     stays_until: Instant,
 }
 
-/// What a step is compared with.
+/// What a request is compared with.
 #[derive(Clone, Default)]
 pub struct Past {
-    /// The latest step that the provider answered.
-    pub step: Option<Arc<Snapshot>>,
+    /// The latest request that the provider answered.
+    pub snapshot: Option<Arc<Snapshot>>,
     /// Whether a summary has been asked for since.
     pub is_compacting: bool,
 }
@@ -63,11 +63,11 @@ impl Conversation {
         }
     }
 
-    /// Returns whether `step` is the latest now.
-    fn remember(&mut self, step: &Arc<Snapshot>) -> bool {
-        let is_latest = self.past.step.as_ref().is_none_or(|known| known.at <= step.at);
+    /// Returns whether `snapshot` is the latest now.
+    fn remember(&mut self, snapshot: &Arc<Snapshot>) -> bool {
+        let is_latest = self.past.snapshot.as_ref().is_none_or(|known| known.at <= snapshot.at);
         if is_latest {
-            self.past.step = Some(step.clone());
+            self.past.snapshot = Some(snapshot.clone());
         }
         is_latest
     }
@@ -108,10 +108,10 @@ impl Handler<Begin> for Conversation {
             return ActorResponse::reply(self.past.clone());
         }
         let (store, id) = (self.all.store.clone(), self.id.clone());
-        let stored = async move { store.ask(move |store| store.last_step(&id)).await };
+        let stored = async move { store.ask(move |store| store.last_snapshot(&id)).await };
         ActorResponse::r#async(stored.into_actor(self).map(|stored, conversation, _| {
             match stored {
-                Ok(Some(step)) => _ = conversation.remember(&step.into()),
+                Ok(Some(snapshot)) => _ = conversation.remember(&snapshot.into()),
                 Ok(None) => {}
                 Err(error) => conversation.all.metrics.fault("conversation_store", &error),
             }
@@ -135,7 +135,7 @@ impl Handler<Compacting> for Conversation {
     }
 }
 
-/// The provider has answered a step.
+/// The provider has answered a request.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Finished(pub Progress, pub Option<PingPlan>);
@@ -146,9 +146,9 @@ impl Handler<Finished> for Conversation {
     fn handle(&mut self, Finished(mut progress, plan): Finished, context: &mut Context<Self>) {
         self.stay_for(IDLE_LIMIT);
         if self.is_stopped {
-            Arc::make_mut(&mut progress.step).standing.is_stopped = true;
+            Arc::make_mut(&mut progress.snapshot).balance.is_stopped = true;
         }
-        if self.remember(&progress.step) {
+        if self.remember(&progress.snapshot) {
             self.past.is_compacting = false;
             self.begin_pause(&progress, plan, context);
             self.all.save_soon(progress);

@@ -17,11 +17,12 @@ use trommel_core::conversation::{
     Clues, Digest, Experiment, Harnesses, Identity, InMemory, Kind, Newcomer, PrefixPart, Snapshot, prefix_parts,
 };
 use trommel_core::history::{History, Key};
+use trommel_core::time::Timestamp;
 use trommel_io::store::{Progress, Store};
 
 use self::actor::Conversation;
 use self::keep_warm::KeepWarm;
-pub use self::keep_warm::{Ending, Offer, PingSettings, Pinger};
+pub use self::keep_warm::{Ending, PingPermit, PingSettings, Pinger};
 pub use self::visit::Visit;
 use crate::ledger::{Ledger, Metrics};
 use crate::planner::Memory;
@@ -64,8 +65,14 @@ impl Conversations {
         });
         let saver = all.clone();
         actix::spawn(async move {
+            let mut looked_at = Timestamp::now();
             loop {
                 tokio::time::sleep(SAVE_INTERVAL).await;
+                // Timers stand still while a machine sleeps, and a cache's time runs on.
+                let before = std::mem::replace(&mut looked_at, Timestamp::now());
+                if looked_at.since(before) > 4 * SAVE_INTERVAL {
+                    saver.reconsider_pings();
+                }
                 saver.save().await;
             }
         });
@@ -76,7 +83,7 @@ impl Conversations {
     pub async fn join(
         self: &Arc<Self>,
         clues: &Clues,
-        step: Snapshot,
+        snapshot: Snapshot,
         experiment: Experiment,
         first_words: impl FnOnce() -> Option<String>,
     ) -> Visit {
@@ -88,13 +95,13 @@ impl Conversations {
             None => {
                 let mut random = Key::default();
                 getrandom::fill(&mut random.0).expect("the system has randomness");
-                let (clues, messages) = (clues.clone(), step.digest.messages.clone());
+                let (clues, messages) = (clues.clone(), snapshot.digest.messages.clone());
                 let newcomer = Newcomer { clues, first_words: first_words(), messages, random, experiment };
-                self.identify(newcomer.into(), &step).await
+                self.identify(newcomer.into(), &snapshot).await
             }
         };
-        let actor = matches!(clues.kind, Kind::Step | Kind::Compaction).then(|| self.actor(&identity.id)).flatten();
-        Visit::begin(identity, actor, clues, step)
+        let actor = matches!(clues.kind, Kind::Next | Kind::Compaction).then(|| self.actor(&identity.id)).flatten();
+        Visit::begin(identity, actor, clues, snapshot)
     }
 
     pub fn prefix(&self, history: &History, digest: &Digest, harnesses: &Harnesses) -> Arc<[PrefixPart]> {
@@ -103,12 +110,12 @@ impl Conversations {
         parts
     }
 
-    async fn identify(&self, newcomer: Arc<Newcomer>, step: &Snapshot) -> Arc<Identity> {
+    async fn identify(&self, newcomer: Arc<Newcomer>, snapshot: &Snapshot) -> Arc<Identity> {
         if newcomer.clues.answered.is_some() || (newcomer.clues.is_summary && newcomer.clues.session.is_empty()) {
-            // It is recognised by the end of a step that may not be saved yet.
+            // It is recognised by the end of a request that may not be saved yet.
             self.save().await;
         }
-        let (asked, now) = (newcomer.clone(), step.at);
+        let (asked, now) = (newcomer.clone(), snapshot.at);
         let (identity, end) = match self.store.ask(move |store| store.identify(&asked, now)).await {
             Ok(identity) => (Arc::new(identity), None),
             Err(error) => {
@@ -138,7 +145,7 @@ impl Conversations {
         Some(self.live.entry(id.to_owned()).or_insert_with(|| Supervisor::start(|_| conversation)).clone())
     }
 
-    /// Writes the steps that have finished. What the store does not take waits for the next time.
+    /// Writes the requests that have finished. What the store does not take waits for the next time.
     pub async fn save(&self) {
         let _turn = self.saving.lock().await;
         let list: Arc<[Progress]> = self.unsaved.lock().values().cloned().collect();
@@ -150,8 +157,8 @@ impl Conversations {
             return self.metrics.fault("conversation_store", &error);
         }
         let mut unsaved = self.unsaved.lock();
-        for Progress { identity, step, .. } in list.iter() {
-            if unsaved.get(&identity.id).is_some_and(|latest| Arc::ptr_eq(&latest.step, step)) {
+        for Progress { identity, snapshot, .. } in list.iter() {
+            if unsaved.get(&identity.id).is_some_and(|latest| Arc::ptr_eq(&latest.snapshot, snapshot)) {
                 unsaved.remove(&identity.id);
             }
         }

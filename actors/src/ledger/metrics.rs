@@ -282,9 +282,9 @@ impl Metrics {
         }
     }
 
-    pub(super) fn store(&self, usage: &store::Usage) {
-        self.store_rows.get_or_create(&labels([("table", "journal")])).set(usage.journal_entries);
-        self.store_rows.get_or_create(&labels([("table", "archive")])).set(usage.originals);
-        self.archive_bytes.set(usage.archive_bytes);
+    pub(super) fn store(&self, size: &store::Size) {
+        self.store_rows.get_or_create(&labels([("table", "journal")])).set(size.journal_entries);
+        self.store_rows.get_or_create(&labels([("table", "archive")])).set(size.originals);
+        self.archive_bytes.set(size.archive_bytes);
     }
 }

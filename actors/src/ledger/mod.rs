@@ -25,7 +25,7 @@ use trommel_core::bill::Usage;
 use trommel_core::conversation::{Miss, PrefixPart};
 use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
-use trommel_core::planning::{Report, Rewrites};
+use trommel_core::planning::{Effect, Rewrites};
 use trommel_core::pricing::{RecallCount, RecallCounts};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, SavingRow, Store};
@@ -34,7 +34,7 @@ use trommel_io::store::{self, SavingRow, Store};
 pub struct Record {
     pub at: Timestamp,
     /// `None` for a request that was not understood.
-    pub report: Option<Report>,
+    pub effect: Option<Effect>,
     pub status: u16,
     pub usage: Option<Usage>,
     pub facts: Facts,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use trommel_core::bill::{CACHEABLE_TOKENS, Split, Usage};
 use trommel_core::decision::Decision;
 use trommel_core::models::{BYTES_PER_TOKEN, Cache};
-use trommel_core::planning::{Removed, Report};
-use trommel_core::repair::{Change, Marker};
+use trommel_core::planning::{Effect, Removed};
+use trommel_core::repair::{Breakpoint, Change};
 
 use super::Facts;
 
@@ -32,27 +32,27 @@ impl Account {
         self.shares.values().map(|(_, dollars)| dollars).sum()
     }
 
-    pub fn of(report: &Report, reported: Option<Usage>, facts: &Facts) -> Self {
+    pub fn of(effect: &Effect, reported: Option<Usage>, facts: &Facts) -> Self {
         let missed_tokens = facts.miss.as_ref().map_or(0, |miss| miss.tokens);
-        let usage = reported.filter(|usage| usage.billed().input() > 0).map(|usage| report.with_lifetime(usage));
-        let sent_bytes = report.sent_bytes().max(1) as f64;
+        let usage = reported.filter(|usage| usage.billed().input() > 0).map(|usage| effect.with_lifetime(usage));
+        let sent_bytes = effect.sent_bytes().max(1) as f64;
         let tokens_after = usage.map_or(sent_bytes / BYTES_PER_TOKEN, |usage| usage.input() as f64);
         let tokens = |bytes: i64| bytes as f64 * tokens_after / sent_bytes;
 
         // The previous request, as it was sent: what the cache would hold if it had kept all of it.
-        let removed_before = report.removed.values().map(|removed| removed.before).sum::<i64>();
-        let known = tokens(report.size as i64 - report.new_size as i64 - removed_before).max(0.0);
-        let lost = report
+        let removed_before = effect.removed.values().map(|removed| removed.before).sum::<i64>();
+        let known = tokens(effect.size as i64 - effect.new_size as i64 - removed_before).max(0.0);
+        let lost = effect
             .batch
             .map_or(0.0, |batch| if batch.cache == Cache::Warm { tokens(batch.spoiled as i64) } else { known });
-        // Without a report, the cache is taken to hold the previous request.
+        // Without a effect, the cache is taken to hold the previous request.
         let billed = usage.unwrap_or_else(|| {
             let cached = (known - lost).clamp(0.0, tokens_after) as u64;
             let written = (tokens_after as u64).saturating_sub(cached);
-            report.with_lifetime(Usage { cached: Some(cached), written, ..reported.unwrap_or_default() })
+            effect.with_lifetime(Usage { cached: Some(cached), written, ..reported.unwrap_or_default() })
         });
-        let rates = report.model.rates(report.at, &billed).as_charged(&billed);
-        let prefix = tokens(report.prefix_bytes as i64);
+        let rates = effect.model.rates(effect.at, &billed).as_charged(&billed);
+        let prefix = tokens(effect.prefix_bytes as i64);
         let split = Split::of(&billed, &rates, prefix as u64, missed_tokens);
         let cached = billed.cached.unwrap_or(0) as f64;
         // The prefix alone shows nothing, as other conversations keep it cached too.
@@ -60,7 +60,7 @@ impl Account {
         // Whether the same request without trommel would have found the previous one cached.
         let is_warm = billed.cached.is_some()
             && facts.kept.tokens == 0
-            && report.batch.map_or(has_history, |batch| batch.cache == Cache::Warm);
+            && effect.batch.map_or(has_history, |batch| batch.cache == Cache::Warm);
         let miss_price = rates.uncached(&billed);
         let old_price = if is_warm { rates.cached } else { miss_price };
         // The provider did not have to write the new part, so this request repeats one that it has seen.
@@ -75,24 +75,24 @@ impl Account {
             (tokens(before) * old_price + tokens(now - before) * new_price) / 1e6
         };
         let mut shares: BTreeMap<_, _> =
-            report.removed.iter().map(|(decision, it)| (*decision, (tokens(it.now), saving(*decision, *it)))).collect();
+            effect.removed.iter().map(|(decision, it)| (*decision, (tokens(it.now), saving(*decision, *it)))).collect();
         let mut would_save: BTreeMap<_, _> =
-            report.would_remove.iter().map(|(decision, removed)| (*decision, saving(*decision, *removed))).collect();
-        if let Some((batch, removed)) = report.observed_batch.zip(report.would_remove.get(&Decision::Forgetting)) {
+            effect.would_remove.iter().map(|(decision, removed)| (*decision, saving(*decision, *removed))).collect();
+        if let Some((batch, removed)) = effect.observed_batch.zip(effect.would_remove.get(&Decision::Forgetting)) {
             // What the batch removes was cached, and the rest of what it reaches would have been written again.
             let (gone, spoiled) = (tokens(removed.now - removed.before), tokens(batch.spoiled as i64));
             *would_save.entry(Decision::Forgetting).or_default() -= spoiled.max(gone) * (miss_price - old_price) / 1e6;
         }
-        if report.batch.is_some() && is_warm {
+        if effect.batch.is_some() && is_warm {
             shares.entry(Decision::Forgetting).or_default().1 -=
                 (known - cached).max(0.0) * (miss_price - rates.cached) / 1e6;
         }
-        if report.is_recall_trip {
+        if effect.is_recall_trip {
             // Without trommel there would have been no such request, so it saved nothing and all of it is a cost.
             shares.values_mut().for_each(|(_, saved)| *saved = 0.0);
             shares.entry(Decision::Recall).or_default().1 = -(input_cost + RECALL_CALL_TOKENS * rates.output) / 1e6;
         }
-        let rewrite = |tokens: u64| tokens as f64 * rates.rewrite(report.long_cache) / 1e6;
+        let rewrite = |tokens: u64| tokens as f64 * rates.rewrite(effect.long_cache) / 1e6;
         if facts.is_ping {
             shares.insert(Decision::KeepWarm, (0.0, -split.total()));
         } else if facts.kept.tokens > 0 {
@@ -100,17 +100,17 @@ impl Account {
         } else if facts.kept.observed_tokens > 0 {
             would_save.insert(Decision::KeepWarm, rewrite(facts.kept.observed_tokens));
         }
-        let tokens_before = tokens_after + tokens(report.removed_now());
-        let (repair, uses_cache) = (report.repair, cached > 0.0 || billed.written > 0);
+        let tokens_before = tokens_after + tokens(effect.removed_now());
+        let (repair, uses_cache) = (effect.repair, cached > 0.0 || billed.written > 0);
         let readable = if repair.change == Change::Other { 0.0 } else { missed_tokens as f64 };
-        match repair.marker {
-            _ if usage.is_none() || report.is_recall_trip => {}
-            Marker::Added if uses_cache => {
-                // Without the marker, all of the prompt would have been plain input.
+        match repair.breakpoint {
+            _ if usage.is_none() || effect.is_recall_trip => {}
+            Breakpoint::Added if uses_cache => {
+                // Without the breakpoint, all of the prompt would have been plain input.
                 let others: f64 = shares.values().map(|(_, saved)| saved).sum();
                 shares.insert(Decision::CacheRepair, (0.0, (tokens_before * rates.input - input_cost) / 1e6 - others));
             }
-            Marker::Missing if repair.is_observing && !uses_cache && tokens_after >= CACHEABLE_TOKENS as f64 => {
+            Breakpoint::Missing if repair.is_observing && !uses_cache && tokens_after >= CACHEABLE_TOKENS as f64 => {
                 let marked = readable * rates.cached + (tokens_after - readable) * rates.write;
                 would_save.insert(Decision::CacheRepair, (input_cost - marked) / 1e6);
             }

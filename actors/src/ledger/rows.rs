@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use trommel_core::conversation::PrefixPart;
 use trommel_core::decision::Decision;
 use trommel_core::history::{Key, Rewrite};
-use trommel_core::planning::Report;
+use trommel_core::planning::Effect;
 use trommel_core::redact::mask;
 use trommel_core::text::start_of;
 use trommel_io::store::{
-    self, Batch, CostSplit, JudgmentRow, PrefixSums, RequestRow, RewriteRow, RewriteSummary, SavingRow,
+    self, Booking, CostSplit, JudgmentRow, PrefixSums, RequestRow, RewriteRow, RewriteSummary, SavingRow,
 };
 
 use super::money::Account;
@@ -28,18 +28,18 @@ fn tokens(count: f64) -> i64 {
     count.clamp(-MOST_TOKENS, MOST_TOKENS) as i64
 }
 
-pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
+pub fn enter_request(booking: &mut Booking, record: &Record, metrics: &Metrics) {
     let Record { at, status, usage, ref facts, .. } = *record;
-    let report = record.report.as_ref();
+    let effect = record.effect.as_ref();
     // A refused request is not billed, so it saves nothing either.
     let is_billed = (200..300).contains(&status);
-    let account = report.filter(|_| is_billed).map(|report| Account::of(report, usage, facts)).unwrap_or_default();
-    let usage = usage.map(|usage| report.map_or(usage, |report| report.with_lifetime(usage)).billed());
-    let outcome = match report {
+    let account = effect.filter(|_| is_billed).map(|effect| Account::of(effect, usage, facts)).unwrap_or_default();
+    let usage = usage.map(|usage| effect.map_or(usage, |effect| effect.with_lifetime(usage)).billed());
+    let outcome = match effect {
         None => "not_understood",
         Some(_) if facts.is_ping => "ping",
-        Some(report) if !report.removed.is_empty() => "shortened",
-        Some(report) if report.has_results => "nothing_to_cut",
+        Some(effect) if !effect.removed.is_empty() => "shortened",
+        Some(effect) if effect.has_results => "nothing_to_cut",
         Some(_) => "no_tool_output",
     };
     let reason = match facts.reason {
@@ -49,7 +49,7 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         None if facts.is_ping => "",
         None if account.saved() < 0.0 => "net_loss",
         None if outcome == "shortened" => "",
-        None => report.and_then(|report| report.hindrance).unwrap_or(outcome),
+        None => effect.and_then(|effect| effect.hindrance).unwrap_or(outcome),
     };
     let count = |pick: fn(&Usage) -> Option<u64>| usage.as_ref().and_then(pick).map(|count| tokens(count as f64));
     let mut row = RequestRow {
@@ -89,23 +89,23 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         from_person: Some(facts.from_person),
         ..RequestRow::default()
     };
-    if let Some(report) = report {
-        let recalls = report.recalls.max(report.is_recall_trip.into());
-        metrics.account(&report.model.name, usage, &account, recalls);
-        metrics.tallies.count(&report.conversation, |totals| {
+    if let Some(effect) = effect {
+        let recalls = effect.recalls.max(effect.is_recall_trip.into());
+        metrics.account(&effect.model.name, usage, &account, recalls);
+        metrics.tallies.count(&effect.conversation, |totals| {
             totals.tokens_removed += account.tokens_before.round() - account.tokens_after.round();
             totals.cost += account.cost;
             totals.saved += account.saved();
         });
-        metrics.repair(report.repair);
+        metrics.repair(effect.repair);
         row = RequestRow {
-            conversation: name(&report.conversation),
-            session: name(&report.session),
-            host: name(&report.host),
-            model: name(&report.model_name),
-            priced_as: name(&report.model.name),
-            guessed: report.model.guesses(&usage.unwrap_or_default()),
-            batches: report.batch.is_some().into(),
+            conversation: name(&effect.conversation),
+            session: name(&effect.session),
+            host: name(&effect.host),
+            model: name(&effect.model_name),
+            priced_as: name(&effect.model.name),
+            guessed: effect.model.guesses(&usage.unwrap_or_default()),
+            batches: effect.batch.is_some().into(),
             recalls: recalls as i64,
             ..row
         };
@@ -118,24 +118,24 @@ pub fn enter_request(batch: &mut Batch, record: &Record, metrics: &Metrics) {
         ..SavingRow::default()
     };
     for (decision, &(removed, saved)) in &account.shares {
-        batch.savings.push(SavingRow { tokens: tokens(removed), saved, ..saving(decision) });
+        booking.savings.push(SavingRow { tokens: tokens(removed), saved, ..saving(decision) });
     }
     for (decision, &would_save) in &account.would_save {
-        batch.savings.push(SavingRow { would_save, ..saving(decision) });
+        booking.savings.push(SavingRow { would_save, ..saving(decision) });
     }
-    if let Some(report) = report.filter(|_| is_billed) {
-        enter_prefix(batch, &row, facts, report);
+    if let Some(effect) = effect.filter(|_| is_billed) {
+        enter_prefix(booking, &row, facts, effect);
     }
     metrics.spend(&row);
-    batch.requests.push(row);
+    booking.requests.push(row);
 }
 
 /// Shares the prefix's cost out among its parts, by the size at which they were sent. A part's tokens are those of
 /// its whole text, so that shortening a tool does not undo the reason for choosing it.
-fn enter_prefix(batch: &mut Batch, row: &RequestRow, facts: &Facts, report: &Report) {
-    let tokens_per_byte = row.tokens_before as f64 / report.size.max(1) as f64;
+fn enter_prefix(booking: &mut Booking, row: &RequestRow, facts: &Facts, effect: &Effect) {
+    let tokens_per_byte = row.tokens_before as f64 / effect.size.max(1) as f64;
     let mut removed = HashMap::<&str, i64>::new();
-    for (tool, bytes) in &report.shortened_tools {
+    for (tool, bytes) in &effect.shortened_tools {
         // A namespace's tool is called `namespace.tool`, and the namespace is one part.
         for name in std::iter::once(tool.as_str()).chain(tool.split_once('.').map(|(namespace, _)| namespace)) {
             *removed.entry(name).or_default() += bytes;
@@ -154,15 +154,15 @@ fn enter_prefix(batch: &mut Batch, row: &RequestRow, facts: &Facts, report: &Rep
             cost: row.split.prefix_cost.unwrap_or_default() * sent_bytes(part) / all_bytes,
             calls: facts.called.iter().filter(is_own).count() as i64,
         };
-        batch.prefix.add(row, part.kind, &part.name, &sums);
+        booking.prefix.add(row, part.kind, &part.name, &sums);
     }
 }
 
-pub fn enter_judgment(batch: &mut Batch, judgment: Judgment, metrics: &Metrics) {
+pub fn enter_judgment(booking: &mut Booking, judgment: Judgment, metrics: &Metrics) {
     let decision = judgment.asker.parse::<Decision>().ok();
     metrics.judgment(&judgment, decision);
     let Judgment { at, conversation, asker, question, model, latency, cost, outcome, .. } = judgment;
-    batch.savings.extend(decision.filter(|_| cost > 0.0).map(|decision| SavingRow {
+    booking.savings.extend(decision.filter(|_| cost > 0.0).map(|decision| SavingRow {
         at,
         conversation: name(&conversation),
         model: store::JUDGE.to_owned(),
@@ -170,7 +170,7 @@ pub fn enter_judgment(batch: &mut Batch, judgment: Judgment, metrics: &Metrics) 
         saved: -cost,
         ..SavingRow::default()
     }));
-    batch.judgments.push(JudgmentRow {
+    booking.judgments.push(JudgmentRow {
         at,
         conversation: name(&conversation),
         asker: asker.to_owned(),
@@ -184,26 +184,26 @@ pub fn enter_judgment(batch: &mut Batch, judgment: Judgment, metrics: &Metrics) 
     });
 }
 
-pub fn enter_rewrites(batch: &mut Batch, rewrites: &Rewrites, metrics: &Metrics) {
+pub fn enter_rewrites(booking: &mut Booking, rewrites: &Rewrites, metrics: &Metrics) {
     for (hidden, count) in &rewrites.recall_counts {
         metrics.cuts(&rewrites.priced_as, *hidden, *count);
-        batch.recall_counts.push((rewrites.at, name(&rewrites.model), *hidden, *count));
+        booking.recall_counts.push((rewrites.at, name(&rewrites.model), *hidden, *count));
     }
     for (list, is_applied) in [(&rewrites.applied, true), (&rewrites.observed, false)] {
-        list.iter().for_each(|rewrite| enter_rewrite(batch, rewrites, rewrite, is_applied, metrics));
+        list.iter().for_each(|rewrite| enter_rewrite(booking, rewrites, rewrite, is_applied, metrics));
     }
 }
 
-fn enter_rewrite(batch: &mut Batch, request: &Rewrites, rewrite: &Rewrite, is_applied: bool, metrics: &Metrics) {
+fn enter_rewrite(booking: &mut Booking, request: &Rewrites, rewrite: &Rewrite, is_applied: bool, metrics: &Metrics) {
     let Rewrites { at, conversation, secrets, .. } = request;
     let (decision, sent) = (rewrite.form.decision, &rewrite.sent);
     let tokens = [count_tokens(&rewrite.original), count_tokens(sent)];
     metrics.rewrite(decision, is_applied, [rewrite.original.len(), sent.len()], tokens);
     metrics.tallies.count(conversation, |totals| totals.observed_rewrites += u64::from(!is_applied));
-    let id = Key::of([&at.0.to_le_bytes(), conversation.as_bytes(), sent.as_bytes(), &batch.rows().to_le_bytes()]);
+    let id = Key::of([&at.0.to_le_bytes(), conversation.as_bytes(), sent.as_bytes(), &booking.rows().to_le_bytes()]);
     // Recalled text is in the archive already, and is not kept a second time past the archive's limits.
     let is_hidden = decision != Decision::Recall;
-    batch.rewrites.push(RewriteRow {
+    booking.rewrites.push(RewriteRow {
         summary: RewriteSummary {
             id: id.into(),
             at: *at,

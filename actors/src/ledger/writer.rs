@@ -9,7 +9,7 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, System};
 use backon::{BlockingRetryable, ConstantBuilder};
 use parking_lot::Mutex;
 use trommel_core::time::Timestamp;
-use trommel_io::store::{self, Batch, BatchId, Store};
+use trommel_io::store::{self, Booking, BookingId, Store};
 
 use super::inbox::{Backlog, Inbox, Item};
 use super::{Metrics, rows};
@@ -27,9 +27,9 @@ pub struct Writer {
     store: Store,
     metrics: Arc<Metrics>,
     inbox: Arc<Mutex<Inbox>>,
-    waiting: VecDeque<(Batch, Backlog)>,
-    /// That of the first waiting batch.
-    next: BatchId,
+    waiting: VecDeque<(Booking, Backlog)>,
+    /// That of the first waiting booking.
+    next: BookingId,
     failed_at: Option<Instant>,
 }
 
@@ -37,7 +37,7 @@ impl Writer {
     /// It gets a thread and a system of its own. On a signal the server stops its whole system, and the last rows are
     /// written after that.
     pub fn spawn(store: Store, metrics: Arc<Metrics>, inbox: Arc<Mutex<Inbox>>) -> Addr<Self> {
-        let next = BatchId { writer: RandomState::new().hash_one(Timestamp::now().0).cast_signed(), number: 0 };
+        let next = BookingId { writer: RandomState::new().hash_one(Timestamp::now().0).cast_signed(), number: 0 };
         let writer = Self { store, metrics, inbox, waiting: VecDeque::new(), next, failed_at: None };
         let (sender, address) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
@@ -48,33 +48,33 @@ impl Writer {
         address.recv().expect("the ledger's thread starts")
     }
 
-    /// A batch that was tried once may have been stored, so new items always begin a new one.
+    /// A booking that was tried once may have been stored, so new items always begin a new one.
     fn empty_inbox(&mut self) {
         let mut items = self.inbox.lock().take().into_iter().peekable();
         while items.peek().is_some() {
-            let (mut batch, mut backlog) = (Batch::default(), Backlog::default());
-            while let Some(item) = items.next_if(|_| batch.rows() < ROWS_AT_ONCE) {
+            let (mut booking, mut backlog) = (Booking::default(), Backlog::default());
+            while let Some(item) = items.next_if(|_| booking.rows() < ROWS_AT_ONCE) {
                 backlog.add(&item);
                 match item {
-                    Item::Request(record) => rows::enter_request(&mut batch, &record, &self.metrics),
-                    Item::Rewrites(rewrites) => rows::enter_rewrites(&mut batch, &rewrites, &self.metrics),
+                    Item::Request(record) => rows::enter_request(&mut booking, &record, &self.metrics),
+                    Item::Rewrites(rewrites) => rows::enter_rewrites(&mut booking, &rewrites, &self.metrics),
                     Item::Saving(row) => {
                         self.metrics.observed(&row.decision, row.would_save);
-                        batch.savings.push(row);
+                        booking.savings.push(row);
                     }
-                    Item::Unread(at, kind) => batch.unread.push((at, kind)),
-                    Item::Judgment(judgment) => rows::enter_judgment(&mut batch, judgment, &self.metrics),
+                    Item::Unread(at, kind) => booking.unread.push((at, kind)),
+                    Item::Judgment(judgment) => rows::enter_judgment(&mut booking, judgment, &self.metrics),
                 }
             }
-            // Room for a few more rows would be most of a small batch's memory, through a long outage.
-            batch.requests.shrink_to_fit();
-            self.waiting.push_back((batch, backlog));
+            // Room for a few more rows would be most of a small booking's memory, through a long outage.
+            booking.requests.shrink_to_fit();
+            self.waiting.push_back((booking, backlog));
         }
     }
 
     fn write_waiting(&mut self) -> store::Result<()> {
-        while let Some((batch, backlog)) = self.waiting.front() {
-            self.store.book(self.next, batch, Timestamp::now())?;
+        while let Some((booking, backlog)) = self.waiting.front() {
+            self.store.book(self.next, booking, Timestamp::now())?;
             self.inbox.lock().release(*backlog);
             self.next.number += 1;
             self.waiting.pop_front();
@@ -96,8 +96,8 @@ impl Writer {
     }
 
     fn expire(&mut self) {
-        if let Some(usage) = self.off_runtime("retention", |writer| writer.store.expire(Timestamp::now())) {
-            self.metrics.store(&usage);
+        if let Some(size) = self.off_runtime("retention", |writer| writer.store.expire(Timestamp::now())) {
+            self.metrics.store(&size);
         }
     }
 

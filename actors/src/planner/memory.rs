@@ -5,10 +5,10 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use dashmap::DashMap;
-use trommel_core::definitions::Offer;
+use trommel_core::definitions::ToolList;
 use trommel_core::history::{Key, Text, ToolResult};
 use trommel_core::output::Tools;
-use trommel_core::planning::{Report, Step};
+use trommel_core::planning::{Effect, Step};
 use trommel_core::profile::Profile;
 use trommel_core::time::Timestamp;
 use twox_hash::XxHash3_128;
@@ -33,7 +33,7 @@ pub struct Memory {
     seed: u64,
     profiles: Cache<u128, Arc<Profile>>,
     steps: Cache<Key, Arc<Step>>,
-    offers: Cache<u128, Arc<Offer>>,
+    tool_lists: Cache<u128, Arc<ToolList>>,
     /// By upstream host and model: how many requests in a row found nothing cached.
     misses: DashMap<(String, String), u32>,
     /// By conversation, host and model.
@@ -50,7 +50,7 @@ impl Default for Memory {
             misses: DashMap::new(),
             last_requests: cache::bounded(REMEMBERED_CONVERSATIONS * ENTRY_BYTES, |_| ENTRY_BYTES),
             profiles: cache::bounded(CACHE_BYTES, profile_bytes),
-            offers: cache::bounded(CACHE_BYTES / 8, |offer| ENTRY_BYTES + offer.size()),
+            tool_lists: cache::bounded(CACHE_BYTES / 8, |tool_list| ENTRY_BYTES + tool_list.size()),
             steps: cache::bounded(CACHE_BYTES, step_bytes),
         }
     }
@@ -58,9 +58,9 @@ impl Default for Memory {
 
 impl Memory {
     /// Learns from a provider's count of cached tokens whether it caches at all.
-    pub fn note_cached(&self, report: &Report, tokens: u64) {
-        if tokens > 0 || (report.batch.is_none() && report.size.saturating_sub(report.new_size) >= CACHEABLE_BYTES) {
-            let mut misses = self.misses.entry((report.host.clone(), report.model.name.clone())).or_default();
+    pub fn note_cached(&self, effect: &Effect, tokens: u64) {
+        if tokens > 0 || (effect.batch.is_none() && effect.size.saturating_sub(effect.new_size) >= CACHEABLE_BYTES) {
+            let mut misses = self.misses.entry((effect.host.clone(), effect.model.name.clone())).or_default();
             *misses = if tokens > 0 { 0 } else { misses.saturating_add(1) };
         }
     }
@@ -104,15 +104,15 @@ impl Memory {
     }
 
     /// What these lists of tools offer, read now if it is not remembered.
-    pub(super) async fn offer(&self, lists: &[Text]) -> Result<Arc<Offer>, Panicked> {
+    pub(super) async fn tool_list(&self, lists: &[Text]) -> Result<Arc<ToolList>, Panicked> {
         let hash = self.hash_texts(lists.iter());
-        if let Some(offer) = self.offers.get(&hash) {
-            return Ok(offer);
+        if let Some(tool_list) = self.tool_lists.get(&hash) {
+            return Ok(tool_list);
         }
         let (size, lists) = (lists.iter().map(Text::size).sum(), lists.to_vec());
-        let offer = Arc::new(isolated(size, move || Offer::read(&lists)).await?);
-        self.offers.insert(hash, offer.clone());
-        Ok(offer)
+        let tool_list = Arc::new(isolated(size, move || ToolList::read(&lists)).await?);
+        self.tool_lists.insert(hash, tool_list.clone());
+        Ok(tool_list)
     }
 
     /// A quick hash of a result as the client encoded it. It spares the old part of a history from being decoded.

@@ -13,9 +13,9 @@ use std::time::Instant;
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::definitions::Selection;
 use trommel_core::history::{Edit, Hidden, Rewrite};
-use trommel_core::planning::{self, FirstTools, Inputs, Plan, Recovery, Report, Rewrites, SkillPassage, Timeline};
+use trommel_core::planning::{self, Effect, FirstTools, Inputs, Plan, Recovery, Rewrites, SkillPassage, Timeline};
 use trommel_core::profile::Profile;
-use trommel_core::repair::{Marker, Repair};
+use trommel_core::repair::{Breakpoint, Repair};
 use trommel_io::store::{Outcome, Store};
 
 use self::journal::Journal;
@@ -35,7 +35,7 @@ pub struct Planned {
     /// What this request is the first to hide, and how many bytes of it.
     pub cuts: Vec<(Hidden, usize)>,
     pub edits: Vec<Edit>,
-    pub report: Report,
+    pub effect: Effect,
 }
 
 /// The journal cannot say how the history was sent, and the model would reject or lose reasoning over a guess.
@@ -112,13 +112,13 @@ impl Planner {
         };
         memory.note_request(request);
         let (planned, rewrites) = outcome(request, &inputs, plan);
-        let has_marker = planned.report.repair.marker == Marker::Added;
-        if pending.is_empty() && !has_marker {
+        let has_breakpoint = planned.effect.repair.breakpoint == Breakpoint::Added;
+        if pending.is_empty() && !has_breakpoint {
             ledger.rewrites(rewrites);
             return Ok((planned, None));
         }
         let (shared, steps) = (self.shared.clone(), if leaves_trace { pending } else { Vec::new() });
-        Ok((planned, Some(Pending { shared, route: request.route, steps, has_marker, rewrites: Some(rewrites) })))
+        Ok((planned, Some(Pending { shared, route: request.route, steps, has_breakpoint, rewrites: Some(rewrites) })))
     }
 
     fn journal<'a>(&'a self, request: &'a Request) -> Journal<'a> {
@@ -162,8 +162,8 @@ impl Planner {
             let (settings, unused) = (request.policy.definitions.clone(), unused_tools.at(request.now, store));
             first_tools.selection = Some(Selection { settings, unused });
         }
-        if first_tools.needs_offer(inputs) {
-            first_tools.offer = self.counted(memory.offer(&request.history.tool_lists).await);
+        if first_tools.needs_tool_list(inputs) {
+            first_tools.tool_list = self.counted(memory.tool_list(&request.history.tool_lists).await);
         }
     }
 
@@ -176,7 +176,7 @@ impl Planner {
 fn outcome(request: &Request, inputs: &Inputs<'_>, mut plan: Plan) -> (Planned, Rewrites) {
     let repair = repair(request, inputs, &mut plan);
     let prefix_removed: i64 = plan.shortened_tools.iter().map(|(_, bytes)| bytes).sum();
-    let report = Report {
+    let effect = Effect {
         at: request.now,
         prefix_bytes: request.history.prefix_bytes.saturating_sub(prefix_removed as usize),
         shortened_tools: plan.shortened_tools,
@@ -211,21 +211,21 @@ fn outcome(request: &Request, inputs: &Inputs<'_>, mut plan: Plan) -> (Planned, 
         applied: plan.applied,
         observed: plan.observed,
     };
-    (Planned { cuts, edits: plan.edits, report }, rewrites)
+    (Planned { cuts, edits: plan.edits, effect }, rewrites)
 }
 
-/// Adds a cache marker where one is missing. The model does not read it, so the journal does not hold it.
+/// Adds a cache breakpoint where one is missing. The model does not read it, so the journal does not hold it.
 fn repair(request: &Request, inputs: &Inputs<'_>, plan: &mut Plan) -> Repair {
     let mode = inputs.modes.of(Decision::CacheRepair);
     // Other vendors' models answer to Claude's names too.
-    let is_wanted = request.takes_marker && inputs.model.name.contains("claude");
-    let marker = match request.history.marker_place.as_ref().filter(|_| is_wanted) {
+    let is_wanted = request.takes_breakpoint && inputs.model.name.contains("claude");
+    let breakpoint = match request.history.breakpoint_place.as_ref().filter(|_| is_wanted) {
         Some(place) if mode == Mode::Active => {
             plan.edits.extend(place.edits());
-            Marker::Added
+            Breakpoint::Added
         }
-        Some(_) => Marker::Missing,
-        None => Marker::InOrder,
+        Some(_) => Breakpoint::Missing,
+        None => Breakpoint::InOrder,
     };
-    Repair { is_observing: mode == Mode::Observe, marker, keeps_order: plan.keeps_order, ..Repair::default() }
+    Repair { is_observing: mode == Mode::Observe, breakpoint, keeps_order: plan.keeps_order, ..Repair::default() }
 }

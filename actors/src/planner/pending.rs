@@ -22,7 +22,7 @@ pub struct Pending {
     pub(super) route: Key,
     /// Empty for a request that leaves no trace.
     pub(super) steps: Vec<Arc<Step>>,
-    pub(super) has_marker: bool,
+    pub(super) has_breakpoint: bool,
     /// The ledger gets them once it is known whether the model did.
     pub(super) rewrites: Option<Rewrites>,
 }
@@ -36,8 +36,8 @@ pub struct Withdrawal {
 impl Pending {
     /// A successful reply has begun. It is relayed after this, so no agent goes on from an edit that is still pending.
     pub async fn confirm(self) {
-        if self.has_marker {
-            self.shared.memory.routes.taking_markers.insert(self.route, ());
+        if self.has_breakpoint {
+            self.shared.memory.routes.taking_breakpoints.insert(self.route, ());
         }
         settle(&self.shared, self.steps.iter().map(|step| Arc::new(step.confirmed())).collect(), Vec::new()).await;
     }
@@ -81,9 +81,9 @@ impl Planner {
             *step = Arc::new(step.withdrawn());
             steps.push(step.clone());
         }
-        // Going without the cache for a day is dear, so a marker that has worked is suspected only if nothing else is.
-        let has_worked = self.shared.memory.routes.taking_markers.contains_key(&request.route);
-        if pending.has_marker && (!has_worked || suspects.is_empty()) {
+        // Going without the cache for a day is dear, so a breakpoint that has worked is suspected only if nothing else is.
+        let has_worked = self.shared.memory.routes.taking_breakpoints.contains_key(&request.route);
+        if pending.has_breakpoint && (!has_worked || suspects.is_empty()) {
             suspects.insert(Decision::CacheRepair);
             inputs.modes.0.insert(Decision::CacheRepair, Mode::Off);
         }

@@ -70,8 +70,8 @@ pub struct Request {
     pub keys: Vec<Secret>,
     /// Whether the request asks for the provider's long cache lifetime.
     pub long_cache: bool,
-    /// Whether the upstream accepts a cache marker, and a later request may read what this one writes.
-    pub takes_marker: bool,
+    /// Whether the upstream accepts a cache breakpoint, and a later request may read what this one writes.
+    pub takes_breakpoint: bool,
     /// What came of the model's first turn, as a hash.
     pub first_turn: Option<u128>,
     pub now: Timestamp,

@@ -19,13 +19,17 @@ const REMEMBERED_ROUTES: usize = 1024;
 pub struct Routes {
     held_back: Mutex<Vec<HeldBack>>,
     read_at: Mutex<Option<Instant>>,
-    /// Those that have taken a cache marker of trommel's. The journal holds no markers.
-    pub(super) taking_markers: Cache<Key, ()>,
+    /// Those that have taken a cache breakpoint of trommel's. The journal holds no breakpoints.
+    pub(super) taking_breakpoints: Cache<Key, ()>,
 }
 
 impl Default for Routes {
     fn default() -> Self {
-        Self { held_back: Mutex::default(), read_at: Mutex::default(), taking_markers: Cache::new(REMEMBERED_ROUTES) }
+        Self {
+            held_back: Mutex::default(),
+            read_at: Mutex::default(),
+            taking_breakpoints: Cache::new(REMEMBERED_ROUTES),
+        }
     }
 }
 

@@ -12,11 +12,11 @@ const RANDOM_ID_BYTES: usize = 16;
 /// What a request is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
-    /// The history's next step.
+    /// The history's next request.
     #[default]
-    Step,
-    /// A step of a history that the provider holds, so that the request shows only its end.
-    HeldStep,
+    Next,
+    /// A request of a history that the provider holds, so that the request shows only its end.
+    HeldNext,
     /// It asks for a summary of the history.
     Compaction,
     /// A call beside the work, such as for a title.
@@ -36,7 +36,7 @@ pub struct Shape {
 #[derive(Clone, Debug, Default)]
 pub struct Clues {
     pub kind: Kind,
-    /// Whether a header or a field says that this is no ordinary step. Wording alone must not change what is sent.
+    /// Whether a header or a field says that this is no ordinary request. Wording alone must not change what is sent.
     pub is_read_only: bool,
     pub user: Option<String>,
     /// The agent's own id for the session. Like the next two, it is empty if there is none.
@@ -88,8 +88,8 @@ impl Clues {
         let is_bare = history.turns == 0 && history.tools.is_empty() && harness.is_some_and(|known| known.offers_tools);
         let declared = if harnesses.compaction.in_headers(&header) { Kind::Compaction } else { shape.kind };
         let kind = match declared {
-            Kind::Step if harnesses.compaction.in_text(orders()) => Kind::Compaction,
-            Kind::Step if is_bare || harnesses.side.in_headers(&header) || harnesses.side.in_text(orders()) => {
+            Kind::Next if harnesses.compaction.in_text(orders()) => Kind::Compaction,
+            Kind::Next if is_bare || harnesses.side.in_headers(&header) || harnesses.side.in_text(orders()) => {
                 Kind::Side
             }
             kind => kind,
@@ -104,14 +104,14 @@ impl Clues {
             || harnesses.summary.in_headers(&header)
             || harnesses.summary.in_text(first_messages.map(|passage| &passage.text));
         // Text that comes with a result, such as a loaded skill, is the agent's.
-        let is_prompted = matches!(kind, Kind::Step | Kind::HeldStep)
+        let is_prompted = matches!(kind, Kind::Next | Kind::HeldNext)
             && !(is_summary && history.turns == 0)
             && !history.results.last().is_some_and(|result| history.is_new(result.turn))
             && new.iter().rev().any(|passage| passage.words().is_some());
 
         let first_turn = match history.results.first().filter(|result| result.turn == 1) {
             Some(result) => Some(fingerprint(result)),
-            None if history.turns == 0 && kind != Kind::HeldStep => None,
+            None if history.turns == 0 && kind != Kind::HeldNext => None,
             None => Some(shape.first_reply.as_ref().map_or(0, |reply| XxHash3_128::oneshot(reply.raw()))),
         };
         let words = history.asked().next().unwrap_or_default().1;
@@ -120,7 +120,7 @@ impl Clues {
             kind,
             words: words_key,
             answered: (history.turns == 1).then(|| first_reply(history, shape).key(words_key)).flatten(),
-            is_read_only: declared != Kind::Step,
+            is_read_only: declared != Kind::Next,
             user,
             agent,
             parent,

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::Digest;
 use crate::bill::CACHEABLE_TOKENS;
 use crate::history::Key;
-use crate::keep_warm::Standing;
+use crate::keep_warm::PingBalance;
 use crate::repair::Change;
 use crate::time::Timestamp;
 
 /// Providers cache in blocks, so about this many tokens at a prompt's end may go unread with nothing amiss.
 const SLACK_TOKENS: u64 = 2048;
 
-/// What a conversation remembers of a step. The store keeps this as JSON: fields may be added with a default.
+/// What a conversation remembers of a request. The store keeps this as JSON: fields may be added with a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub at: Timestamp,
@@ -28,18 +28,18 @@ pub struct Snapshot {
     pub digest: Digest,
     /// The whole prompt by the provider's count, or 0 if it gave none.
     pub input_tokens: u64,
-    #[serde(default)]
-    pub standing: Standing,
+    #[serde(default, rename = "standing")]
+    pub balance: PingBalance,
 }
 
-/// What else is known about a step.
+/// What else is known about a request.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances {
     /// `None` if the provider did not say.
     pub cached_tokens: Option<u64>,
-    /// How long the previous step's cache lasts.
+    /// How long the previous request's cache lasts.
     pub lifetime: Option<Duration>,
-    /// Whether a summary was asked for since the previous step.
+    /// Whether a summary was asked for since the previous request.
     pub follows_compaction: bool,
     /// Whether the history holds a summary.
     pub is_summary: bool,
@@ -47,8 +47,8 @@ pub struct Circumstances {
     pub has_batch: bool,
     /// Whether the tools were sent in the conversation's first order, whichever they came in.
     pub keeps_order: bool,
-    /// Whether the request went without a cache marker, to a model that caches nothing without one.
-    pub lacks_marker: bool,
+    /// Whether the request went without a cache breakpoint, to a model that caches nothing without one.
+    pub lacks_breakpoint: bool,
 }
 
 /// In the order in which they are blamed.
@@ -99,7 +99,9 @@ impl Miss {
 
 impl Change {
     pub fn between(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances) -> Self {
-        match explain(previous, current, Circumstances { keeps_order: true, lacks_marker: false, ..circumstances }).0 {
+        match explain(previous, current, Circumstances { keeps_order: true, lacks_breakpoint: false, ..circumstances })
+            .0
+        {
             Cause::Provider if previous.digest.tools == current.digest.tools => Self::Nothing,
             Cause::Provider => Self::ToolOrder,
             _ => Self::Other,
@@ -110,7 +112,7 @@ impl Change {
 fn explain(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances) -> (Cause, String) {
     let (before, now) = (&previous.digest, &current.digest);
     let switched = |what, old: &str, new: &str| (old != new).then(|| format!("the {what} changed from {old} to {new}"));
-    let pause = current.at.since(previous.standing.pinged_at.unwrap_or(previous.at));
+    let pause = current.at.since(previous.balance.pinged_at.unwrap_or(previous.at));
     let lapsed = circumstances.lifetime.filter(|lifetime| pause > *lifetime);
     let edited = now.messages_since(before);
     let has_shrunk = now.messages.len() < before.messages.len();
@@ -126,7 +128,7 @@ fn explain(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances
         (Cause::Settings, now.settings_since(before)),
         (Cause::History, edited),
         (Cause::Trommel, circumstances.has_batch.then(|| "old results were forgotten".to_owned())),
-        (Cause::Settings, circumstances.lacks_marker.then(|| "the request has no cache marker".to_owned())),
+        (Cause::Settings, circumstances.lacks_breakpoint.then(|| "the request has no cache marker".to_owned())),
     ];
     let found = causes.into_iter().find_map(|(cause, detail)| Some((cause, detail?)));
     found.unwrap_or_else(|| (Cause::Provider, format!("nothing changed, and {} passed", span(pause))))
@@ -150,7 +152,7 @@ mod tests {
         Part { name: name.into(), hash, bytes: 1 }
     }
 
-    fn step(input_tokens: u64) -> Snapshot {
+    fn snapshot(input_tokens: u64) -> Snapshot {
         let (tools, settings) = (vec![part("bash", 1), part("read", 2)], vec![part("thinking", 1)]);
         let digest = Digest { tools, system: vec![1, 2, 3], settings, messages: vec![1, 2, 3] };
         Snapshot { model: "small".into(), digest, input_tokens, ..Snapshot::default() }
@@ -168,7 +170,10 @@ mod tests {
             (50_000, 60_000, None, None),
         ] {
             let circumstances = Circumstances { cached_tokens, ..Circumstances::default() };
-            assert_eq!(Miss::between(&step(previous), &step(input), circumstances).map(|miss| miss.tokens), expected);
+            assert_eq!(
+                Miss::between(&snapshot(previous), &snapshot(input), circumstances).map(|miss| miss.tokens),
+                expected
+            );
         }
     }
 
@@ -190,7 +195,7 @@ mod tests {
             (|now, _| now.host = "b.test".into(), Cause::Model, "the host changed from a.test to b.test"),
             (|now, _| now.model = "large".into(), Cause::Model, "the model changed from small to large"),
         ];
-        let previous = Snapshot { host: "a.test".into(), ..step(9000) };
+        let previous = Snapshot { host: "a.test".into(), ..snapshot(9000) };
         let mut current = previous.clone();
         let mut known =
             Circumstances { cached_tokens: Some(0), lifetime: Some(Duration::from_mins(5)), ..Default::default() };

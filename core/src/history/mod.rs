@@ -14,7 +14,7 @@ pub use self::fingerprints::Fingerprints;
 pub use self::form::{Form, Hidden, Rewrite};
 pub use self::key::{Key, RecallId};
 
-use crate::repair::MarkerPlace;
+use crate::repair::BreakpointPlace;
 use crate::text::start_of;
 
 /// A task says what it is about early on. The rest is pasted logs and standing instructions.
@@ -30,8 +30,8 @@ pub struct History {
     pub tool_lists: Vec<Text>,
     /// The tool that the model is made to call.
     pub forced_tool: Option<String>,
-    /// Only a request for Claude that has no cache marker has this.
-    pub marker_place: Option<MarkerPlace>,
+    /// Only a request for Claude that has no cache breakpoint has this.
+    pub breakpoint_place: Option<BreakpointPlace>,
     pub results: Vec<ToolResult>,
     /// What the system and the person said.
     pub passages: Vec<Passage>,

@@ -43,7 +43,7 @@ impl Settings {
 /// How a conversation has fared so far. The store keeps it with the latest step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Standing {
+pub struct PingBalance {
     /// What its own requests have cost.
     pub cost: f64,
     /// What its pings have saved, less their price.
@@ -58,8 +58,8 @@ pub struct Standing {
     pub would_have_pinged_at: Option<Timestamp>,
 }
 
-impl Standing {
-    /// The standing after one more request, which cost `cost` and was spared a rewrite worth `saved`.
+impl PingBalance {
+    /// The balance after one more request, which cost `cost` and was spared a rewrite worth `saved`.
     pub fn after(self, cost: f64, saved: f64, waits_for: Option<Wait>) -> Self {
         Self {
             cost: self.cost + cost,
@@ -107,10 +107,10 @@ impl Cached {
     }
 
     /// The number of pings with the best expected gain, if no request comes first.
-    pub fn pings(&self, standing: &Standing, gaps: &Gaps) -> u32 {
-        let Some(wait) = standing.waits_for.filter(|_| !standing.is_stopped) else { return 0 };
-        let most = if wait == Wait::Person && standing.returns < RETURNS_TO_TRUST {
-            MOST_PINGS.min(((STAKE * standing.cost + standing.net) / self.ping_price) as u32)
+    pub fn pings(&self, balance: &PingBalance, gaps: &Gaps) -> u32 {
+        let Some(wait) = balance.waits_for.filter(|_| !balance.is_stopped) else { return 0 };
+        let most = if wait == Wait::Person && balance.returns < RETURNS_TO_TRUST {
+            MOST_PINGS.min(((STAKE * balance.cost + balance.net) / self.ping_price) as u32)
         } else {
             MOST_PINGS
         };
@@ -141,12 +141,12 @@ mod tests {
         Usage { cached: Some(90_000), written: 10_000, ..Usage::default() }
     }
 
-    fn pings(rates: Rates, standing: Standing, gaps: &Gaps) -> u32 {
-        Cached::after(&usage(), &rates, LIFETIMES, false).unwrap().pings(&standing, gaps)
+    fn pings(rates: Rates, balance: PingBalance, gaps: &Gaps) -> u32 {
+        Cached::after(&usage(), &rates, LIFETIMES, false).unwrap().pings(&balance, gaps)
     }
 
-    fn waiting(wait: Wait) -> Standing {
-        Standing { waits_for: Some(wait), returns: RETURNS_TO_TRUST, ..Standing::default() }
+    fn waiting(wait: Wait) -> PingBalance {
+        PingBalance { waits_for: Some(wait), returns: RETURNS_TO_TRUST, ..PingBalance::default() }
     }
 
     #[test]
@@ -158,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_young_conversation_risks_little_on_the_person() {
-        let young = |wait, cost| pings(RATES, Standing { returns: 0, cost, ..waiting(wait) }, &Gaps::default());
+        let young = |wait, cost| pings(RATES, PingBalance { returns: 0, cost, ..waiting(wait) }, &Gaps::default());
         assert_eq!([young(Wait::Person, 0.4), young(Wait::Person, 0.6)], [0, 1]);
         assert!(young(Wait::Tool, 0.0) > 1);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cached, Gaps, Standing, Wait};
+use super::{Cached, Gaps, PingBalance, Wait};
 use crate::bill::{Rates, Split, Usage};
 use crate::time::Timestamp;
 
@@ -24,9 +24,9 @@ pub struct Recorded {
 /// The net saving, with the pings after the last request. Afterwards `gaps` has this conversation's too.
 pub fn simulate(steps: impl IntoIterator<Item = Recorded>, gaps: &mut Gaps) -> f64 {
     let (mut steps, known) = (steps.into_iter().peekable(), gaps.clone());
-    let mut standing = Standing::default();
+    let mut balance = PingBalance::default();
     while let Some(step) = steps.next() {
-        standing = standing.after(Split::of(&step.usage, &step.rates, 0, 0).total(), 0.0, step.waits_for);
+        balance = balance.after(Split::of(&step.usage, &step.rates, 0, 0).total(), 0.0, step.waits_for);
         let Some(wait) = step.waits_for else { continue };
         let gap = steps.peek().map(|next| next.at.since(step.at));
         gaps.add(wait, gap);
@@ -34,15 +34,15 @@ pub fn simulate(steps: impl IntoIterator<Item = Recorded>, gaps: &mut Gaps) -> f
         // A ping follows a reply, and some replies outlast their cache.
         let Some(cached) = cached.filter(|cached| step.duration < cached.lifetime) else { continue };
         let due = gap.map_or(u32::MAX, |gap| gap.div_duration_f64(cached.interval()) as u32);
-        let pings = if due > 0 { cached.pings(&standing, &known).min(due) } else { 0 };
-        standing.net -= f64::from(pings) * cached.ping_price;
+        let pings = if due > 0 { cached.pings(&balance, &known).min(due) } else { 0 };
+        balance.net -= f64::from(pings) * cached.ping_price;
         if let Some((next, gap)) = steps.peek().zip(gap)
             && gap > cached.lifetime
             && gap <= cached.interval() * pings + cached.lifetime
         {
             let kept = next.lapsed_tokens as f64 * (1.0 - wait.lost_anyway());
-            standing.net += kept * next.rates.rewrite(step.is_long) / 1e6;
+            balance.net += kept * next.rates.rewrite(step.is_long) / 1e6;
         }
     }
-    standing.net
+    balance.net
 }

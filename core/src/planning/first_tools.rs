@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::timeline::TrackedResult;
 use super::{Forms, Inputs, Observed, Plan, Removed, Step, Timeline};
 use crate::decision::{Decision, Mode};
-use crate::definitions::{self, Definition, Offer, Selection};
+use crate::definitions::{self, Definition, Selection, ToolList};
 use crate::history::{Form, History, Key, Rewrite};
 
 /// The journal's positions for them. Their keys are part of the stored format.
@@ -20,8 +20,8 @@ pub struct FirstTools {
     pub by_history: Vec<Entry>,
     /// Only a first request needs it.
     pub selection: Option<Selection>,
-    /// It is read only if [`FirstTools::needs_offer`] says so.
-    pub offer: Option<Arc<Offer>>,
+    /// It is read only if [`FirstTools::needs_tool_list`] says so.
+    pub tool_list: Option<Arc<ToolList>>,
 }
 
 pub struct Entry {
@@ -75,7 +75,7 @@ impl FirstTools {
         self.own.iter().chain(by_history).find_map(|entry| entry.step.as_ref())
     }
 
-    pub fn needs_offer(&self, inputs: &Inputs<'_>) -> bool {
+    pub fn needs_tool_list(&self, inputs: &Inputs<'_>) -> bool {
         match self.known(inputs.history) {
             Some(step) => step.changes_anything() || !step.observed.is_empty(),
             None => self.is_open(inputs.history) && (self.shortens(inputs) || sorts(inputs)),
@@ -100,7 +100,7 @@ fn sorts(inputs: &Inputs<'_>) -> bool {
 
 /// The forms and the order that hold for this request.
 pub(super) struct ToolForms {
-    offer: Option<Arc<Offer>>,
+    tool_list: Option<Arc<ToolList>>,
     /// By the index of a definition.
     shortened: Vec<(usize, Arc<Form>)>,
     order: Option<Vec<usize>>,
@@ -109,11 +109,11 @@ pub(super) struct ToolForms {
 }
 
 pub(super) fn settle(inputs: &Inputs<'_>, first_tools: &FirstTools, may_decide: bool, plan: &mut Plan) -> ToolForms {
-    let unread = Offer::default();
-    let offer = first_tools.offer.as_deref().unwrap_or(&unread);
+    let unread = ToolList::default();
+    let tool_list = first_tools.tool_list.as_deref().unwrap_or(&unread);
     let (forms, observed) = match first_tools.known(inputs.history) {
         Some(step) => (step.forms.iter().filter(|(_, form)| form.is_some()).cloned().collect(), step.observed.clone()),
-        None if may_decide && first_tools.is_open(inputs.history) => decide(inputs, first_tools, offer, plan),
+        None if may_decide && first_tools.is_open(inputs.history) => decide(inputs, first_tools, tool_list, plan),
         None => Default::default(),
     };
     let is_untried = first_tools.known(inputs.history).is_none_or(|step| step.is_pending);
@@ -130,18 +130,23 @@ pub(super) fn settle(inputs: &Inputs<'_>, first_tools: &FirstTools, may_decide: 
     let form = |(index, definition): (usize, &Definition)| Some((index, forms.get(&definition.subject)?.clone()));
     let first_order = forms.values().find(|form| form.decision == Decision::CacheRepair);
     ToolForms {
-        shortened: offer.definitions.iter().enumerate().filter_map(form).collect(),
-        order: first_order.and_then(|form| offer.order_of(form.parts.iter().flatten().map(String::as_str))),
-        offer: first_tools.offer.clone(),
+        shortened: tool_list.definitions.iter().enumerate().filter_map(form).collect(),
+        order: first_order.and_then(|form| tool_list.order_of(form.parts.iter().flatten().map(String::as_str))),
+        tool_list: first_tools.tool_list.clone(),
         observed,
         steps,
     }
 }
 
-fn decide(inputs: &Inputs<'_>, first_tools: &FirstTools, offer: &Offer, plan: &mut Plan) -> (Forms, Vec<Observed>) {
+fn decide(
+    inputs: &Inputs<'_>,
+    first_tools: &FirstTools,
+    tool_list: &ToolList,
+    plan: &mut Plan,
+) -> (Forms, Vec<Observed>) {
     let (history, mut forms, mut seen) = (inputs.history, Forms::new(), HashSet::default());
-    if sorts(inputs) && offer.names().nth(1).is_some() {
-        let names = offer.names().map(|name| Some(name.to_owned())).collect();
+    if sorts(inputs) && tool_list.names().nth(1).is_some() {
+        let names = tool_list.names().map(|name| Some(name.to_owned())).collect();
         forms.push((Key::of(["order"]), Some(Form::new(Decision::CacheRepair, names, None).into())));
     }
     let is_chosen = |definition: &&Definition| {
@@ -153,7 +158,8 @@ fn decide(inputs: &Inputs<'_>, first_tools: &FirstTools, offer: &Offer, plan: &m
     };
     let shorten =
         |definition| Some((definition, definitions::shorten(definition, &history.tool_lists, &inputs.markers)?));
-    let chosen: Vec<(&Definition, Rewrite)> = offer.definitions.iter().filter(is_chosen).filter_map(shorten).collect();
+    let chosen: Vec<(&Definition, Rewrite)> =
+        tool_list.definitions.iter().filter(is_chosen).filter_map(shorten).collect();
     if chosen.is_empty() {
         return (forms, Vec::new());
     }
@@ -189,7 +195,7 @@ fn summary(inputs: &Inputs<'_>, chosen: &[(&Definition, Rewrite)]) -> Rewrite {
 
 impl ToolForms {
     fn shortened(&self) -> impl Iterator<Item = (&Definition, &Form)> {
-        self.shortened.iter().filter_map(|(index, form)| Some((&self.offer.as_ref()?.definitions[*index], &**form)))
+        self.shortened.iter().filter_map(|(index, form)| Some((&self.tool_list.as_ref()?.definitions[*index], &**form)))
     }
 
     /// Appends a shortened tool's definition to the result at `index`, unless an earlier one shows it. Like a recall,
@@ -219,10 +225,10 @@ impl ToolForms {
         plan.keeps_order = self.order.is_some();
         // Even a first request's tools may be cached, from another conversation, so they never count as new.
         count(&mut plan.removed, plan.shortened_tools.iter().map(|(_, bytes)| bytes).sum(), false);
-        if let Some(offer) = &self.offer {
-            plan.edits.extend(offer.edits(&history.tool_lists, &shortened, self.order.as_deref()));
+        if let Some(tool_list) = &self.tool_list {
+            plan.edits.extend(tool_list.edits(&history.tool_lists, &shortened, self.order.as_deref()));
             for observed in &self.observed {
-                let Some(definition) = offer.definitions.iter().find(|it| it.subject == observed.subject) else {
+                let Some(definition) = tool_list.definitions.iter().find(|it| it.subject == observed.subject) else {
                     continue;
                 };
                 count(&mut plan.would_remove, observed.bytes, false);

@@ -5,10 +5,10 @@
 
 mod batch;
 mod counts;
+mod effect;
 mod first_tools;
 mod new_results;
 mod recovery;
-mod report;
 mod skills;
 mod step;
 #[cfg(test)]
@@ -18,9 +18,9 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::effect::{Batch, Effect, Removed, Rewrites};
 pub use self::first_tools::{Entry, FirstTools};
 pub use self::recovery::Recovery;
-pub use self::report::{Batch, Removed, Report, Rewrites};
 pub use self::skills::{SkillPassage, skill_passages};
 pub use self::step::{Forms, Observed, Step};
 pub use self::timeline::{Place, Position, Timeline};

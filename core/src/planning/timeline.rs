@@ -197,9 +197,12 @@ impl<'a> Timeline<'a> {
     pub fn originals_in<'s>(&'s self, step: &'s Step) -> impl Iterator<Item = &'s RecallId> {
         let has_text = move |subject: &Key, form: &Form| match form.decision {
             Decision::Recall => false,
-            Decision::Tools => {
-                self.first_tools.offer.iter().flat_map(|offer| &offer.definitions).any(|it| it.subject == *subject)
-            }
+            Decision::Tools => self
+                .first_tools
+                .tool_list
+                .iter()
+                .flat_map(|tool_list| &tool_list.definitions)
+                .any(|it| it.subject == *subject),
             Decision::Disclosure => self.skills.iter().any(|place| place.is_catalog() && place.key == *subject),
             _ => self.by_subject.contains_key(subject),
         };

@@ -18,7 +18,7 @@ pub fn is_log(builds: bool, lines: &[Line]) -> bool {
         total += weight;
         match line.kind {
             _ if is_foreign(line) => foreign += weight,
-            Kind::Pass | Kind::Progress | Kind::Step => routine += weight,
+            Kind::Pass | Kind::Progress | Kind::Stage => routine += weight,
             _ if line.is_bare_diagnostic() && !builds => {}
             Kind::Failure => {
                 (reports, failures) = (reports + weight, failures + 1);

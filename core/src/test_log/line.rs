@@ -15,7 +15,7 @@ pub(super) enum Kind {
     Summary,
     Frame,
     /// A command echoed by a script or CI system. What follows has nothing to do with what came before.
-    Step,
+    Stage,
     /// An unrecognised line that follows a template. Only the other lines can tell.
     Bulk,
     Plain,
@@ -234,8 +234,8 @@ impl Facts {
         } else if starts(&["ok  \t", "ok\t"]) || body == "PASS" {
             // Go's verdict on a package, perhaps with its coverage.
             Kind::Summary
-        } else if is_step(body) {
-            Kind::Step
+        } else if is_next(body) {
+            Kind::Stage
         } else if is_frame(body) {
             Kind::Frame
         } else if leads(Word::Pass) && (self.counts == 0 || body.starts_with("ok ")) {
@@ -301,7 +301,7 @@ fn mix(hash: u64, value: u64) -> u64 {
     (hash.rotate_left(5) ^ value).wrapping_mul(0x517c_c1b7_2722_0a95)
 }
 
-fn is_step(body: &str) -> bool {
+fn is_next(body: &str) -> bool {
     ["$ ", "##[group]", "##[section]", "::group::", "Post job ", "Step "].iter().any(|prefix| body.starts_with(prefix))
         || body.starts_with('[') && body.contains("] RUN ")
 }

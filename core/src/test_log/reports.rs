@@ -60,7 +60,8 @@ impl<'a> Reports<'a> {
     pub fn needed(lines: &'a [Line<'a>], project: &'a Project, housekeeping: &[bool]) -> Vec<usize> {
         let mut reports = Self { lines, project, stays: vec![false; lines.len()] };
         let mut start = 0;
-        for end in (0..lines.len()).filter(|&at| lines[at].kind == Kind::Step || lines[at].exits).chain([lines.len()]) {
+        for end in (0..lines.len()).filter(|&at| lines[at].kind == Kind::Stage || lines[at].exits).chain([lines.len()])
+        {
             reports.keep_ending(std::mem::replace(&mut start, end + 1)..end);
         }
         reports.keep_conclusions();
@@ -95,7 +96,7 @@ impl<'a> Reports<'a> {
         let report = |(&start, next): (&usize, usize)| {
             let ends = |&at: &usize| {
                 (lines[start].exits || housekeeping[start]) && lines[at].indent <= lines[start].indent
-                    || lines[at].kind == Kind::Step
+                    || lines[at].kind == Kind::Stage
                     || self.is_routine(at) && self.is_routine(at + 1)
             };
             start..(start + 1..next).find(ends).unwrap_or(next)
@@ -225,7 +226,7 @@ impl<'a> Reports<'a> {
             if is_work(at) {
                 work += 1;
             } else if std::mem::take(&mut work) >= WORK {
-                let concludes = |at: &usize| !is_work(*at) && !matches!(lines[*at].kind, Kind::Step | Kind::Frame);
+                let concludes = |at: &usize| !is_work(*at) && !matches!(lines[*at].kind, Kind::Stage | Kind::Frame);
                 self.keep((at..lines.len()).take(LAST_WORDS).take_while(concludes));
             }
         }

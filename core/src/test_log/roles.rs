@@ -139,7 +139,7 @@ impl<'a> Log<'a> {
         let is_outcome =
             |line: &Line| !line.exits && (line.kind == Kind::Failure || line.kind == Kind::Summary && line.counts);
         let outcome = self.lines.iter().rposition(is_outcome).unwrap_or(first);
-        let step = self.lines[..outcome].iter().rposition(|line| line.kind == Kind::Step).unwrap_or(first);
+        let step = self.lines[..outcome].iter().rposition(|line| line.kind == Kind::Stage).unwrap_or(first);
         Some(self.numbers[first]..self.numbers[step.max(first)])
     }
 
@@ -251,8 +251,8 @@ impl<'a> Log<'a> {
                 // That line has a block of its own. Stopping also keeps the walks linear in all.
                 other if other == kind || other == Kind::Failure => break,
                 Kind::Frame => (0, true),
-                Kind::Step if at < anchor => (credit, true),
-                _ if at > anchor && !is_nested && (exits || line.kind == Kind::Step) => break,
+                Kind::Stage if at < anchor => (credit, true),
+                _ if at > anchor && !is_nested && (exits || line.kind == Kind::Stage) => break,
                 Kind::Summary if !is_nested => (reach.max(4) / 2, true),
                 // A lone routine line may be part of a message that only looks like one.
                 Kind::Pass | Kind::Progress if is_alone => (if is_nested { 2 } else { 8 }, true),
@@ -295,7 +295,7 @@ impl<'a> Log<'a> {
         for (line, survived) in self.lines.iter().zip(&mut survived).rev() {
             match line.kind {
                 Kind::Failure if line.exits => steps = Some(0),
-                Kind::Step => steps = steps.map(|count| count + 1),
+                Kind::Stage => steps = steps.map(|count| count + 1),
                 _ => {}
             }
             *survived = steps >= Some(3);
@@ -376,7 +376,7 @@ impl<'a> Log<'a> {
         let lead_in = passes.first().map(|&first| first.saturating_sub(3)..first);
         let gaps = passes.windows(2).map(|pair| pair[0] + 1..pair[1]);
         let gaps: Vec<_> =
-            gaps.filter(|gap| gap.len() <= 60 && gap.clone().all(|at| self.lines[at].kind != Kind::Step)).collect();
+            gaps.filter(|gap| gap.len() <= 60 && gap.clone().all(|at| self.lines[at].kind != Kind::Stage)).collect();
         let (mut spent, mut copies, mut last) = (0, Copies::default(), (0, 0));
         for at in gaps.into_iter().chain(lead_in).flatten() {
             let line = &self.lines[at];
@@ -406,7 +406,7 @@ impl<'a> Log<'a> {
         let (mut spent, mut copies) = (0, Copies::default());
         let end = last_failure.unwrap_or(self.lines.len());
         let allowance = if self.is_explained() { REMAINDER_BYTES.0 } else { REMAINDER_BYTES.1 };
-        if let Some(step) = self.lines[..end].iter().rposition(|line| line.kind == Kind::Step) {
+        if let Some(step) = self.lines[..end].iter().rposition(|line| line.kind == Kind::Stage) {
             self.keep(step);
         }
         for at in (start..end).rev().chain(end..self.lines.len()) {

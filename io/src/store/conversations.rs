@@ -1,4 +1,4 @@
-//! Who each conversation is, the keys that lead to it, and its latest step.
+//! Who each conversation is, the keys that lead to it, and its latest request.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use super::{Error, Result, Row, Sql, Store, params};
 const ROWS_AT_ONCE: usize = 100;
 const IDENTITY: &str = "id, family, role, experiment_group, user_name, harness, project, first_words";
 
-/// A conversation's latest step.
+/// A conversation's latest request.
 #[derive(Clone)]
 pub struct Progress {
     pub identity: Arc<Identity>,
-    pub step: Arc<Snapshot>,
+    pub snapshot: Arc<Snapshot>,
     /// By this a compacted history finds the conversation again if it has no session, and a second request its first.
     pub tail: Option<Key>,
 }
@@ -38,22 +38,22 @@ impl Store {
         found.into_inner().ok_or_else(missing)
     }
 
-    pub fn last_step(&self, id: &str) -> Result<Option<Snapshot>> {
+    pub fn last_snapshot(&self, id: &str) -> Result<Option<Snapshot>> {
         let rows = self.read(|sql| sql.query("SELECT last_step FROM conversations WHERE id = $1", params![id]))?;
         rows.first().and_then(|row| row.blob(0)).map(serde_json::from_slice).transpose().map_err(Error::of)
     }
 
-    /// A step never replaces a later one. Replicas that pass the list in the order of its ids cannot deadlock.
+    /// A request never replaces a later one. Replicas that pass the list in the order of its ids cannot deadlock.
     pub fn save_progress(&self, list: &[Progress]) -> Result<()> {
         let statement = "UPDATE conversations SET last_at = $2, last_step = $3, tail = $4
                          WHERE id = $1 AND (last_at <= $2 OR last_step IS NULL)";
         for list in list.chunks(ROWS_AT_ONCE) {
             self.write(|sql| {
-                for Progress { identity, step, tail } in list {
+                for Progress { identity, snapshot, tail } in list {
                     // The store may have been out of reach when the conversation began.
-                    insert(sql, identity, step.at, "NOTHING")?;
-                    let json = serde_json::to_vec(step).map_err(Error::of)?;
-                    sql.execute(statement, params![&identity.id, step.at, json, *tail])?;
+                    insert(sql, identity, snapshot.at, "NOTHING")?;
+                    let json = serde_json::to_vec(snapshot).map_err(Error::of)?;
+                    sql.execute(statement, params![&identity.id, snapshot.at, json, *tail])?;
                 }
                 Ok(true)
             })?;

@@ -1,6 +1,6 @@
 //! The journal, the archive and the ledger's tables, in one database.
 
-mod batch;
+mod booking;
 mod columns;
 mod conversations;
 mod experiment;
@@ -34,7 +34,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use trommel_core::secret::Secret;
 
-pub use self::batch::{Batch, BatchId};
+pub use self::booking::{Booking, BookingId};
 pub use self::conversations::Progress;
 pub use self::held_back::HeldBack;
 use self::journal::decompress;
@@ -44,7 +44,7 @@ pub use self::overview::Overview;
 pub use self::period::Period;
 use self::pool::{Location, Pool};
 pub use self::prefix::{PrefixItem, PrefixSums};
-pub use self::retention::Usage;
+pub use self::retention::Size;
 pub use self::rows::{CostSplit, JUDGE, JudgmentRow, RequestRow, RewriteRow, RewriteSummary, SavingRow};
 use self::sql::{Row, Sql, Value, params};
 pub use self::sums::{DecisionSums, JudgmentSums, Sums};

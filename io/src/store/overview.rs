@@ -6,7 +6,7 @@ use trommel_core::pricing::RecallCounts;
 use trommel_core::time::Timestamp;
 
 use super::period::{DAY, HOUR, MINUTE, MINUTES_KEPT, floor};
-use super::{DecisionSums, Dimension, JudgmentSums, Period, Result, Store, Sums, Usage, params};
+use super::{DecisionSums, Dimension, JudgmentSums, Period, Result, Size, Store, Sums, params};
 
 const TIMELINE_POINTS: i64 = 96;
 
@@ -27,7 +27,7 @@ pub struct Overview {
     pub judgments: BTreeMap<String, JudgmentSums>,
     /// These two are not kept by person, so a person gets neither.
     pub recalls: RecallCounts,
-    pub records: Option<Usage>,
+    pub records: Option<Size>,
 }
 
 impl Store {
@@ -47,7 +47,7 @@ impl Store {
             decisions: self.decision_sums(period)?,
             judgments: self.by_name(Dimension::JUDGMENT, period)?,
             recalls: if is_whole { self.recall_counts(Timestamp(floor(since.0, DAY)))? } else { RecallCounts::new() },
-            records: is_whole.then(|| self.usage()).transpose()?,
+            records: is_whole.then(|| self.size()).transpose()?,
         })
     }
 

@@ -22,7 +22,7 @@ columns! {
     }
 }
 
-/// What a batch of rows adds, by day, kind, name, user and project.
+/// What a booking of rows adds, by day, kind, name, user and project.
 #[derive(Default)]
 pub struct PrefixAdditions(BTreeMap<(i64, &'static str, String, String, String), PrefixSums>);
 

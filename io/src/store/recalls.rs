@@ -9,7 +9,7 @@ use trommel_core::time::Timestamp;
 use super::columns::{self, columns};
 use super::period::{DAY, floor};
 use super::totals::accumulate;
-use super::{Batch, Result, Sql, Store, params};
+use super::{Booking, Result, Sql, Store, params};
 
 columns! {
     total
@@ -20,7 +20,7 @@ columns! {
     }
 }
 
-impl Batch {
+impl Booking {
     pub(super) fn add_recall_counts(&self, sql: &mut dyn Sql) -> Result<()> {
         let mut totals = BTreeMap::new();
         for (at, model, hidden, count) in &self.recall_counts {

@@ -9,7 +9,7 @@ use super::{Dimension, Result, Row, Store, params};
 const ROWS_AT_ONCE: usize = 200;
 
 #[derive(Debug, Default, serde::Serialize)]
-pub struct Usage {
+pub struct Size {
     pub journal_entries: i64,
     pub originals: i64,
     pub archive_bytes: i64,
@@ -17,7 +17,7 @@ pub struct Usage {
 
 impl Store {
     /// Deletes what is past the limits. The size limit takes only originals: losing an edit would change a history.
-    pub fn expire(&self, now: Timestamp) -> Result<Usage> {
+    pub fn expire(&self, now: Timestamp) -> Result<Size> {
         let settings = &self.shared.settings;
         let oldest = now.minus(days(settings.archive_days)).0;
         let mut room = i64::from(settings.archive_mib) << 20;
@@ -46,7 +46,7 @@ impl Store {
         self.repeat(&format!("UPDATE rewrites SET sent = NULL WHERE id IN ({texts})"), oldest)?;
         self.expire_ledger(now)?;
         self.read(|sql| sql.erase_deleted())?;
-        self.usage()
+        self.size()
     }
 
     /// Deletes the conversations that have taken no step since `oldest`, and their keys.
@@ -90,10 +90,10 @@ impl Store {
         Ok(())
     }
 
-    pub fn usage(&self) -> Result<Usage> {
+    pub fn size(&self) -> Result<Size> {
         let statement = "SELECT (SELECT COUNT(*) FROM journal), COUNT(*), CAST(SUM(size) AS BIGINT) FROM archive";
         let row = &self.read(|sql| sql.query(statement, &[]))?[0];
-        Ok(Usage { journal_entries: row.integer(0), originals: row.integer(1), archive_bytes: row.integer(2) })
+        Ok(Size { journal_entries: row.integer(0), originals: row.integer(1), archive_bytes: row.integer(2) })
     }
 
     pub fn tidy(&self) -> Result<()> {

@@ -63,7 +63,7 @@ pub(super) fn accumulate<K: Ord, T: Total + Clone>(totals: &mut BTreeMap<K, T>, 
     totals.entry(key).and_modify(|total| total.add(part)).or_insert_with(|| part.clone());
 }
 
-/// What a batch of rows adds to one of the tables of totals.
+/// What a booking of rows adds to one of the tables of totals.
 #[derive(Default)]
 pub(super) struct Additions<'a, T>(BTreeMap<(Dimension, i64, &'a str, i64, &'a str), T>);
 

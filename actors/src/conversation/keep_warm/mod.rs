@@ -13,7 +13,7 @@ use quick_cache::sync::Cache;
 use trommel_core::bill::Usage;
 use trommel_core::decision::Mode;
 use trommel_core::history::Key;
-use trommel_core::keep_warm::{Cached, Gaps, Standing};
+use trommel_core::keep_warm::{Cached, Gaps, PingBalance};
 use trommel_core::time::Timestamp;
 
 pub use self::credit::Ending;
@@ -39,7 +39,7 @@ pub trait Pinger: Send + Sync {
 }
 
 /// Comes with a request whose cache may be kept warm.
-pub struct Offer {
+pub struct PingPermit {
     pub settings: Arc<dyn PingSettings>,
     /// `None` in `observe` mode.
     pub pinger: Option<Arc<dyn Pinger>>,
@@ -69,7 +69,7 @@ impl Conversations {
         self.live.iter().for_each(|actor| actor.do_send(Reconsider));
     }
 
-    /// Has a conversation drop the request that it holds. Unless that is `for_good`, its next step may be pinged.
+    /// Has a conversation drop the request that it holds. Unless that is `for_good`, its next request may be pinged.
     pub fn stop_pings(&self, id: &str, for_good: bool) {
         if let Some(actor) = self.live.get(id) {
             actor.do_send(Stop { for_good });
@@ -77,7 +77,7 @@ impl Conversations {
     }
 
     /// It goes by the gaps that are known, and has them read again in the background when they are old.
-    fn pings_worth_sending(self: &Arc<Self>, cached: &Cached, standing: &Standing, user: &str) -> u32 {
+    fn pings_worth_sending(self: &Arc<Self>, cached: &Cached, balance: &PingBalance, user: &str) -> u32 {
         let (by_user, asked_at) = &mut *self.keep_warm.gaps.lock();
         if asked_at.is_none_or(|at| at.elapsed() > GAPS_FRESH_FOR) {
             *asked_at = Some(Instant::now());
@@ -89,6 +89,6 @@ impl Conversations {
                 }
             });
         }
-        cached.pings(standing, by_user.get(user).unwrap_or(&Gaps::default()))
+        cached.pings(balance, by_user.get(user).unwrap_or(&Gaps::default()))
     }
 }

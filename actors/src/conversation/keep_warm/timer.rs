@@ -8,19 +8,19 @@ use trommel_core::bill::{Split, Usage};
 use trommel_core::conversation::Snapshot;
 use trommel_core::decision::Mode;
 use trommel_core::history::Key;
-use trommel_core::keep_warm::{Cached, Standing};
-use trommel_core::planning::Report;
+use trommel_core::keep_warm::{Cached, PingBalance};
+use trommel_core::planning::Effect;
 use trommel_core::time::{Moment, Timestamp};
 use trommel_io::store::{self, Progress, Store};
 
 use super::super::actor::{Conversation, IDLE_LIMIT};
-use super::{Offer, Outcome, PingSettings, Pinger};
+use super::{Outcome, PingPermit, PingSettings, Pinger};
 use crate::ledger::{Facts, Record};
 
 /// Pings that are under way count at their worst price, so one that meets the cap may fit a moment later.
 const TRIES_AT_THE_CAP: u32 = 10;
 
-/// What it takes to ping after a step.
+/// What it takes to ping after a request.
 pub struct PingPlan {
     cached: Cached,
     settings: Arc<dyn PingSettings>,
@@ -35,11 +35,11 @@ pub struct PingPlan {
 /// A request to send again, and what the ledger is told each time.
 struct HeldRequest {
     pinger: Arc<dyn Pinger>,
-    report: Report,
+    effect: Effect,
     facts: Facts,
 }
 
-/// The time after a step, for as long as a ping is still to come. Dropping it drops the key and the body.
+/// The time after a request, for as long as a ping is still to come. Dropping it drops the key and the body.
 pub struct Pause {
     plan: PingPlan,
     progress: Progress,
@@ -50,20 +50,25 @@ pub struct Pause {
 }
 
 impl PingPlan {
-    pub(super) fn new(cached: Cached, offer: Offer, &Outcome { report, began, .. }: &Outcome, facts: &Facts) -> Self {
+    pub(super) fn new(
+        cached: Cached,
+        permit: PingPermit,
+        &Outcome { effect, began, .. }: &Outcome,
+        facts: &Facts,
+    ) -> Self {
         let hold = |pinger| {
             let Facts { host, role, harness, project, user, experiment_group, .. } = facts.clone();
             let facts =
                 Facts { host, role, harness, project, user, experiment_group, is_ping: true, ..Facts::default() };
-            Arc::new(HeldRequest { pinger, report: report.repeated(), facts })
+            Arc::new(HeldRequest { pinger, effect: effect.repeated(), facts })
         };
         Self {
             cached,
-            settings: offer.settings,
-            priced_as: report.model.name.clone(),
-            token: offer.token,
+            settings: permit.settings,
+            priced_as: effect.model.name.clone(),
+            token: permit.token,
             used_at: began,
-            held: offer.pinger.map(hold),
+            held: permit.pinger.map(hold),
         }
     }
 }
@@ -76,9 +81,9 @@ impl Pause {
     /// Puts the ping off a little, unless the cache would be gone by then.
     fn put_off(&mut self) -> bool {
         let Cached { lifetime, .. } = self.plan.cached;
-        let step = (lifetime - self.plan.cached.interval()) / TRIES_AT_THE_CAP;
-        (self.due_after, self.is_pinging) = (self.plan.used_at.elapsed() + step, false);
-        self.due_after + step < lifetime
+        let delay = (lifetime - self.plan.cached.interval()) / TRIES_AT_THE_CAP;
+        (self.due_after, self.is_pinging) = (self.plan.used_at.elapsed() + delay, false);
+        self.due_after + delay < lifetime
     }
 
     fn is_allowed(&self) -> bool {
@@ -91,16 +96,16 @@ impl Pause {
 /// that is only observed. The store is asked, since any process may have changed what it holds.
 fn reserve(
     store: &Store,
-    Progress { identity, step, .. }: &Progress,
+    Progress { identity, snapshot, .. }: &Progress,
     token: Option<Key>,
     now: Timestamp,
     cached: Cached,
     cap: Option<f64>,
 ) -> store::Result<Option<&'static str>> {
-    if store.last_step(&identity.id)?.is_some_and(|latest| latest.at > step.at) {
+    if store.last_snapshot(&identity.id)?.is_some_and(|latest| latest.at > snapshot.at) {
         return Ok(Some("served_elsewhere"));
     }
-    if store.was_deleted_since(&identity.id, step.at)? {
+    if store.was_deleted_since(&identity.id, snapshot.at)? {
         return Ok(Some("deleted"));
     }
     if let Some(token) = token
@@ -121,8 +126,8 @@ impl Conversation {
         context: &mut Context<Self>,
     ) {
         self.pause = plan.and_then(|plan| {
-            let (step, user) = (&progress.step, progress.identity.user.as_deref().unwrap_or_default());
-            let pings_left = self.all.pings_worth_sending(&plan.cached, &step.standing, user);
+            let (snapshot, user) = (&progress.snapshot, progress.identity.user.as_deref().unwrap_or_default());
+            let pings_left = self.all.pings_worth_sending(&plan.cached, &snapshot.balance, user);
             (pings_left > 0).then(|| Pause {
                 due_after: plan.cached.interval(),
                 plan,
@@ -134,7 +139,7 @@ impl Conversation {
         self.set_alarm(context);
     }
 
-    /// An earlier alarm is left to ring and set the next one, so that a busy conversation does not set one at each step.
+    /// An earlier alarm is left to ring and set the next one, so that a busy conversation does not set one at each request.
     fn set_alarm(&mut self, context: &mut Context<Self>) {
         let Some(rest) = self.pause.as_ref().filter(|pause| !pause.is_pinging).map(Pause::time_to_ping) else { return };
         let due = Instant::now() + rest;
@@ -158,7 +163,7 @@ impl Conversation {
             (self.all.store.clone(), pause.progress.clone(), &pause.plan);
         let (cached, token) = (*cached, *token);
         let cap = pause.plan.held.as_ref().map(|_| pause.plan.settings.daily_dollars());
-        let step_at = progress.step.at;
+        let asked_at = progress.snapshot.at;
         let reserved = async move { store.ask(move |store| reserve(store, &progress, token, now, cached, cap)).await };
         context.spawn(reserved.into_actor(self).map(move |reserved, this, context| {
             let obstacle = reserved.unwrap_or_else(|error| {
@@ -167,25 +172,25 @@ impl Conversation {
             });
             let is_paid = obstacle.is_none() && cap.is_some();
             let is_late = |pause: &Pause| pause.plan.used_at.elapsed() >= cached.lifetime;
-            let obstacle = obstacle.or(match this.pause_after(step_at) {
+            let obstacle = obstacle.or(match this.pause_after(asked_at) {
                 None => Some("overtaken"),
                 Some(pause) => is_late(pause).then_some("too_late"),
             });
             let Some(obstacle) = obstacle else { return this.ping(now, context) };
-            if obstacle == "over_cap" && this.pause_after(step_at).is_some_and(Pause::put_off) {
+            if obstacle == "over_cap" && this.pause_after(asked_at).is_some_and(Pause::put_off) {
                 return this.set_alarm(context);
             }
             this.all.metrics.ping(obstacle);
-            this.pause.take_if(|pause| pause.progress.step.at == step_at);
+            this.pause.take_if(|pause| pause.progress.snapshot.at == asked_at);
             if is_paid {
                 this.refund(now, cached.worst_price);
             }
         }));
     }
 
-    /// The pause, unless the conversation has gone on since the step at that time.
-    fn pause_after(&mut self, step_at: Timestamp) -> Option<&mut Pause> {
-        self.pause.as_mut().filter(|pause| pause.progress.step.at == step_at)
+    /// The pause, unless the conversation has gone on since the request at that time.
+    fn pause_after(&mut self, asked_at: Timestamp) -> Option<&mut Pause> {
+        self.pause.as_mut().filter(|pause| pause.progress.snapshot.at == asked_at)
     }
 
     fn ping(&mut self, paid_at: Timestamp, context: &mut Context<Self>) {
@@ -202,14 +207,14 @@ impl Conversation {
                 price,
             );
             self.all.metrics.ping("observed");
-            self.amend(&progress, |standing| {
-                (standing.net, standing.would_have_pinged_at) = (standing.net - price, Some(at))
+            self.amend(&progress, |balance| {
+                (balance.net, balance.would_have_pinged_at) = (balance.net - price, Some(at))
             });
-            return self.await_next_ping(progress.step.at, context);
+            return self.await_next_ping(progress.snapshot.at, context);
         };
         // A request that comes before the ping's answer already gains by it.
-        let earlier = self.past.step.as_ref().and_then(|step| step.standing.pinged_at);
-        self.amend(&progress, |standing| (standing.net, standing.pinged_at) = (standing.net - price, Some(at)));
+        let earlier = self.past.snapshot.as_ref().and_then(|snapshot| snapshot.balance.pinged_at);
+        self.amend(&progress, |balance| (balance.net, balance.pinged_at) = (balance.net - price, Some(at)));
         context.spawn(held.pinger.ping().into_actor(self).map(move |(status, usage), this, context| {
             let is_billed = (200..300).contains(&status);
             let outcome = match usage.filter(|_| is_billed) {
@@ -219,44 +224,44 @@ impl Conversation {
                 Some(_) => "rewrote",
                 None => "failed",
             };
-            let report = Report { at, ..held.report.clone() };
-            let billed = |usage| Split::of(&report.with_lifetime(usage), &report.model.rates(at, &usage), 0, 0).total();
+            let effect = Effect { at, ..held.effect.clone() };
+            let billed = |usage| Split::of(&effect.with_lifetime(usage), &effect.model.rates(at, &usage), 0, 0).total();
             // A ping that got no usable answer may have been billed all the same, and one that was turned away was not.
             let unknown = if is_billed || [502, 504].contains(&status) { worst_price } else { 0.0 };
             this.refund(paid_at, worst_price - usage.map_or(unknown, billed));
             if outcome != "failed" {
                 this.all.keep_warm.memory.note_use(
                     &progress.identity.id,
-                    &progress.step.host,
-                    &progress.step.model,
+                    &progress.snapshot.host,
+                    &progress.snapshot.model,
                     at,
                 );
             }
             if outcome != "kept" {
                 let pinged_at = if outcome == "failed" { earlier } else { Some(at) };
-                this.amend(&progress, |standing| (standing.is_stopped, standing.pinged_at) = (true, pinged_at));
+                this.amend(&progress, |balance| (balance.is_stopped, balance.pinged_at) = (true, pinged_at));
                 (this.pause, this.is_stopped) = (None, true);
             }
             this.all.metrics.ping(outcome);
             // Nobody waits for a ping, so it has no duration.
             let facts = held.facts.clone();
-            this.all.keep_warm.ledger.record(Record { at, report: Some(report), status, usage, facts });
-            this.await_next_ping(progress.step.at, context);
+            this.all.keep_warm.ledger.record(Record { at, effect: Some(effect), status, usage, facts });
+            this.await_next_ping(progress.snapshot.at, context);
         }));
     }
 
-    fn await_next_ping(&mut self, step_at: Timestamp, context: &mut Context<Self>) {
-        let Some(pause) = self.pause_after(step_at) else { return };
+    fn await_next_ping(&mut self, asked_at: Timestamp, context: &mut Context<Self>) {
+        let Some(pause) = self.pause_after(asked_at) else { return };
         pause.is_pinging = false;
         self.pause.take_if(|pause| pause.pings_left == 0);
         self.set_alarm(context);
     }
 
-    /// Changes the standing, here and in the store, if the step of `progress` is still the latest.
-    fn amend(&mut self, progress: &Progress, change: impl FnOnce(&mut Standing)) {
-        if let Some(step) = self.past.step.as_mut().filter(|step| step.at == progress.step.at) {
-            change(&mut Arc::<Snapshot>::make_mut(step).standing);
-            self.all.save_soon(Progress { step: step.clone(), ..progress.clone() });
+    /// Changes the balance, here and in the store, if the request of `progress` is still the latest.
+    fn amend(&mut self, progress: &Progress, change: impl FnOnce(&mut PingBalance)) {
+        if let Some(snapshot) = self.past.snapshot.as_mut().filter(|snapshot| snapshot.at == progress.snapshot.at) {
+            change(&mut Arc::<Snapshot>::make_mut(snapshot).balance);
+            self.all.save_soon(Progress { snapshot: snapshot.clone(), ..progress.clone() });
         }
     }
 
@@ -270,7 +275,7 @@ impl Conversation {
     }
 }
 
-/// The settings have changed.
+/// The settings have changed, or the clock has jumped.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Reconsider;
@@ -278,8 +283,9 @@ pub struct Reconsider;
 impl Handler<Reconsider> for Conversation {
     type Result = ();
 
-    fn handle(&mut self, _: Reconsider, _: &mut Context<Self>) {
+    fn handle(&mut self, _: Reconsider, context: &mut Context<Self>) {
         self.pause.take_if(|pause| !pause.is_allowed());
+        self.set_alarm(context);
     }
 }
 

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use super::{Directory, Identity, Role};
 use crate::history::Key;
 
-/// It knows no steps, and so no tails.
+/// It knows no requests, and so no tails.
 #[derive(Default)]
 pub struct InMemory {
     links: Vec<(String, String)>,

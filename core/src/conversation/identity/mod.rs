@@ -85,7 +85,7 @@ pub trait Directory {
 
     /// The conversation that was last linked to `key`.
     fn find(&mut self, key: &str) -> Result<Option<Identity>, Self::Error>;
-    /// Removes the newest link of `key` whose conversation has taken no step since, and returns that one's id. A link
+    /// Removes the newest link of `key` whose conversation has taken no request since, and returns that one's id. A link
     /// to `preferred` comes before newer ones.
     fn claim(&mut self, key: &str, preferred: Option<&str>) -> Result<Option<String>, Self::Error>;
     /// A `thread:` key keeps its first link. Any other key can have many.
@@ -220,10 +220,10 @@ impl Newcomer {
         let clues = &self.clues;
         if !clues.session.is_empty() {
             let compacted = match clues.kind {
-                Kind::Step => directory.claim(&self.agent_key("compacting"), None)?,
+                Kind::Next => directory.claim(&self.agent_key("compacting"), None)?,
                 _ => None,
             };
-            let goes_on = clues.is_summary || matches!(clues.kind, Kind::Compaction | Kind::HeldStep);
+            let goes_on = clues.is_summary || matches!(clues.kind, Kind::Compaction | Kind::HeldNext);
             return Ok(compacted.or(first.filter(|_| goes_on).map(|first| first.id.clone())));
         }
         if (clues.first_turn.is_some() || clues.is_summary)

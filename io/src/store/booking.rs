@@ -16,7 +16,7 @@ use super::{Result, Sql, Store, params};
 
 /// Rows that are stored together or not at all.
 #[derive(Default)]
-pub struct Batch {
+pub struct Booking {
     pub requests: Vec<RequestRow>,
     pub savings: Vec<SavingRow>,
     pub rewrites: Vec<RewriteRow>,
@@ -28,19 +28,19 @@ pub struct Batch {
     pub unread: Vec<(Timestamp, &'static str)>,
 }
 
-/// A writer picks its name at random, and stores its batches in the order of their numbers.
+/// A writer picks its name at random, and stores its bookings in the order of their numbers.
 #[derive(Clone, Copy, Debug)]
-pub struct BatchId {
+pub struct BookingId {
     pub writer: i64,
     pub number: i64,
 }
 
-/// Whose each conversation of a batch is. The name is empty if it is nobody's.
+/// Whose each conversation of a booking is. The name is empty if it is nobody's.
 type People<'a> = HashMap<&'a str, String>;
 
 impl Store {
-    /// Stores a batch once, however often it is asked to. An error does not prove that the commit failed.
-    pub fn book(&self, id: BatchId, batch: &Batch, now: Timestamp) -> Result<()> {
+    /// Stores a booking once, however often it is asked to. An error does not prove that the commit failed.
+    pub fn book(&self, id: BookingId, booking: &Booking, now: Timestamp) -> Result<()> {
         let claim = "INSERT INTO ledger_batches (writer, number, at) VALUES ($1, $2, $3)
             ON CONFLICT (writer) DO UPDATE SET number = excluded.number, at = excluded.at
             WHERE ledger_batches.number < excluded.number";
@@ -48,25 +48,25 @@ impl Store {
             if sql.execute(claim, params![id.writer, id.number, now])? == 0 {
                 return Ok(false);
             }
-            columns::insert(sql, "requests", &batch.requests)?;
-            columns::insert(sql, "savings", &batch.savings)?;
-            columns::insert(sql, "rewrites", &batch.rewrites)?;
-            columns::insert(sql, "judgments", &batch.judgments)?;
-            let people = batch.people(sql)?;
+            columns::insert(sql, "requests", &booking.requests)?;
+            columns::insert(sql, "savings", &booking.savings)?;
+            columns::insert(sql, "rewrites", &booking.rewrites)?;
+            columns::insert(sql, "judgments", &booking.judgments)?;
+            let people = booking.people(sql)?;
             // Replicas share the rows of totals, so these are locked last.
-            batch.add_conversations(sql)?;
-            batch.add_recall_counts(sql)?;
-            batch.prefix.write(sql)?;
-            batch.request_totals(&people).write(sql)?;
-            batch.decision_totals(&people).write(sql)?;
-            batch.judgment_totals(&people).write(sql)?;
+            booking.add_conversations(sql)?;
+            booking.add_recall_counts(sql)?;
+            booking.prefix.write(sql)?;
+            booking.request_totals(&people).write(sql)?;
+            booking.decision_totals(&people).write(sql)?;
+            booking.judgment_totals(&people).write(sql)?;
             Ok(true)
         };
         self.write(book).map(drop)
     }
 }
 
-impl Batch {
+impl Booking {
     pub fn rows(&self) -> usize {
         self.requests.len()
             + self.savings.len()

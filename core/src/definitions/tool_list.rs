@@ -9,11 +9,11 @@ use foldhash::HashMap;
 use crate::history::{Edit, Form, Key, Text};
 use crate::json::{Outline, Value};
 
-const MARKER: &[u8] = b"cache_control";
+const BREAKPOINT: &[u8] = b"cache_control";
 
 /// What holds for every request with the same lists. Spans count from the start of their list.
 #[derive(Default)]
-pub struct Offer {
+pub struct ToolList {
     /// The tools that can be shortened.
     pub definitions: Vec<Definition>,
     /// The entries of the first list. Any later list is part of the history.
@@ -35,8 +35,8 @@ struct Entry {
     name: String,
     span: Range<usize>,
     is_deferred: bool,
-    /// Its cache marker's value, and the whole member with one comma.
-    marker: Option<[Range<usize>; 2]>,
+    /// Its cache breakpoint's value, and the whole member with one comma.
+    breakpoint: Option<[Range<usize>; 2]>,
 }
 
 impl Definition {
@@ -66,22 +66,22 @@ impl Definition {
     }
 }
 
-impl Offer {
+impl ToolList {
     pub fn read(lists: &[Text]) -> Self {
-        let mut offer = Self::default();
+        let mut tool_list = Self::default();
         for (list, text) in lists.iter().enumerate() {
             let Some(outline) = Outline::scan(text.raw()) else { continue };
             for tool in outline.root().items() {
-                offer.entries.extend((list == 0).then(|| Entry::read(tool)));
+                tool_list.entries.extend((list == 0).then(|| Entry::read(tool)));
                 if tool.tag("type") != b"namespace" {
-                    offer.definitions.extend(definition(tool, name_of(tool), list));
+                    tool_list.definitions.extend(definition(tool, name_of(tool), list));
                 } else if !is_deferred(tool) {
                     let member = |member| definition(member, format!("{}.{}", name_of(tool), name_of(member)), list);
-                    offer.definitions.extend(tool.list("tools").filter_map(member));
+                    tool_list.definitions.extend(tool.list("tools").filter_map(member));
                 }
             }
         }
-        offer
+        tool_list
     }
 
     /// About what it takes in memory.
@@ -125,24 +125,24 @@ impl Offer {
         changed.map(edit).collect()
     }
 
-    /// The text for each place in the list. A cache marker stays in its place, since it marks all that comes before.
+    /// The text for each place in the list. A cache breakpoint stays in its place, since it marks all that comes before.
     fn sorted(&self, list: &[u8], order: &[usize], changes: &[Change<'_>]) -> Vec<Vec<u8>> {
-        let mut markers = vec![None; order.len()];
+        let mut breakpoints = vec![None; order.len()];
         for (place, entry) in self.entries.iter().enumerate() {
-            let Some([value, _]) = &entry.marker else { continue };
+            let Some([value, _]) = &entry.breakpoint else { continue };
             // A deferred tool cannot carry one.
             if let Some(place) = order[..=place].iter().rposition(|index| !self.entries[*index].is_deferred) {
-                markers[place] = Some([b",\"", MARKER, b"\":", &list[value.clone()]].concat());
+                breakpoints[place] = Some([b",\"", BREAKPOINT, b"\":", &list[value.clone()]].concat());
             }
         }
-        let text = |(index, marker): (&usize, &Option<Vec<u8>>)| {
-            let Entry { span, marker: own, .. } = &self.entries[*index];
+        let text = |(index, breakpoint): (&usize, &Option<Vec<u8>>)| {
+            let Entry { span, breakpoint: own, .. } = &self.entries[*index];
             let mut changes: Vec<_> = changes.iter().filter(|(at, _)| span.contains(&at.start)).cloned().collect();
             changes.extend(own.as_ref().map(|[_, member]| (member.clone(), &b""[..])));
-            changes.extend(marker.as_deref().map(|marker| (span.end - 1..span.end - 1, marker)));
+            changes.extend(breakpoint.as_deref().map(|breakpoint| (span.end - 1..span.end - 1, breakpoint)));
             apply(list, span.clone(), changes)
         };
-        order.iter().zip(&markers).map(text).collect()
+        order.iter().zip(&breakpoints).map(text).collect()
     }
 }
 
@@ -162,17 +162,17 @@ fn apply(source: &[u8], within: Range<usize>, mut changes: Vec<Change<'_>>) -> V
 
 impl Entry {
     fn read(tool: Value<'_>) -> Self {
-        let (span, mut marker, mut previous_end) = (tool.span(), None, None);
+        let (span, mut breakpoint, mut previous_end) = (tool.span(), None, None);
         for (key, value) in tool.members() {
             let end = value.span().end;
-            if key == MARKER && value.raw() != b"null" {
+            if key == BREAKPOINT && value.raw() != b"null" {
                 let comma = || memchr::memchr(b',', &tool.raw()[end - span.start..]);
                 let member = previous_end.map(|start| start..end).or_else(|| Some(span.start + 1..end + comma()? + 1));
-                marker = member.map(|member| [value.span(), member]);
+                breakpoint = member.map(|member| [value.span(), member]);
             }
             previous_end = Some(end);
         }
-        Self { name: name_of(tool), span, is_deferred: is_deferred(tool), marker }
+        Self { name: name_of(tool), span, is_deferred: is_deferred(tool), breakpoint }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::time::Timestamp;
 
 /// Sizes are bytes of the request's text.
 #[derive(Clone)]
-pub struct Report {
+pub struct Effect {
     pub at: Timestamp,
     pub conversation: String,
     pub session: String,
@@ -76,7 +76,7 @@ pub struct Removed {
     pub now: i64,
 }
 
-impl Report {
+impl Effect {
     /// Where the provider does not say how long it keeps what was written, that is as long as the request asked.
     pub fn with_lifetime(&self, usage: Usage) -> Usage {
         Usage { long_written: usage.long_written.or(Some(if self.long_cache { usage.written } else { 0 })), ..usage }
