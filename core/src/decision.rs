@@ -4,65 +4,103 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Decision {
-    #[serde(rename = "tool.admission")]
-    Admission,
-    #[serde(rename = "tool.admission.test-log")]
-    TestLog,
-    #[serde(rename = "context.forget")]
-    Forgetting,
-    #[serde(rename = "skills.disclosure")]
-    Disclosure,
-    #[serde(rename = "tools.disclosure")]
-    Tools,
-    #[serde(rename = "cache.keep-warm")]
-    KeepWarm,
-    #[serde(rename = "cache.repair")]
-    CacheRepair,
-    /// Text given back to the model. It is accounted for like a decision, and has no mode: it is always on.
-    #[serde(rename = "recall")]
-    Recall,
+/// Makes the enum and its table from one list, so that they cannot disagree.
+macro_rules! decisions {
+    ($($name:ident = $id:literal $row:tt)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Decision { $(#[serde(rename = $id)] $name),* }
+
+        const TABLE: &[(Decision, &str, Row)] = &[$((Decision::$name, $id, Row $row)),*];
+    };
+}
+
+struct Row {
+    /// Its key under `[modes]`. Ids hold dots, which environment variables cannot.
+    setting: &'static str,
+    /// One that changes more than tool output, or spends money, only observes until its own setting says otherwise.
+    follows_default: bool,
+    /// It hides text, which it cannot do in a history that the provider keeps.
+    needs_history: bool,
+    title: &'static str,
+    help: &'static str,
+}
+
+decisions! {
+    Admission = "tool.admission" {
+        setting: "admission", follows_default: true, needs_history: true,
+        title: "Shorten tool output", help: "Takes noise and repeats out of a new result, and cuts a very long one.",
+    }
+    TestLog = "tool.admission.test-log" {
+        setting: "test_log", follows_default: true, needs_history: true,
+        title: "Shorten test logs", help: "Keeps the failures and the summary of a test run or a build.",
+    }
+    Forgetting = "context.forget" {
+        setting: "forgetting", follows_default: true, needs_history: true,
+        title: "Forget old results", help: "Replaces stale results by stubs, when that pays for the cache miss.",
+    }
+    Disclosure = "skills.disclosure" {
+        setting: "disclosure", follows_default: true, needs_history: true,
+        title: "Shorten skill catalogs", help: "Describes a skill in full only once the task calls for it.",
+    }
+    Tools = "tools.disclosure" {
+        setting: "tools", follows_default: false, needs_history: true,
+        title: "Shorten tool definitions", help: "Leaves rarely used tools their name and a short schema.",
+    }
+    KeepWarm = "cache.keep-warm" {
+        setting: "keep_warm", follows_default: false, needs_history: false,
+        title: "Keep the cache warm", help: "Spends a little on pings during a pause, to avoid a cache miss.",
+    }
+    CacheRepair = "cache.repair" {
+        setting: "cache_repair", follows_default: false, needs_history: false,
+        title: "Repair cache use", help: "Adds a missing cache marker, and keeps tools in one order.",
+    }
+    // This stays last. It is accounted for like a decision, but is always on and has no mode.
+    Recall = "recall" {
+        setting: "recall", follows_default: false, needs_history: false,
+        title: "Recall", help: "Gives hidden text back when the model asks for it. That step counts as a cost.",
+    }
 }
 
 impl Decision {
-    pub const WITH_MODES: [Self; 7] = [
-        Self::Admission,
-        Self::TestLog,
-        Self::Forgetting,
-        Self::Disclosure,
-        Self::Tools,
-        Self::KeepWarm,
-        Self::CacheRepair,
-    ];
+    pub const WITH_MODES: [Self; Self::Recall as usize] = {
+        let (mut all, mut index) = ([Self::Recall; _], 0);
+        while index < all.len() {
+            all[index] = TABLE[index].0;
+            index += 1;
+        }
+        assert!(index + 1 == TABLE.len(), "recall is the table's last row");
+        all
+    };
 
     pub const fn id(self) -> &'static str {
-        match self {
-            Self::Admission => "tool.admission",
-            Self::TestLog => "tool.admission.test-log",
-            Self::Forgetting => "context.forget",
-            Self::Disclosure => "skills.disclosure",
-            Self::Tools => "tools.disclosure",
-            Self::KeepWarm => "cache.keep-warm",
-            Self::CacheRepair => "cache.repair",
-            Self::Recall => "recall",
-        }
+        TABLE[self as usize].1
     }
 
-    /// The decision's key under `[modes]`. Ids hold dots, which environment variables cannot.
+    fn row(self) -> &'static Row {
+        &TABLE[self as usize].2
+    }
+
     pub fn setting(self) -> &'static str {
-        match self {
-            Self::Admission => "admission",
-            Self::TestLog => "test_log",
-            Self::Forgetting => "forgetting",
-            Self::Disclosure => "disclosure",
-            Self::Tools => "tools",
-            Self::KeepWarm => "keep_warm",
-            Self::CacheRepair => "cache_repair",
-            Self::Recall => "recall",
-        }
+        self.row().setting
+    }
+
+    pub fn follows_default(self) -> bool {
+        self.row().follows_default
+    }
+
+    pub fn needs_history(self) -> bool {
+        self.row().needs_history
+    }
+
+    pub fn title(self) -> &'static str {
+        self.row().title
+    }
+
+    pub fn help(self) -> &'static str {
+        self.row().help
     }
 }
 
@@ -103,27 +141,13 @@ impl fmt::Display for Mode {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "ModeSettings")]
+#[derive(Clone, Debug)]
 pub struct Modes(pub BTreeMap<Decision, Mode>);
 
 impl Modes {
     pub fn of(&self, decision: Decision) -> Mode {
         self.0.get(&decision).copied().unwrap_or(Mode::Active)
     }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ModeSettings {
-    default: Mode,
-    admission: OwnMode,
-    test_log: OwnMode,
-    forgetting: OwnMode,
-    disclosure: OwnMode,
-    tools: OwnMode,
-    keep_warm: OwnMode,
-    cache_repair: OwnMode,
 }
 
 #[derive(Deserialize)]
@@ -135,19 +159,36 @@ enum OwnMode {
     Default,
 }
 
-impl From<ModeSettings> for Modes {
-    fn from(settings: ModeSettings) -> Self {
-        let by_default = [settings.admission, settings.test_log, settings.forgetting, settings.disclosure];
-        // These change more than tool output, or spend money, so only their own setting makes them active.
-        let by_choice = [settings.tools, settings.keep_warm, settings.cache_repair];
-        let own =
-            by_default.map(|own| (own, settings.default)).into_iter().chain(by_choice.map(|own| (own, Mode::Observe)));
-        let modes = own.map(|(own, default)| match own {
-            OwnMode::Active => Mode::Active,
-            OwnMode::Observe => Mode::Observe,
-            OwnMode::Off => Mode::Off,
-            OwnMode::Default => default,
-        });
-        Self(Decision::WITH_MODES.into_iter().zip(modes).collect())
+impl<'de> Deserialize<'de> for Modes {
+    fn deserialize<D: Deserializer<'de>>(settings: D) -> Result<Self, D::Error> {
+        settings.deserialize_map(ModeSettings)
+    }
+}
+
+/// Reads `[modes]` key by key. With serde's `flatten`, an error would not name the key at fault.
+struct ModeSettings;
+
+impl<'de> Visitor<'de> for ModeSettings {
+    type Value = Modes;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a table of modes")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut settings: A) -> Result<Modes, A::Error> {
+        let (mut default, mut own) = (Mode::Active, BTreeMap::<Decision, OwnMode>::new());
+        while let Some(key) = settings.next_key::<String>()? {
+            match key.as_str() {
+                "default" => default = settings.next_value()?,
+                key => _ = own.insert(key.parse().map_err(Error::custom)?, settings.next_value()?),
+            }
+        }
+        let mode = |decision: Decision| match own.get(&decision) {
+            Some(OwnMode::Active) => Mode::Active,
+            Some(OwnMode::Off) => Mode::Off,
+            Some(OwnMode::Default) | None if decision.follows_default() => default,
+            _ => Mode::Observe,
+        };
+        Ok(Modes(Decision::WITH_MODES.map(|decision| (decision, mode(decision))).into()))
     }
 }

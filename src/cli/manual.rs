@@ -77,7 +77,8 @@ fn the_helps_examples_are_accepted_and_it_names_every_decision() {
             assert_eq!(problem(words, false), None);
         }
     }
+    let help = Arguments::command().find_subcommand("mode").unwrap().get_after_help().unwrap().to_string();
     for decision in Decision::WITH_MODES {
-        assert!(super::mode::HELP.contains(&format!("\n  {decision} ")), "{decision}");
+        assert!(help.contains(&format!("\n  {decision} ")), "{decision}");
     }
 }

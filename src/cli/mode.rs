@@ -12,21 +12,30 @@ use crate::server::running;
 use crate::service::Service;
 use crate::settings::{Loaded, Setter};
 
-pub const HELP: &str = "Decisions that are on by default:
-  tool.admission           takes noise and repeats out of new tool output
-  tool.admission.test-log  keeps only the failures and the summary of a test run or a build
-  context.forget           drops old tool output when that pays, on models that allow it
-  skills.disclosure        describes a skill in full only once the task calls for it
+pub const HELP: Help = Help;
 
+/// The end of the command's help, which lists the decisions.
+pub struct Help;
+
+impl From<Help> for clap::builder::StyledStr {
+    fn from(_: Help) -> Self {
+        let list = |by_default| {
+            let listed = Decision::WITH_MODES.into_iter().filter(|decision| decision.follows_default() == by_default);
+            String::from_iter(listed.map(|decision| format!("  {:25}{}\n", decision.id(), decision.help())))
+        };
+        let (on, observing) = (list(true), list(false));
+        Self::from(format!(
+            "Decisions that are on by default:
+{on}
 Decisions that only observe until you turn them on:
-  tools.disclosure         shortens the definitions of tools that are rarely called
-  cache.keep-warm          sends small paid requests, so that the provider's cache outlasts a pause
-  cache.repair             mends requests that the provider could not cache
-
+{observing}
 Examples:
   trommel mode cache.keep-warm active
   trommel mode default off
-  trommel mode tool.admission off --conversation 3f9c01d2a7be";
+  trommel mode tool.admission off --conversation 3f9c01d2a7be"
+        ))
+    }
+}
 
 /// A decision, or the default that decisions follow.
 #[derive(Clone, Copy)]
