@@ -1,11 +1,8 @@
-//! `cache.keep-warm`, on a model whose cache lasts three seconds.
-
-use std::thread::sleep;
-use std::time::Duration;
+//! `cache.keep-warm`, on a model whose cache lasts five minutes, and a clock that only the test moves.
 
 use serde_json::{Value, json};
 
-use crate::clock;
+use crate::support::clock::{self, advance};
 use crate::support::home::printed;
 use crate::support::outputs::bulk;
 use crate::support::store::{Store, on_both};
@@ -18,9 +15,11 @@ on_both![
     pings_end_when_another_process_deletes_the_conversation_or_the_person,
 ];
 
-const MODELS: &str = "[[model]]\nname = 'brief'\nmatches = '^brief'\ninput = 2.0\ncached = 0.1\nwrite = 2.5\n\
-    output = 10.0\nlifetime_minutes = 0.05\nlong_lifetime_minutes = 60\nbinds_history = true\n";
-const PAST_THE_LIFETIME: Duration = Duration::from_millis(3300);
+const MODELS: &str = "[[model]]\nname = 'warm'\nmatches = '^warm'\ninput = 2.0\ncached = 0.1\nwrite = 2.5\n\
+    output = 10.0\nlifetime_minutes = 5\nlong_lifetime_minutes = 60\nbinds_history = true\n";
+/// The seconds from one use of the cache to the ping that follows it, and to the cache's end.
+const INTERVAL: i64 = 285;
+const LIFETIME: i64 = 300;
 const KEY: &str = "sk-ant-api03-held-in-memory";
 /// Reading this prompt costs 10,000 millionths of a dollar, and writing it again 240,000 more.
 const TOKENS: u32 = 100_000;
@@ -31,17 +30,18 @@ fn priced(setup: Setup) -> Setup {
     setup
 }
 
-fn activated(setup: Setup) -> Setup {
+/// `None` where the clock cannot be stopped.
+fn activated(setup: Setup) -> Option<Setup> {
     printed(&setup, &["mode", "cache.keep-warm", "active"]);
-    priced(setup)
+    clock::stopped(priced(setup))
 }
 
-fn active() -> Proxy {
-    activated(Setup::new()).start()
+fn active() -> Option<Proxy> {
+    activated(Setup::new()).map(Setup::start)
 }
 
 fn chat() -> Conversation {
-    Conversation { model: "brief", ..Conversation::new(Format::Messages) }
+    Conversation { model: "warm", ..Conversation::new(Format::Messages) }
 }
 
 /// The conversation's next request, with `fields` added.
@@ -95,19 +95,51 @@ fn pings(proxy: &Proxy, outcome: &str) -> f64 {
 
 #[track_caller]
 fn await_pings(proxy: &Proxy, outcome: &str, count: u32) {
-    eventually(&format!("{count} pings were {outcome}"), || {
-        sleep(Duration::from_millis(30));
-        pings(proxy, outcome) == f64::from(count)
-    });
+    eventually(&format!("{count} pings were {outcome}"), || pings(proxy, outcome) == f64::from(count));
 }
 
-/// The sessions that are pinged within a lifetime.
-fn pinged(proxy: &Proxy) -> Vec<String> {
-    sleep(PAST_THE_LIFETIME);
-    let session = |ping: &Message| ping.header("x-claude-code-session-id").unwrap().to_owned();
-    let mut sessions: Vec<_> = proxy.upstream.take().iter().map(session).collect();
+/// Moves the clock on to the next ping, which finds the cache, and then past the end that the cache would have had.
+fn keep_once(proxy: &Proxy) {
+    proxy.upstream.reply(without_output(TOKENS));
+    advance(proxy, INTERVAL);
+    await_pings(proxy, "kept", 1);
+    proxy.upstream.take_one();
+    advance(proxy, LIFETIME - INTERVAL + 1);
+}
+
+/// The seconds between two witnesses.
+const APART: i64 = 5;
+
+/// Pauses two new conversations, one after the other, and returns their sessions.
+fn witnesses(proxy: &Proxy) -> [String; 2] {
+    [0, APART].map(|later| {
+        advance(proxy, later);
+        let session = format!("witness {}", clock::now(proxy));
+        call_tool(proxy, &request(&session, &chat()));
+        session
+    })
+}
+
+/// The sessions that are pinged when their time comes, once there are `at_least` as many. One witness is due with them,
+/// and one after them, so its ping shows that they have had their turn. Both pings fail, at the worst price.
+fn pinged(proxy: &Proxy, at_least: usize) -> Vec<String> {
+    let (witnesses, mut sessions) = (witnesses(proxy), Vec::new());
+    for (witness, seconds) in witnesses.iter().zip([INTERVAL - APART, APART]) {
+        advance(proxy, seconds);
+        eventually(&format!("{witness} and {at_least} more are pinged"), || {
+            let session = |ping: &Message| ping.header("x-claude-code-session-id").unwrap().to_owned();
+            sessions.extend(proxy.upstream.take().iter().map(session));
+            sessions.contains(witness) && sessions.len() > at_least
+        });
+        sessions.retain(|session| session != witness);
+    }
     sessions.sort();
     sessions
+}
+
+#[track_caller]
+fn assert_pinged(proxy: &Proxy, sessions: &[&str]) {
+    assert_eq!(pinged(proxy, sessions.len()), sessions);
 }
 
 #[track_caller]
@@ -123,12 +155,15 @@ fn millionths(column: &str) -> String {
 
 #[test]
 fn a_ping_is_the_request_as_it_was_sent_and_the_next_request_gets_the_credit() {
-    let (proxy, mut chat) = (active(), chat());
+    let (Some(proxy), mut chat) = (active(), chat()) else { return };
     let first = request("a", chat.shell("./ship", &bulk(1)));
     let sent = call_tool(&proxy, &first.clone().with("content-encoding", "gzip").with_body(gzip(&first.body)));
     assert!(sent.body.len() < first.body.len());
-    (0..2).for_each(|_| proxy.upstream.reply(without_output(TOKENS)));
-    await_pings(&proxy, "kept", 2);
+    for count in 1..=2 {
+        proxy.upstream.reply(without_output(TOKENS));
+        advance(&proxy, INTERVAL);
+        await_pings(&proxy, "kept", count);
+    }
 
     let expected = sent.text().replace(r#""max_tokens":4096,"stream":true"#, r#""max_tokens":0,"stream":false"#);
     for ping in proxy.upstream.take() {
@@ -145,12 +180,9 @@ fn a_ping_is_the_request_as_it_was_sent_and_the_next_request_gets_the_credit() {
 
 #[test]
 fn a_miss_after_a_ping_is_not_blamed_on_the_pause() {
-    let (proxy, mut chat) = (active(), chat());
+    let (Some(proxy), mut chat) = (active(), chat()) else { return };
     call_tool(&proxy, &request("a", &chat));
-    proxy.upstream.reply(without_output(TOKENS));
-    await_pings(&proxy, "kept", 1);
-    sleep(Duration::from_millis(600));
-    proxy.upstream.take_one();
+    keep_once(&proxy);
     chat.system += " Be brief.";
     call_tool(&proxy, &request("a", chat.shell("true", "")));
     await_value(&proxy, "SELECT COUNT(*) FROM requests WHERE miss_cause = 'system'", 1);
@@ -159,16 +191,14 @@ fn a_miss_after_a_ping_is_not_blamed_on_the_pause() {
 
 #[test]
 fn a_cache_that_needed_a_ping_and_a_repair_is_credited_once() {
-    let (proxy, mut chat) = (activated(Setup::new().env("TROMMEL_MODES__CACHE_REPAIR", "active")).start(), chat());
+    let Some(setup) = activated(Setup::new().env("TROMMEL_MODES__CACHE_REPAIR", "active")) else { return };
+    let (proxy, mut chat) = (setup.start(), chat());
     let offering = |chat: &Conversation, names: [&str; 2]| {
         let tools = names.map(|name| json!({"name": name, "input_schema": {"type": "object"}}));
         request_with("a", chat, json!({"tools": tools, "cache_control": {"type": "ephemeral"}}))
     };
     call_tool(&proxy, &offering(&chat, ["bash", "read"]));
-    proxy.upstream.reply(without_output(TOKENS));
-    await_pings(&proxy, "kept", 1);
-    sleep(Duration::from_millis(600));
-    proxy.upstream.take_one();
+    keep_once(&proxy);
     let sent = step(&proxy, &offering(chat.shell("true", ""), ["read", "bash"]), streamed(TOKENS, "end_turn"));
     assert!(sent.text().contains(r#""tools":[{"name":"bash""#), "{}", sent.text());
     await_value(&proxy, "SELECT CAST(ROUND(SUM(saved) * 1e6) AS INTEGER) FROM savings", 240_000 - 10_000);
@@ -176,7 +206,7 @@ fn a_cache_that_needed_a_ping_and_a_repair_is_credited_once() {
 
 #[test]
 fn only_an_ordinary_step_with_an_api_key_is_pinged() {
-    let (proxy, chat) = (active(), chat());
+    let (Some(proxy), chat) = (active(), chat()) else { return };
     let keyless = |session| {
         let mut request = request(session, &chat);
         request.headers.retain(|(name, _)| name != "x-api-key");
@@ -218,23 +248,23 @@ fn only_an_ordinary_step_with_an_api_key_is_pinged() {
     let probed = request("probed", chat.clone().shell("true", ""));
     call_tool(&proxy, &probed);
     step(&proxy, &probed.with("x-claude-code-request-class", "auxiliary"), without_output(0));
-    assert_eq!(pinged(&proxy), ["bearer key", "named key", "ordinary", "probed", "working subagent"]);
+    assert_pinged(&proxy, &["bearer key", "named key", "ordinary", "probed", "working subagent"]);
 }
 
 #[test]
 fn a_harness_that_pings_in_a_side_call_gets_no_pings() {
-    let (proxy, mut chat) = (active(), chat());
+    let (Some(proxy), mut chat) = (active(), chat()) else { return };
     let first = request("a", chat.shell("true", ""));
     call_tool(&proxy, &first);
     step(&proxy, &first.with("x-claude-code-request-class", "auxiliary"), without_output(TOKENS));
-    assert_eq!(pinged(&proxy), [""; 0]);
+    assert_pinged(&proxy, &[]);
     call_tool(&proxy, &request("a", chat.shell("true", "")));
-    assert_eq!(pinged(&proxy), [""; 0]);
+    assert_pinged(&proxy, &[]);
 }
 
 #[test]
 fn a_pause_ends_with_a_request_a_compaction_a_switch_or_a_deletion() {
-    let (proxy, mut chat) = (active(), chat());
+    let (Some(proxy), mut chat) = (active(), chat()) else { return };
     chat.shell("true", "");
     let paused = |session: &str| {
         call_tool(&proxy, &request(session, &chat));
@@ -255,15 +285,15 @@ fn a_pause_ends_with_a_request_a_compaction_a_switch_or_a_deletion() {
     let unanswered = proxy.upstream.hand_over();
     let _open = (proxy.open(&request("busy", chat.shell("true", ""))), unanswered());
     proxy.upstream.take_one();
-    assert_eq!(pinged(&proxy), [""; 0]);
+    assert_pinged(&proxy, &[]);
 }
 
 #[test]
 fn a_cache_that_lapsed_during_the_reply_is_not_pinged() {
-    let proxy = active();
+    let Some(proxy) = active() else { return };
     let slow = proxy.upstream.hand_over();
     let (mut client, mut upstream) = (proxy.open(&request("a", &chat())), slow());
-    sleep(PAST_THE_LIFETIME);
+    advance(&proxy, LIFETIME + 1);
     upstream.send(&streamed(0, "tool_use"));
     assert_eq!(client.read().unwrap().status(), 200);
     await_pings(&proxy, "too_late", 1);
@@ -273,9 +303,10 @@ fn a_cache_that_lapsed_during_the_reply_is_not_pinged() {
 
 #[test]
 fn no_ping_is_sent_unless_it_counts_towards_the_cap() {
-    let proxy = active();
+    let Some(proxy) = active() else { return };
     proxy.database().execute_batch("DROP TABLE ping_days").unwrap();
     call_tool(&proxy, &request("a", &chat()));
+    advance(&proxy, INTERVAL);
     await_pings(&proxy, "store_failed", 1);
     assert!(proxy.upstream.take().is_empty());
 }
@@ -290,33 +321,44 @@ fn a_cap_that_is_no_amount_is_refused() {
 
 #[test]
 fn a_person_who_keeps_coming_back_is_waited_for() {
-    let (proxy, mut chat) = (active(), chat());
+    let (Some(proxy), mut chat) = (active(), chat()) else { return };
     for _ in 0..3 {
         step(&proxy, &request("a", chat.shell("true", "")), streamed(TOKENS, "end_turn"));
     }
-    assert_eq!(pinged(&proxy), ["a"]);
+    assert_pinged(&proxy, &["a"]);
 }
 
 #[test]
 fn the_control_group_is_not_pinged() {
-    let proxy = activated(Setup::new().env("TROMMEL_EXPERIMENT__CONTROL_PERCENT", 100)).start();
+    let Some(proxy) = active() else { return };
+    // The witnesses begin before the experiment, and so stay out of the group.
+    witnesses(&proxy);
+    advance(&proxy, -APART);
+    let proxy = proxy.kill().env("TROMMEL_EXPERIMENT__CONTROL_PERCENT", 100).start();
     call_tool(&proxy, &request("a", &chat()));
-    assert_eq!(pinged(&proxy), [""; 0]);
+    assert_pinged(&proxy, &[]);
 }
 
 #[test]
 fn an_error_a_rewrite_or_an_answer_ends_a_conversations_pings() {
     let run = |answer: Message, outcome, day: i64| {
-        let (proxy, mut chat) = (active(), chat());
+        let (Some(proxy), mut chat) = (active(), chat()) else { return };
         call_tool(&proxy, &request("a", &chat));
         proxy.upstream.reply(answer);
+        advance(&proxy, INTERVAL);
         await_pings(&proxy, outcome, 1);
-        assert_eq!(pinged(&proxy), ["a"]);
+        assert_eq!(proxy.upstream.take_one().header("x-claude-code-session-id"), Some("a"));
+        assert_pinged(&proxy, &[]);
+        let await_books = |proxy: &Proxy, witnesses: i64| {
+            await_value(proxy, "SELECT COUNT(*) FROM requests WHERE kind = 'ping'", 1 + witnesses);
+            let spent = "SELECT CAST(ROUND(SUM(dollars) * 1e6) AS INTEGER) FROM ping_days";
+            await_value(proxy, spent, day + witnesses * 250_000);
+        };
+        await_books(&proxy, 2);
         let proxy = proxy.restart();
         call_tool(&proxy, &request("a", chat.shell("true", "")));
-        assert_eq!(pinged(&proxy), [""; 0]);
-        await_value(&proxy, "SELECT COUNT(*) FROM requests WHERE kind = 'ping'", 1);
-        await_value(&proxy, "SELECT CAST(ROUND(SUM(dollars) * 1e6) AS INTEGER) FROM ping_days", day);
+        assert_pinged(&proxy, &[]);
+        await_books(&proxy, 4);
     };
     std::thread::scope(|scope| {
         scope.spawn(|| run(Message::response(529).with_body("{}"), "failed", 0));
@@ -329,30 +371,31 @@ fn an_error_a_rewrite_or_an_answer_ends_a_conversations_pings() {
 
 #[test]
 fn a_ping_that_breaks_off_behind_the_next_request_is_the_last() {
-    let (proxy, mut chat) = (active(), chat());
+    let (Some(proxy), mut chat) = (active(), chat()) else { return };
     call_tool(&proxy, &request("a", &chat));
-    let ping = proxy.upstream.hand_over()();
+    let ping = proxy.upstream.hand_over();
+    advance(&proxy, INTERVAL);
+    let ping = ping();
     let next = proxy.upstream.hand_over();
     let (mut client, mut upstream) = (proxy.open(&request("a", chat.shell("true", ""))), next());
     // With the reply's head, the request has learnt how its conversation stands.
-    upstream.send(&Message::stream());
+    upstream.send(&Message::stream().with("connection", "close"));
     client.read_head().unwrap();
     drop(ping);
     await_pings(&proxy, "failed", 1);
     upstream.write_chunk(&streamed(TOKENS, "tool_use").body);
     upstream.write_chunk(b"");
     assert_eq!(proxy.upstream.take().len(), 2);
-    assert_eq!(pinged(&proxy), [""; 0]);
-    assert_eq!(proxy.metric("trommel_pings_total", &[]), 1.0);
+    assert_pinged(&proxy, &[]);
+    // The two others are the witnesses'.
+    await_pings(&proxy, "failed", 3);
+    assert_eq!(proxy.metric("trommel_pings_total", &[]), 3.0);
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn observing_holds_no_request() {
-    let proxy = priced(Setup::new().env("TROMMEL_KEEP_WARM__MEMORY_MIB", 0));
-    // These pauses outlast the test.
-    std::fs::write(proxy.data_dir.join("models.toml"), MODELS.replace("0.05", "5")).unwrap();
-    let proxy = proxy.start();
+    let proxy = priced(Setup::new().env("TROMMEL_KEEP_WARM__MEMORY_MIB", 0)).start();
     let pause = |session: u32| {
         let padding = json!({"metadata": {"padding": "x".repeat(1 << 20)}});
         call_tool(&proxy, &request_with(&session.to_string(), &chat(), padding));
@@ -368,7 +411,7 @@ fn observing_holds_no_request() {
 
 #[test]
 fn a_request_is_held_only_within_the_budget_and_until_the_mode_is_off() {
-    let proxy = activated(Setup::new().env("TROMMEL_KEEP_WARM__MEMORY_MIB", 1)).start();
+    let Some(proxy) = activated(Setup::new().env("TROMMEL_KEEP_WARM__MEMORY_MIB", 1)).map(Setup::start) else { return };
     let large = |session| request(session, &Conversation { system: "Be careful. ".repeat(50_000), ..chat() });
     let set_mode = |mode| {
         printed(&proxy, &["mode", "cache.keep-warm", mode]);
@@ -383,20 +426,23 @@ fn a_request_is_held_only_within_the_budget_and_until_the_mode_is_off() {
     set_mode("off");
     set_mode("active");
     call_tool(&proxy, &large("held"));
-    assert_eq!(pinged(&proxy), ["held"]);
+    assert_pinged(&proxy, &["held"]);
 }
 
 #[test]
 fn by_default_it_books_the_saving_and_the_wasted_pings_and_sends_nothing() {
-    let (proxy, mut chat) = (priced(Setup::new().env("TROMMEL_MODES__DEFAULT", "active")).start(), chat());
+    let Some(setup) = clock::stopped(priced(Setup::new().env("TROMMEL_MODES__DEFAULT", "active"))) else { return };
+    let (proxy, mut chat) = (setup.start(), chat());
     ["back", "changed", "gone"].iter().for_each(|session| drop(call_tool(&proxy, &request(session, &chat))));
+    advance(&proxy, INTERVAL);
     await_pings(&proxy, "observed", 3);
-    sleep(Duration::from_millis(600));
+    advance(&proxy, 30);
     step(&proxy, &request("back", chat.shell("true", "")), streamed(0, "end_turn"));
     chat.system += " Be brief.";
     step(&proxy, &request("changed", &chat), streamed(0, "end_turn"));
     await_value(&proxy, &format!("{} AND would_save > 0", millionths("would_save")), 240_000);
     // The conversation that never goes on gets more.
+    advance(&proxy, INTERVAL - 30);
     eventually("a second ping is booked", || {
         let query = format!("{} AND would_save < 0", millionths("would_save"));
         proxy.database().query_row(&query, [], |row| row.get::<_, i64>(0)).unwrap() <= -40_000
@@ -409,52 +455,69 @@ fn by_default_it_books_the_saving_and_the_wasted_pings_and_sends_nothing() {
 }
 
 fn the_daily_cap_holds_across_replicas_and_restarts(store: &Store) {
-    let start = || activated(store.setup().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.3)).start();
-    let replicas = [start(), start()];
+    let start = || activated(store.setup().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.3)).map(Setup::start);
+    let [Some(one), Some(other)] = [start(), start()] else { return };
+    let replicas = [one, other];
     for (number, proxy) in replicas.iter().enumerate() {
         (0..2).for_each(|session| drop(call_tool(proxy, &request(&format!("{number} {session}"), &chat()))));
     }
     let total = |outcome| replicas.iter().map(|proxy| pings(proxy, outcome)).sum::<f64>();
-    sleep(PAST_THE_LIFETIME);
+    replicas.iter().for_each(|proxy| advance(proxy, INTERVAL));
+    eventually("two are sent", || total("failed") == 2.0);
+    // A ping that meets the cap is tried again until the cache's end.
+    replicas.iter().for_each(|proxy| advance(proxy, LIFETIME - INTERVAL - 1));
     eventually("all four were due", || total("failed") + total("over_cap") == 4.0);
     assert_eq!(replicas.iter().map(|proxy| proxy.upstream.take().len()).sum::<usize>(), 2);
     drop(replicas);
 
-    let proxy = start();
+    let proxy = start().unwrap();
+    advance(&proxy, LIFETIME);
     call_tool(&proxy, &request("later", &chat()));
+    advance(&proxy, LIFETIME - 1);
     await_pings(&proxy, "over_cap", 1);
     assert!(proxy.upstream.take().is_empty());
 }
 
 fn a_replica_leaves_a_conversation_that_another_has_served(store: &Store) {
-    let ([one, other], mut chat) = ([(); 2].map(|()| activated(store.setup()).start()), chat());
-    call_tool(&one, &request("a", &chat));
-    call_tool(&other, &request("a", chat.shell("true", "")));
+    let [Some(one), Some(other)] = [(); 2].map(|()| activated(store.setup()).map(Setup::start)) else { return };
+    let (mut chat, stored) = (chat(), || store.number("SELECT COALESCE(MAX(LENGTH(last_step)), 0) FROM conversations"));
+    for proxy in [&one, &other] {
+        let before = stored();
+        call_tool(proxy, &request("a", &chat));
+        eventually("the longer history is stored", || stored() > before);
+        chat.shell("true", "");
+        [&one, &other].into_iter().for_each(|proxy| advance(proxy, 1));
+    }
+    [&one, &other].into_iter().for_each(|proxy| advance(proxy, INTERVAL));
     await_pings(&one, "served_elsewhere", 1);
     await_pings(&other, "failed", 1);
     assert!(one.upstream.take().is_empty());
 }
 
 fn the_ledgers_gaps_decide_whether_to_ping(store: &Store) {
-    let setup = activated(store.setup()).start().kill();
+    let Some(setup) = activated(store.setup().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 1000)) else { return };
+    let setup = setup.start().kill();
     store.execute(
         "WITH RECURSIVE numbers (number) AS (SELECT 1 UNION ALL SELECT number + 1 FROM numbers WHERE number < 2000)
          INSERT INTO requests (at, conversation, session, model, status, outcome, tokens_before, tokens_after, cost, saved,
              batches, recalls, kind, priced_as, guessed, reason, role)
          SELECT number, 'left ' || number, '', '', 200, '', 0, 0, 0, 0, 0, 0, 'agent', '', 0, '', 'main' FROM numbers",
     );
-    let (proxy, mut chat) = (setup.env("TROMMEL_STORE__LEDGER_DAYS", 100_000).start(), chat());
-    call_tool(&proxy, &request("tool", &chat));
-    sleep(Duration::from_secs(1));
-    for _ in 0..3 {
-        step(&proxy, &request("person", chat.shell("true", "")), streamed(TOKENS, "end_turn"));
-    }
-    assert_eq!(pinged(&proxy), ["tool"]);
+    let proxy = setup.env("TROMMEL_STORE__LEDGER_DAYS", 100_000).start();
+    // The first pause has the gaps read in the background.
+    eventually("a tool is waited for, and a person is not", || {
+        let ([tool, person], mut chat) = (["tool", "person"].map(|it| format!("{it} {}", clock::now(&proxy))), chat());
+        call_tool(&proxy, &request(&tool, &chat));
+        for _ in 0..3 {
+            step(&proxy, &request(&person, chat.shell("true", "")), streamed(TOKENS, "end_turn"));
+        }
+        pinged(&proxy, 1) == [tool]
+    });
 }
 
 #[test]
 fn pings_follow_the_lifetime_that_the_history_was_given() {
-    let (proxy, mut chat) = (active(), chat());
+    let (Some(proxy), mut chat) = (active(), chat()) else { return };
     chat.shell("true", "");
     let marked = |ttl| json!([{"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral", "ttl": ttl}}]);
     for (session, asked, long_written) in [
@@ -472,7 +535,8 @@ fn pings_follow_the_lifetime_that_the_history_was_given() {
             at_the_limit(usage.clone()).with_body(json!({"stop_reason": "tool_use", "usage": usage}).to_string());
         step(&proxy, &request_with(session, &chat, json!({"system": marked("1h"), "messages": messages})), reply);
     }
-    assert_eq!(pinged(&proxy), ["less than asked", "mixed", "mixed, and not reported"]);
+    assert_pinged(&proxy, &["less than asked", "mixed", "mixed, and not reported"]);
+    advance(&proxy, LIFETIME - INTERVAL);
     chat.task = "Go.".into();
     call_tool(&proxy, &request("mixed", chat.shell("true", "")));
     await_value(&proxy, "SELECT COUNT(*) FROM requests WHERE miss_cause = 'idle'", 1);
@@ -480,17 +544,22 @@ fn pings_follow_the_lifetime_that_the_history_was_given() {
 
 #[test]
 fn pings_that_all_miss_at_once_pass_the_cap_by_one_at_most() {
-    let proxy = activated(Setup::new().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.6)).start();
+    let Some(proxy) = activated(Setup::new().env("TROMMEL_KEEP_WARM__DAILY_DOLLARS", 0.6)).map(Setup::start) else {
+        return;
+    };
     (0..8).for_each(|session| drop(call_tool(&proxy, &request(&session.to_string(), &chat()))));
     let waiting = [(); 3].map(|()| proxy.upstream.hand_over());
+    advance(&proxy, INTERVAL);
+    let waiting = waiting.map(|ping| ping());
+    advance(&proxy, LIFETIME - INTERVAL - 1);
     await_pings(&proxy, "over_cap", 5);
-    waiting.into_iter().for_each(|ping| ping().send(&without_output(0)));
+    waiting.into_iter().for_each(|mut ping| ping.send(&without_output(0)));
     await_value(&proxy, "SELECT CAST(ROUND(SUM(cost) * 1e6) AS INTEGER) FROM requests WHERE kind = 'ping'", 750_000);
     assert_eq!(proxy.upstream.take().len(), 3);
 }
 
 fn pings_end_when_another_process_deletes_the_conversation_or_the_person(store: &Store) {
-    let [one, other] = [(); 2].map(|()| activated(store.setup()).start());
+    let [Some(one), Some(other)] = [(); 2].map(|()| activated(store.setup()).map(Setup::start)) else { return };
     let [ada, bob] = ["ada", "bob"].map(|name| printed(&other, &["user", "add", name]));
     call_tool(&one, &request("deleted", &chat()));
     let id = one.admin("conversations")[0]["conversation"].take();
@@ -499,6 +568,7 @@ fn pings_end_when_another_process_deletes_the_conversation_or_the_person(store: 
     call_tool(&one, &request("ada's", &chat()).with("x-trommel-token", ada.trim()));
     call_tool(&one, &request("bob's", &chat()).with("x-trommel-token", bob.trim()));
     printed(&other, &["user", "remove", "ada"]);
+    advance(&one, INTERVAL);
     ["deleted", "person_removed", "failed"].into_iter().for_each(|outcome| await_pings(&one, outcome, 1));
     assert_eq!(one.upstream.take_one().header("x-claude-code-session-id"), Some("bob's"));
 }
@@ -506,10 +576,14 @@ fn pings_end_when_another_process_deletes_the_conversation_or_the_person(store: 
 #[test]
 fn a_ping_is_in_time_or_is_not_sent_when_the_clock_jumps() {
     for (seconds, outcome, sent) in [(-3600, "failed", 1), (3600, "too_late", 0)] {
-        let Some(setup) = clock::movable(activated(Setup::new())) else { return };
+        let Some(setup) = activated(Setup::new()) else { return };
+        if seconds < 0 {
+            // Only the steady clock brings this ping on, and no test can move that one, so the cache lasts three seconds.
+            std::fs::write(setup.data_dir.join("models.toml"), MODELS.replace("= 5\n", "= 0.05\n")).unwrap();
+        }
         let proxy = setup.start();
         call_tool(&proxy, &request("a", &chat()));
-        clock::set(&proxy, seconds);
+        advance(&proxy, seconds);
         await_pings(&proxy, outcome, 1);
         assert_eq!(proxy.upstream.take().len(), sent);
     }

@@ -10,7 +10,6 @@ mod answers;
 mod attach;
 mod bad_input;
 mod bill;
-mod clock;
 mod clouds;
 mod contracts;
 mod conversations;

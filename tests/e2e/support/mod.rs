@@ -1,6 +1,7 @@
 //! What the tests share. Most start with [`Proxy::start`], build a [`Conversation`], and look at [`Proxy::results`].
 
 pub mod browser;
+pub mod clock;
 mod conversation;
 pub mod definitions;
 pub mod harness;
