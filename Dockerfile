@@ -1,11 +1,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked && strip target/release/trommel
+RUN cargo build --profile dist --locked
 
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /source/target/release/trommel /usr/local/bin/
+COPY --from=build /source/target/dist/trommel /usr/local/bin/
 RUN install -d -o 10001 -g 10001 -m 700 /data
 USER 10001:10001
 # HOME puts the embedding model into the volume too.

@@ -41,9 +41,8 @@ trap 'rm -rf "$stage"' EXIT
 
 if [[ -z $binary ]]; then
     # Unlike `cargo build`, this says where the binary lands, wherever the target folder is.
-    cargo install --path "$root" --locked --no-track --root "$stage/built"
+    cargo install --path "$root" --profile dist --locked --no-track --root "$stage/built"
     binary=$stage/built/bin/trommel$suffix
-    [[ $system == windows ]] || strip "$binary"
 fi
 [[ -f $binary ]] || fail "$binary is not a file"
 mkdir "$stage/files"
