@@ -1,171 +1,86 @@
 //! Who may use which routes. A check that cannot decide refuses.
 
-pub mod people;
 pub mod sign_in;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use actix_web::dev::ServiceRequest;
 use actix_web::error::{ErrorForbidden, InternalError};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderName, HeaderValue};
 use actix_web::{HttpMessage, HttpRequest, HttpResponse, Result};
-use anyhow::ensure;
 use base64::prelude::*;
-use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use trommel_core::secret::Secret;
 use trommel_io::store::TOKEN_PREFIX;
-use url::Url;
 
-use self::people::People;
 use self::sign_in::SignedIn;
-use crate::server::runs::OfRun;
+use crate::service::people::{self, People};
+use crate::service::runs::OfRun;
+use crate::settings::access::{Settings, TOKEN_HEADER, UserHeader};
 
-const TOKEN_HEADER: &str = "x-trommel-token";
-const TWO_TOKENS: &str = "set access.user_token and access.admin_token to two different secrets";
 /// Has a browser ask for a password.
 const CHALLENGE: (HeaderName, &str) = (header::WWW_AUTHENTICATE, "Basic realm=\"trommel\"");
 /// A request with one of these came through another proxy, so its peer address says nothing about the caller.
 const FORWARDED: [&str; 5] = ["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via"];
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    pub hosts: Vec<String>,
-    pub user_token: Secret,
-    pub admin_token: Secret,
-    pub gateway_token: Secret,
-    pub user_header: UserHeader,
-    pub protect_proxy: bool,
-    pub trust_loopback: bool,
-    pub origins: Vec<Origin>,
-}
-
-/// A site whose pages may use the proxy routes, spelled as a browser sends it.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Origin(String);
-
-impl TryFrom<String> for Origin {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        if text.trim().eq_ignore_ascii_case("null") {
-            return Ok(Self("null".to_owned()));
-        }
-        let is_site = |url: &Url| ["http", "https"].contains(&url.scheme()) && url.path() == "/";
-        let url = Url::parse(&text).ok().filter(|url| is_site(url) && !text.contains('*'));
-        let url = url.ok_or("expected a site such as https://chat.example.com, without a path or a wildcard")?;
-        Ok(Self(url.origin().ascii_serialization()))
-    }
-}
-
-/// The header in which a gateway names the person, if there is one.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct UserHeader(Option<HeaderName>);
-
 /// That header's values, which are believed only with the gateway's token.
 struct Named(Vec<HeaderValue>);
 
-impl TryFrom<String> for UserHeader {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        if text.trim().is_empty() {
-            return Ok(Self(None));
-        }
-        let needed = ["authorization", "x-api-key", "host", "origin", TOKEN_HEADER];
-        let name = text.trim().parse::<HeaderName>().ok().filter(|name| !needed.contains(&name.as_str()));
-        Ok(Self(Some(name.ok_or("expected the name of a header that has no other use, such as x-forwarded-user")?)))
+/// Takes the gateway's header out of a request, so that no upstream gets it.
+pub fn take_user_header(header: &UserHeader, request: &mut ServiceRequest) {
+    let Some(name) = &header.0 else { return };
+    if request.headers().contains_key(name) {
+        let values = request.headers_mut().remove(name).collect();
+        request.extensions_mut().insert(Named(values));
+    }
+    // LiteLLM cannot send the name without more headers about the person, such as their e-mail address and spend.
+    let is_of_litellm = |name: &HeaderName| name.as_str().starts_with("x-litellm-");
+    if is_of_litellm(name) {
+        request.headers_mut().retain(|name, _| !is_of_litellm(name));
     }
 }
 
-impl UserHeader {
-    /// Takes the header out of a request, so that no upstream gets it.
-    pub fn take_from(&self, request: &mut ServiceRequest) {
-        let Some(name) = &self.0 else { return };
-        if request.headers().contains_key(name) {
-            let values = request.headers_mut().remove(name).collect();
-            request.extensions_mut().insert(Named(values));
-        }
-        // LiteLLM cannot send the name without more headers about the person, such as their e-mail address and spend.
-        let is_of_litellm = |name: &HeaderName| name.as_str().starts_with("x-litellm-");
-        if is_of_litellm(name) {
-            request.headers_mut().retain(|name, _| !is_of_litellm(name));
-        }
+/// Who sends a request to the proxy routes, if they may.
+pub async fn admit_to_proxy(settings: &Settings, request: &HttpRequest, people: &People) -> Result<Caller, Denial> {
+    let mut origins = request.headers().get_all(header::ORIGIN);
+    if origins.any(|origin| is_foreign_page(settings, &String::from_utf8_lossy(origin.as_bytes()), host(request))) {
+        let why = "trommel does not answer pages of other sites; to allow this one, add it to access.origins";
+        return Err((StatusCode::FORBIDDEN, why));
     }
-}
-
-impl Settings {
-    /// A token that serves twice would give its holders the greater of the two rights.
-    pub fn check(&self) -> Result<(), String> {
-        let [user, admin, gateway] = [&self.user_token, &self.admin_token, &self.gateway_token].map(Secret::get);
-        if user.is_some() && user == admin {
-            return Err(format!("the two access tokens are the same; {TWO_TOKENS}"));
-        }
-        if gateway.is_some() && [user, admin].contains(&gateway) {
-            let why =
-                "whoever has the gateway's token can act as anyone; set access.gateway_token to a secret of its own";
-            return Err(why.to_owned());
-        }
-        Ok(())
+    // Only trommel's own header counts here, since `Authorization` goes on to the upstream.
+    let caller = identify(request, settings, people, &[TOKEN_HEADER]).await?;
+    if settings.protect_proxy && caller == Caller::Stranger {
+        let why = "this trommel needs a personal token or its access.user_token in the header x-trommel-token";
+        return Err((StatusCode::UNAUTHORIZED, why));
     }
-
-    /// Opening a server to other machines takes two tokens that the user chose, so that it never happens in passing.
-    pub fn check_server(&self, address: SocketAddr, has_chosen_admin_token: bool) -> anyhow::Result<()> {
-        let has_tokens = self.user_token.get().is_some() && has_chosen_admin_token;
-        ensure!(
-            has_tokens || address.ip().is_loopback(),
-            "{address} is open to other machines; {TWO_TOKENS}, or listen on 127.0.0.1"
-        );
-        ensure!(
-            self.gateway_token.get().is_some() == self.user_header.0.is_some(),
-            "a gateway needs both access.user_header and access.gateway_token; set the other one too"
-        );
-        Ok(())
-    }
-
-    /// Who sends a request to the proxy routes, if they may.
-    pub async fn admit_to_proxy(&self, request: &HttpRequest, people: &People) -> Result<Caller, Denial> {
-        let mut origins = request.headers().get_all(header::ORIGIN);
-        if origins.any(|origin| self.is_foreign_page(&String::from_utf8_lossy(origin.as_bytes()), host(request))) {
-            let why = "trommel does not answer pages of other sites; to allow this one, add it to access.origins";
-            return Err((StatusCode::FORBIDDEN, why));
-        }
-        // Only trommel's own header counts here, since `Authorization` goes on to the upstream.
-        let caller = identify(request, self, people, &[TOKEN_HEADER]).await?;
-        if self.protect_proxy && caller == Caller::Stranger {
-            let why = "this trommel needs a personal token or its access.user_token in the header x-trommel-token";
-            return Err((StatusCode::UNAUTHORIZED, why));
-        }
-        let keys = ["authorization", "x-api-key"].into_iter().flat_map(|name| request.headers().get_all(name));
-        if keys.filter_map(|value| value.to_str().ok()).any(|value| self.holds_own_token(value)) {
-            let why = "trommel sends none of its own tokens to a provider; put the token in the header \
+    let keys = ["authorization", "x-api-key"].into_iter().flat_map(|name| request.headers().get_all(name));
+    if keys.filter_map(|value| value.to_str().ok()).any(|value| holds_own_token(settings, value)) {
+        let why = "trommel sends none of its own tokens to a provider; put the token in the header \
                 x-trommel-token, and give the agent the provider's key";
-            return Err((StatusCode::UNAUTHORIZED, why));
-        }
-        Ok(caller)
+        return Err((StatusCode::UNAUTHORIZED, why));
     }
+    Ok(caller)
+}
 
-    /// A browser that was given a token for `/admin` also sends it to `/favicon.ico`, which is a proxy route. Only the
-    /// shared token may double as an upstream's key, which is never a password.
-    fn holds_own_token(&self, value: &str) -> bool {
-        let Some(offer) = token(value) else { return false };
-        if is_token(&self.user_token, &offer) {
-            return value.split_once(' ').is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
-        }
-        offer.starts_with(TOKEN_PREFIX) || is_token(&self.admin_token, &offer) || is_token(&self.gateway_token, &offer)
+/// A browser that was given a token for `/admin` also sends it to `/favicon.ico`, which is a proxy route. Only the
+/// shared token may double as an upstream's key, which is never a password.
+fn holds_own_token(settings: &Settings, value: &str) -> bool {
+    let Some(offer) = token(value) else { return false };
+    if is_token(&settings.user_token, &offer) {
+        return value.split_once(' ').is_some_and(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
     }
+    offer.starts_with(TOKEN_PREFIX)
+        || is_token(&settings.admin_token, &offer)
+        || is_token(&settings.gateway_token, &offer)
+}
 
-    /// Editors and desktop apps send schemes of their own, which no web page can. Any page can send `null`.
-    fn is_foreign_page(&self, origin: &str, host: &str) -> bool {
-        let origin = origin.to_ascii_lowercase();
-        let is_page = origin == "null" || origin.starts_with("http://") || origin.starts_with("https://");
-        let is_own = is_page_of(&origin, host) && is_own_host(host, self);
-        is_page && !is_own && !self.origins.iter().any(|listed| listed.0 == origin)
-    }
+/// Editors and desktop apps send schemes of their own, which no web page can. Any page can send `null`.
+fn is_foreign_page(settings: &Settings, origin: &str, host: &str) -> bool {
+    let origin = origin.to_ascii_lowercase();
+    let is_page = origin == "null" || origin.starts_with("http://") || origin.starts_with("https://");
+    let is_own = is_page_of(&origin, host) && is_own_host(host, settings);
+    is_page && !is_own && !settings.origins.iter().any(|listed| listed.0 == origin)
 }
 
 #[derive(Clone, PartialEq, Eq)]

@@ -31,13 +31,13 @@ const NO_PASSWORD: &str = "signed-out";
 pub struct SignedIn(PathBuf);
 
 /// A folder of files with secret names, each of which holds for a time.
-struct Shelf(&'static str, Duration);
+struct Tickets(&'static str, Duration);
 
 /// Long enough for a browser to start, or for the link to be copied.
-const CODES: Shelf = Shelf("sign-in-codes", Duration::from_mins(2));
-const SESSIONS: Shelf = Shelf("sessions", Duration::from_hours(12));
+const CODES: Tickets = Tickets("sign-in-codes", Duration::from_mins(2));
+const SESSIONS: Tickets = Tickets("sessions", Duration::from_hours(12));
 
-impl Shelf {
+impl Tickets {
     /// Returns the new file's name.
     fn add(&self, data_dir: &Path, text: &str) -> anyhow::Result<String> {
         let (folder, name) = (data_dir.join(self.0), private::secret());

@@ -20,10 +20,10 @@ use trommel_core::redact::mask;
 use trommel_io::store::{Listing, RequestRow, Store};
 
 pub use self::status::status;
-use crate::access::{Caller, people, sign_in};
+use crate::access::{Caller, sign_in};
 use crate::mcp::{self, Question};
 use crate::report::{By, Report, Window, csv, from_ledger};
-use crate::service::{ServerThread, Service};
+use crate::service::{ServerThread, Service, people};
 use crate::settings::{Setter, plain};
 
 /// Each file's path under `/admin`, its type and its text.

@@ -6,9 +6,9 @@ use anyhow::Context;
 use trommel_io::store::Store;
 
 use super::print;
-use crate::access::people;
 use crate::logs;
 use crate::report::{self, By, Report, Window};
+use crate::service::people;
 use crate::settings::{Loaded, Sources};
 
 /// A folder of other files would otherwise bury the report in warnings.

@@ -5,8 +5,8 @@ use comfy_table::Table;
 use trommel_core::time::Timestamp;
 
 use super::print;
-use crate::access::people;
 use crate::report::Window;
+use crate::service::people;
 use crate::settings::Sources;
 
 #[derive(clap::Subcommand)]

@@ -10,8 +10,8 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::budget::Reservation;
 use super::refusal::Refusal;
+use crate::service::budget::Reservation;
 
 /// A client that takes longer than this over `PROGRESS_BYTES` has stalled, and must not keep its reservation.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -110,7 +110,7 @@ mod tests {
     use futures_util::stream;
 
     use super::*;
-    use crate::proxy::budget::Budget;
+    use crate::service::budget::Budget;
 
     #[tokio::test]
     async fn a_trickle_times_out_though_it_never_pauses_for_long() {

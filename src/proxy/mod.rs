@@ -1,7 +1,6 @@
 //! The proxy route: recognise, parse, rewrite, forward, relay, record.
 
 mod body;
-pub mod budget;
 mod deliver;
 mod edit;
 mod exchange;

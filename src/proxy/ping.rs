@@ -17,11 +17,11 @@ use trommel_core::secret::Secret;
 use trommel_io::net::{Client, Network};
 use trommel_io::store::{TOKEN_PREFIX, User};
 
-use super::budget::Reservation;
 use super::relay::{self, Call};
 use super::tap::Tap;
 use super::upstreams::{Target, client_keys};
 use crate::service::Service;
+use crate::service::budget::Reservation;
 use crate::wire::{self, Format};
 
 const PATIENCE: Duration = Duration::from_secs(60);

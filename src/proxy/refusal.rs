@@ -5,7 +5,7 @@ use std::fmt::Display;
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
 
-use super::budget::Exhausted;
+use crate::service::budget::Exhausted;
 use crate::wire::Format;
 
 #[derive(Debug)]

@@ -16,12 +16,12 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use trommel_io::net::{Client, StaleConnection};
 
-use super::budget::Reservation;
 use super::exchange::Exchange;
 use super::refusal::Refusal;
 use super::tap::Tap;
 use super::upstreams::Target;
 use super::workspace::ROUTING_HEADER;
+use crate::service::budget::Reservation;
 use crate::wire::{Failure, Format};
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.

@@ -6,8 +6,9 @@ use trommel_actors::ledger::Tally;
 
 use super::refusal::Refusal;
 use super::upstreams::{self, Target};
-use crate::server::runs::{Leg, OfRun};
+use crate::access;
 use crate::service::Service;
+use crate::service::runs::{OfRun, RunAddress};
 use crate::settings::Loaded;
 
 /// Whose request it is. This is known even of one that is then refused.
@@ -25,14 +26,14 @@ pub async fn route(
     sender: &mut Sender,
 ) -> Result<Target, Refusal> {
     let (data_dir, headers) = (&loaded.data_dir, request.headers());
-    let leg = Leg::at(data_dir, request.path(), headers).map(|leg| leg.followed(data_dir, headers));
-    if let Some(leg) = &leg {
-        if leg.has_secret {
+    let run = RunAddress::at(data_dir, request.path(), headers).map(|run| run.followed(data_dir, headers));
+    if let Some(run) = &run {
+        if run.has_secret {
             request.extensions_mut().insert(OfRun);
         }
-        sender.tally = Some(service.runs.tally(leg));
+        sender.tally = Some(service.runs.tally(run));
     }
-    let caller = loaded.settings.access.admit_to_proxy(request, &service.people).await;
+    let caller = access::admit_to_proxy(&loaded.settings.access, request, &service.people).await;
     sender.person = caller.map_err(|(status, why)| Refusal::new(status, why))?.person().map(str::to_owned);
     let upgrade = headers.get(header::UPGRADE);
     if upgrade.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
@@ -41,5 +42,5 @@ pub async fn route(
     }
     let known =
         upstreams::Known { settings: &loaded.settings, keys: &loaded.keys, is_chosen: loaded.is_set("upstream") };
-    upstreams::route(&known, leg.as_ref(), request.uri(), headers)
+    upstreams::route(&known, run.as_ref(), request.uri(), headers)
 }

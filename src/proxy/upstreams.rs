@@ -8,7 +8,7 @@ use url::Url;
 use super::refusal::Refusal;
 use super::relay;
 use crate::address::{split_pin, split_via};
-use crate::server::runs::Leg;
+use crate::service::runs::RunAddress;
 use crate::settings::Settings;
 
 /// What the settings say about upstreams.
@@ -37,10 +37,10 @@ impl Target {
     }
 }
 
-pub fn route(known: &Known, leg: Option<&Leg>, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
+pub fn route(known: &Known, run: Option<&RunAddress>, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
     let (settings, mut is_chosen, mut via, mut pin) = (known.settings, known.is_chosen, None, None);
-    let (mut upstream, mut path) = (&settings.upstream, leg.map_or(uri.path(), |leg| leg.path));
-    if let Some(own) = leg.and_then(|leg| leg.upstream.as_ref()) {
+    let (mut upstream, mut path) = (&settings.upstream, run.map_or(uri.path(), |run| run.path));
+    if let Some(own) = run.and_then(|run| run.upstream.as_ref()) {
         (upstream, is_chosen) = (own, true);
     } else if let Some((segment, rest)) = split_via(path) {
         let name;

@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 
 use self::peers::Peer;
 use self::socket::Socket;
-use crate::access::sign_in;
+use crate::access::{self, sign_in};
 use crate::service::{ServerThread, Service};
 use crate::{admin, proxy};
 
@@ -88,14 +88,14 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
         let user_header = service.settings().settings.access.user_header.clone();
         App::new()
             .wrap_fn(move |mut request, routes| {
-                user_header.take_from(&mut request);
+                access::take_user_header(&user_header, &mut request);
                 sign_in::admit(&mut request);
                 routes.call(request)
             })
             .app_data(web::Data::new(ServerThread::start(&service)))
             .app_data(web::Data::new(peer.clone()))
             .service(web::resource(peers::ROUTE).wrap(from_fn(guards::anyone)).get(peers::answer))
-            .service(web::resource(runs::ROUTE).wrap(from_fn(guards::anyone)).post(runs::standing))
+            .service(web::resource(runs::ROUTE).wrap(from_fn(guards::anyone)).post(runs::progress))
             .service(
                 web::resource(sign_in::ROUTE)
                     .wrap(from_fn(guards::anyone))

@@ -1,104 +1,20 @@
-//! How `trommel run` and the proxy that it uses know of each other, whether or not they are one process.
-//!
-//! A run has a secret, and a folder in the data directory with the list of its upstreams. Its harness calls
-//! `/via/run-SECRET-N` for the Nth of them. So the address says whose a request is and lets it in, it outlasts a restart
-//! of the server, and it is void once the folder has gone.
-//!
-//! The folder's name is a hash of the secret, because its path stands in the list of processes. An address that has to
-//! stand there too holds that name, and the secret comes in a header.
+//! What a server tells a run about itself.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use actix_web::http::header::HeaderMap;
 use actix_web::{HttpResponse, web};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use trommel_actors::ledger::{Tally, Totals};
-use trommel_core::history::Key;
+use trommel_actors::ledger::Totals;
 use trommel_core::time::Timestamp;
-use trommel_io::net::BaseUrl;
 
 use crate::service::ServerThread;
-use crate::{address, private};
+use crate::service::runs::{exists, name_of};
 
-pub const FOLDER: &str = "runs";
-/// A list of base URLs. `null` stands for the proxy itself, at which the harness pointed already.
-pub const UPSTREAMS: &str = "upstreams.json";
-/// With this file in a run's folder, its name leads nowhere without its secret. Without the file, the name is like that
-/// of any upstream: it says where a request goes, and stands in for no token.
-pub const GUARDED: &str = "guarded";
-pub const SECRET_HEADER: &str = "x-trommel-run";
 pub const ROUTE: &str = "/via/run-{secret:[0-9a-f]{32}}";
 
-/// The runs whose requests this process has seen, by name.
-pub struct Runs {
-    since: Timestamp,
-    tallies: Mutex<HashMap<String, Tally>>,
-}
-
-/// Marks a request with a run's secret, which stands in for a token.
-pub struct OfRun;
-
-/// What a run's address stands for.
-pub struct Leg<'a> {
-    name: String,
-    pub has_secret: bool,
-    /// `None` if `path` is to be routed like any other.
-    pub upstream: Option<BaseUrl>,
-    pub path: &'a str,
-}
-
-impl<'a> Leg<'a> {
-    pub fn at(data_dir: &Path, path: &'a str, headers: &HeaderMap) -> Option<Self> {
-        let (segment, path) = address::split_via(path)?;
-        let (word, index) =
-            segment.strip_prefix("run-")?.split_once('-').filter(|(word, _)| private::is_secret(word))?;
-        let open = |name: String, has_secret: bool| {
-            let file = file(data_dir, &name);
-            let list: Vec<Option<BaseUrl>> = serde_json::from_slice(&std::fs::read(&file).ok()?).ok()?;
-            let upstream = list.into_iter().nth(index.parse().ok()?)?;
-            (has_secret || !file.with_file_name(GUARDED).exists()).then_some(Self { name, has_secret, upstream, path })
-        };
-        let offered = headers.get(SECRET_HEADER).and_then(|secret| secret.to_str().ok());
-        open(name_of(word), true).or_else(|| open(word.to_owned(), offered.is_some_and(|it| name_of(it) == word)))
-    }
-
-    /// A run that was started within another goes where that one goes.
-    pub fn followed(mut self, data_dir: &Path, headers: &HeaderMap) -> Self {
-        while let Some(outer) = self.upstream.is_none().then(|| Self::at(data_dir, self.path, headers)).flatten() {
-            (self.upstream, self.path) = (outer.upstream, outer.path);
-        }
-        self
-    }
-}
-
-pub fn name_of(secret: &str) -> String {
-    Key::of([secret]).into()
-}
-
-fn file(data_dir: &Path, name: &str) -> PathBuf {
-    data_dir.join(FOLDER).join(name).join(UPSTREAMS)
-}
-
-impl Runs {
-    pub fn new() -> Self {
-        Self { since: Timestamp::now(), tallies: Mutex::default() }
-    }
-
-    pub fn totals(&self, name: &str) -> Totals {
-        self.tallies.lock().get(name).map(|tally| *tally.lock()).unwrap_or_default()
-    }
-
-    pub fn tally(&self, leg: &Leg) -> Tally {
-        Arc::clone(self.tallies.lock().entry(leg.name.clone()).or_default())
-    }
-}
-
 #[derive(Serialize, Deserialize)]
-pub struct Standing {
+pub struct Progress {
     pub totals: Totals,
     /// When the server started. It knows nothing of earlier requests.
     pub since: Timestamp,
@@ -106,21 +22,21 @@ pub struct Standing {
     pub differing: Vec<String>,
 }
 
-/// Tells a run how it stands. It sends the settings that it was given, by key.
-pub async fn standing(
+/// Tells a run what it has saved so far. It sends the settings that it was given, by key.
+pub async fn progress(
     thread: web::Data<ServerThread>,
     secret: web::Path<String>,
     web::Json(chosen): web::Json<BTreeMap<String, Value>>,
 ) -> HttpResponse {
     let (service, loaded) = (&thread.service, thread.service.settings());
     let name = name_of(&secret);
-    if !file(&loaded.data_dir, &name).exists() {
+    if !exists(&loaded.data_dir, &name) {
         return HttpResponse::NotFound().body("there is no such run\n");
     }
     service.shared.ledger.flush().await;
-    service.runs.tallies.lock().retain(|name, _| file(&loaded.data_dir, name).exists());
+    service.runs.forget_ended(&loaded.data_dir);
     let totals = service.runs.totals(&name);
     let own = loaded.comparable();
     let differing = chosen.into_iter().filter(|(key, value)| own.get(key) != Some(value)).map(|(key, _)| key).collect();
-    HttpResponse::Ok().json(Standing { totals, since: service.runs.since, differing })
+    HttpResponse::Ok().json(Progress { totals, since: service.runs.since, differing })
 }

@@ -3,6 +3,7 @@
 //! A process reads everything but the saved settings once. So an edit to a file waits for a restart as a whole, and
 //! cannot slip in by halves when someone saves a mode.
 
+pub mod access;
 mod chosen;
 mod environment;
 mod layers;
@@ -34,7 +35,6 @@ use self::layers::{Layers, Source};
 use self::saved::Saved;
 pub use self::saved::{Setter, Stamp};
 pub use self::wording::plain;
-use crate::access;
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
 
@@ -72,7 +72,7 @@ pub struct Settings {
     pub limits: Limits,
     pub access: access::Settings,
     pub log: Log,
-    pub update: crate::update::Settings,
+    pub update: Update,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -103,6 +103,13 @@ pub enum LogLevel {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Update {
+    #[serde(deserialize_with = "BaseUrl::optional")]
+    pub url: Option<BaseUrl>,
 }
 
 /// Where the settings come from.

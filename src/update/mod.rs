@@ -6,7 +6,6 @@ mod release;
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use semver::Version;
-use serde::Deserialize;
 use trommel_io::net::{BaseUrl, Client};
 
 use self::release::Release;
@@ -15,13 +14,6 @@ use crate::settings::Sources;
 
 /// What `update.url` looks like.
 const URL_FORM: &str = "https://api.github.com/repos/OWNER/REPOSITORY/releases/latest";
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    #[serde(deserialize_with = "BaseUrl::optional")]
-    url: Option<BaseUrl>,
-}
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -7,7 +7,7 @@ use super::folder::Folder;
 use super::launch::{FromShell, Launch};
 use crate::hosts::files::{self, string, variable};
 use crate::hosts::folders;
-use crate::server::runs;
+use crate::service::runs;
 
 /// The proxy sends a request with a ChatGPT login on to that login's own host.
 const DEFAULT: &str = "https://api.openai.com/v1";

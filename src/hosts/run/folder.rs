@@ -9,7 +9,7 @@ use anyhow::Context;
 
 use crate::hosts::{files, folders};
 use crate::private;
-use crate::server::runs;
+use crate::service::runs;
 
 const LOCK: &str = "lock";
 /// How long a folder stays that nothing seems to use. Where Claude Code lists its jobs is not documented.

@@ -68,7 +68,7 @@ pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
     if let Some(server) = running::accepting(&loaded.data_dir) {
         let mut session = Session::prepare(&loaded, server, &arguments)?;
         let needs_server = session.is_attached || is_background;
-        match actix::System::new().block_on(session.standing(&loaded)).map(|standing| standing.differing.join(", ")) {
+        match actix::System::new().block_on(session.progress(&loaded)).map(|progress| progress.differing.join(", ")) {
             Ok(differing) if differing.is_empty() || needs_server => {
                 if !differing.is_empty() {
                     say(&format!("the server's own settings apply, and not this run's {differing}"));
@@ -106,13 +106,13 @@ fn through_server(loaded: &Loaded, mut session: Session, harness: &OsStr) -> any
         let code = child::run(session.launch.command(harness)).await;
         session.folder.is_kept |= !session.folder.jobs().is_empty();
         let code = code?;
-        let standing = session.standing(loaded).await;
-        match &standing {
-            Ok(standing) if session.folder.is_kept && standing.totals.requests == 0 => {}
-            Ok(standing) if standing.since > started_at => {
-                say(&format!("since the server restarted, {}", summary::line(standing.totals)))
+        let progress = session.progress(loaded).await;
+        match &progress {
+            Ok(progress) if session.folder.is_kept && progress.totals.requests == 0 => {}
+            Ok(progress) if progress.since > started_at => {
+                say(&format!("since the server restarted, {}", summary::line(progress.totals)))
             }
-            Ok(standing) => say(&summary::line(standing.totals)),
+            Ok(progress) => say(&summary::line(progress.totals)),
             Err(_) => say("the server has stopped answering, so this run's saving is only in `trommel status`"),
         }
         if session.folder.is_kept && code == ExitCode::SUCCESS {

@@ -16,7 +16,8 @@ use super::launch::Launch;
 use super::{Arguments, codex, recognise};
 use crate::hosts::edit::change::{self, Change};
 use crate::server::running;
-use crate::server::runs::{self, Leg, Standing};
+use crate::server::runs::Progress;
+use crate::service::runs::{self, RunAddress};
 use crate::settings::Loaded;
 use crate::{address, private};
 
@@ -48,7 +49,7 @@ impl Session {
         let server = running::accepting(&loaded.data_dir);
         let is_server = |url: &Url| server.is_some_and(|server| address::is_at(url, server));
         let is_down = |url: &Url| address::is_trommel(url, None) && !address::is_listening(url);
-        let is_run = |url: &Url| Leg::at(&loaded.data_dir, url.path(), &HeaderMap::new()).is_some();
+        let is_run = |url: &Url| RunAddress::at(&loaded.data_dir, url.path(), &HeaderMap::new()).is_some();
         let is_trommel = |url: &Url| is_server(url) || is_run(url) || is_down(url);
         let origin = |url: &Url| (!is_trommel(url)).then(|| url.origin().ascii_serialization());
         let mut origins = Vec::from_iter(launch.upstreams().iter().map(origin));
@@ -66,7 +67,7 @@ impl Session {
         Ok(Self { is_attached: launch.upstreams().iter().any(is_server), launch, folder, proxy })
     }
 
-    pub async fn standing(&self, loaded: &Loaded) -> anyhow::Result<Standing> {
+    pub async fn progress(&self, loaded: &Loaded) -> anyhow::Result<Progress> {
         let url = format!("http://{}/via/run-{}", self.proxy, self.folder.secret).parse()?;
         let request = Client::new(&loaded.network).own_request(Method::POST, &url).timeout(PATIENCE).force_close();
         let mut response = request.send_json(&loaded.chosen_here()).await.map_err(|error| anyhow!("{error}"))?;

@@ -1,5 +1,9 @@
 //! The state of a running process, whichever command started it.
 
+pub mod budget;
+pub mod people;
+pub mod runs;
+
 use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,9 +19,9 @@ use trommel_core::decision::{Decision, Mode};
 use trommel_io::net::{Client, Network};
 use trommel_io::store::Store;
 
-use crate::access::people::People;
-use crate::proxy::budget::Budget;
-use crate::server::runs::Runs;
+use self::budget::Budget;
+use self::people::People;
+use self::runs::Runs;
 use crate::settings::{Loaded, Setter, Stamp};
 
 /// Saved settings that were refused are tried again after this long, since the file may only have been unreadable.
