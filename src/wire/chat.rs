@@ -1,10 +1,32 @@
 //! Chat Completions.
 
+use serde_json::json;
 use trommel_core::json::Value;
 
+use super::format::{Purpose, Spec};
 use super::reader::Reader;
 
-pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
+pub const SPEC: Spec = Spec {
+    name: "chat",
+    unread_kind: "Unreadable bodies (/chat/completions)",
+    paths: &[("/chat/completions", Purpose::Generate)],
+    cloud_path: |_| None,
+    header: None,
+    has_threads: false,
+    takes_breakpoints: false,
+    history_key: "messages",
+    system_key: None,
+    tools_item: None,
+    tool_wrappers: &["function", "custom"],
+    text_parts: &[b"text"],
+    opaque_parts: &[b"image_url", b"file", b"input_audio"],
+    cache_settings: &[b"reasoning_effort", b"verbosity", b"response_format", b"parallel_tool_calls", b"service_tier"],
+    read,
+    without_output: |_| None,
+    error,
+};
+
+fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     reader.long_cache = request.get("prompt_cache_options").is_some_and(|options| options.tag("ttl") == b"12h");
     for message in request.get("messages").filter(|messages| messages.is_array())?.items() {
         let role = message.tag("role");
@@ -30,5 +52,15 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
             reader.signature(reasoning.get("signature").or(reasoning.get("data")));
         }
     }
+    reader.find_breakpoint_place(request);
     Some(())
+}
+
+fn error(status: u16, message: &str) -> serde_json::Value {
+    let kind = match status {
+        401 => "authentication_error",
+        ..500 => "invalid_request_error",
+        _ => "server_error",
+    };
+    json!({"error": {"message": message, "type": kind, "param": null, "code": null}})
 }

@@ -5,46 +5,34 @@ use trommel_core::conversation::{Digest, Part};
 use trommel_core::json::Value;
 use twox_hash::XxHash3_64;
 
-/// The fields beside the prompt that are known to start a new cache when they change.
-const SETTINGS: [&str; 12] = [
-    "thinking",
-    "tool_choice",
-    "output_config",
-    "speed",
-    "reasoning",
-    "reasoning_effort",
-    "text",
-    "verbosity",
-    "response_format",
-    "parallel_tool_calls",
-    "prompt_cache_key",
-    "service_tier",
-];
+use super::Format;
+use super::format::any_lists;
+
 /// Claude Code opens its system text with this line, which the API strips.
 const BILLING_LINE: &[u8] = b"x-anthropic-billing-header";
 /// These bound what a conversation keeps in memory. Whatever lies past them counts as part of the last entry.
+const MAX_SETTINGS: usize = 32;
 const MAX_TOOLS: usize = 1000;
 const MAX_LINES: usize = 4000;
 const MAX_MESSAGES: usize = 20_000;
 const MAX_NAME_BYTES: usize = 100;
 
-/// It serves all three formats, since they use no field's name in different ways.
-pub fn of(request: Value<'_>) -> Digest {
+pub fn of(format: Format, request: Value<'_>) -> Digest {
     let mut digest = Digest::default();
     let line_end = Finder::new(br"\n");
-    add_tools(&mut digest, request);
-    for text in ["system", "instructions"].into_iter().filter_map(|key| request.get(key)) {
+    add_tools(&mut digest, format, request);
+    if let Some(text) = format.system_key.and_then(|key| request.get(key)) {
         add_system(&mut digest, text, &line_end);
     }
     for (key, value) in request.members().filter(|(_, value)| value.raw() != b"null") {
-        if SETTINGS.iter().any(|name| name.as_bytes() == key) && digest.settings.len() < SETTINGS.len() {
+        if any_lists(|format| format.cache_settings, key) && digest.settings.len() < MAX_SETTINGS {
             digest.settings.push(part(key, value));
         }
     }
-    for message in request.list("messages").chain(request.list("input")) {
+    for message in request.list(format.history_key) {
         let is_leading = digest.messages.is_empty();
-        if is_leading && message.tag("type") == b"additional_tools" {
-            add_tools(&mut digest, message);
+        if is_leading && format.tools_item == Some(message.tag("type")) {
+            add_tools(&mut digest, format, message);
         } else if is_leading && matches!(message.tag("role"), b"system" | b"developer") {
             message.get("content").into_iter().for_each(|text| add_system(&mut digest, text, &line_end));
         } else {
@@ -54,10 +42,9 @@ pub fn of(request: Value<'_>) -> Digest {
     digest
 }
 
-fn add_tools(digest: &mut Digest, holder: Value<'_>) {
+fn add_tools(digest: &mut Digest, format: Format, holder: Value<'_>) {
     for tool in holder.list("tools") {
-        let definition = tool.get("function").or(tool.get("custom")).unwrap_or(tool);
-        let tool = part(definition.get("name").or(tool.get("type")).map_or(b"", Value::word), tool);
+        let tool = part(format.definition(tool).get("name").or(tool.get("type")).map_or(b"", Value::word), tool);
         match digest.tools.get_mut(MAX_TOOLS - 1) {
             Some(last) => last.hash = last.hash.rotate_left(1) ^ tool.hash,
             None => digest.tools.push(tool),
@@ -115,8 +102,8 @@ mod tests {
 
     use super::*;
 
-    fn digest(request: &serde_json::Value) -> Digest {
-        of(Outline::scan(request.to_string().as_bytes()).unwrap().root())
+    fn digest(format: Format, request: &serde_json::Value) -> Digest {
+        of(format, Outline::scan(request.to_string().as_bytes()).unwrap().root())
     }
 
     #[test]
@@ -142,7 +129,7 @@ mod tests {
                 {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "ok"}]}]},
             ],
         });
-        let (marked, plain) = (digest(&marked), digest(&plain));
+        let (marked, plain) = (digest(Format::Messages, &marked), digest(Format::Messages, &plain));
         assert_eq!((&marked.system, &marked.messages), (&plain.system, &plain.messages));
         assert_eq!((marked.tools[0].hash, marked.settings.len()), (plain.tools[0].hash, 0));
         assert_eq!((plain.system.len(), plain.messages.len()), (2, 2));
@@ -150,19 +137,23 @@ mod tests {
 
     #[test]
     fn leading_items_are_tools_and_system_text_and_later_ones_are_messages() {
-        let found = digest(&json!({"reasoning": {"effort": "low"}, "input": [
-            {"type": "additional_tools", "role": "developer", "tools": [{"type": "custom", "name": "exec"}]},
-            {"role": "developer", "content": [{"type": "input_text", "text": "One.\nTwo.\nThree."}]},
-            {"role": "user", "content": "Go."},
-            {"role": "developer", "content": "A new skill."},
-        ]}));
+        let found = digest(
+            Format::Responses,
+            &json!({"reasoning": {"effort": "low"}, "input": [
+                {"type": "additional_tools", "role": "developer", "tools": [{"type": "custom", "name": "exec"}]},
+                {"role": "developer", "content": [{"type": "input_text", "text": "One.\nTwo.\nThree."}]},
+                {"role": "user", "content": "Go."},
+                {"role": "developer", "content": "A new skill."},
+            ]}),
+        );
         assert_eq!([&found.tools[0].name, &found.settings[0].name], ["exec", "reasoning"]);
         assert_eq!((found.system.len(), found.messages.len()), (3, 2));
     }
 
     #[test]
     fn a_change_past_the_limit_still_shows() {
-        let [one, other] = ["a", "b"].map(|end| digest(&json!({"system": "x\n".repeat(2 * MAX_LINES) + end})).system);
+        let [one, other] = ["a", "b"]
+            .map(|end| digest(Format::Messages, &json!({"system": "x\n".repeat(2 * MAX_LINES) + end})).system);
         assert!(one != other && one.len() == MAX_LINES);
     }
 }

@@ -12,9 +12,8 @@ use trommel_core::json::Value;
 
 use super::*;
 
-const FORMATS: [Format; 3] = [Format::Chat, Format::Messages, Format::Responses];
-
-const REQUESTS: [&str; 3] = [
+/// One for each format, in the order of the registry.
+const REQUESTS: [&str; FORMATS.len()] = [
     r#"{"model":"m","tools":[{"type":"function","function":{"name":"bash"}}],"messages":[
         {"role":"system","content":"Be brief."},{"role":"user","content":[{"type":"text","text":"é\n"}]},
         {"role":"assistant","content":"ls","reasoning_details":[{"signature":"s"}],
@@ -125,7 +124,7 @@ fn is_json(text: &[u8]) -> bool {
 
 #[test]
 fn the_seeds_hold_results() {
-    for (format, seed) in FORMATS.into_iter().zip(REQUESTS) {
+    for (format, seed) in FORMATS.iter().zip(REQUESTS) {
         assert!(!format.parse(None, &seed.into(), &TOOLS).unwrap().history.results.is_empty());
     }
 }
@@ -142,7 +141,7 @@ proptest! {
     fn any_request_splices_cleanly(body in mutated(&REQUESTS), new in r#"[a"\\\n\x00é😀]{0,6}"#) {
         let body = Bytes::from(body);
         prop_assert!(!is_json(&body) || Outline::scan(&body).is_some());
-        for format in FORMATS {
+        for &format in FORMATS {
             let Some(Parsed { history, .. }) = format.parse(None, &body, &TOOLS) else { continue };
             history.task();
             let mut texts = editable(&history);
@@ -171,7 +170,7 @@ proptest! {
         size in 1..60usize,
     ) {
         let stream: Vec<u8> = events.iter().flat_map(|event| [b"data: ", &event[..], end.as_bytes()].concat()).collect();
-        for format in FORMATS {
+        for &format in FORMATS {
             for (bytes, is_stream) in [(&stream, true), (&events[0], false)] {
                 let read = |size| {
                     let mut reader = ReplyReader::new(format, is_stream, true);

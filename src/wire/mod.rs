@@ -2,36 +2,29 @@
 
 mod breakpoint;
 mod chat;
-mod cloud;
 mod digest;
 mod event_stream;
+mod format;
 #[cfg(test)]
 mod fuzz;
 mod messages;
-mod ping;
 mod reader;
 mod responses;
 pub mod unread;
 mod usage;
 
 use bytes::Bytes;
-use serde_json::json;
 use trommel_core::conversation::{Digest, Shape};
 use trommel_core::history::{Edit, History};
 use trommel_core::json::Outline;
 use trommel_core::output::Tools;
 
 pub use self::event_stream::Unframer;
-pub use self::ping::without_output;
+pub use self::format::Format;
+use self::format::{FORMATS, Purpose};
+pub use self::messages::ping::without_output;
 use self::reader::Reader;
 pub use self::usage::{Failure, Reply, ReplyReader};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Chat,
-    Messages,
-    Responses,
-}
 
 /// A path at which histories are posted.
 #[derive(Clone, Copy)]
@@ -56,85 +49,46 @@ pub struct Parsed {
 impl Endpoint {
     /// Services put different prefixes before the same APIs, so only the end of the path counts.
     pub fn at(path: &str) -> Option<Self> {
-        let known = [
-            ("/chat/completions", Format::Chat, true),
-            ("/messages", Format::Messages, true),
-            ("/messages/count_tokens", Format::Messages, false),
-            ("/responses", Format::Responses, true),
-            ("/responses/compact", Format::Responses, false),
-            ("/responses/input_tokens", Format::Responses, false),
-        ];
-        let Some((end, format, generates)) =
-            known.into_iter().find(|(end, ..)| path.trim_end_matches('/').ends_with(end))
-        else {
-            let generates = cloud::model(path)? != cloud::COUNTER;
-            return Some(Self { format: Format::Messages, generates, compacts: false, names_model: true });
-        };
-        Some(Self { format, generates, compacts: end.ends_with("/compact"), names_model: false })
+        FORMATS.iter().find_map(|&format| {
+            let own = format.paths.iter().find(|(end, _)| path.trim_end_matches('/').ends_with(end));
+            let purpose = own.map(|(_, purpose)| *purpose).or_else(|| Some((format.cloud_path)(path)?.1))?;
+            let (generates, compacts) = (purpose == Purpose::Generate, purpose == Purpose::Compact);
+            Some(Self { format, generates, compacts, names_model: own.is_none() })
+        })
     }
 
     /// The model that `path` names.
     pub fn model(self, path: &str) -> Option<String> {
-        self.names_model.then(|| cloud::model(path))?
+        Some((self.format.cloud_path)(path).filter(|_| self.names_model)?.0)
     }
 }
 
 impl Format {
+    /// The format that a client probably speaks, by its headers.
+    pub fn of_client(has_header: impl Fn(&str) -> bool) -> Self {
+        *FORMATS.iter().find(|format| format.header.is_some_and(&has_header)).unwrap_or(&FORMATS[0])
+    }
+
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Chat => "chat",
-            Self::Messages => "messages",
-            Self::Responses => "responses",
-        }
+        self.name
     }
 
     /// `None` for a body that is not a request of this format. `model` is the one that its path names, if any.
     pub fn parse(self, model: Option<String>, body: &Bytes, tools: &Tools) -> Option<Parsed> {
         let outline = Outline::scan(body)?;
-        // Bedrock serves other makers' models at the same path, in formats of their own.
-        if model.is_some() && outline.root().get("anthropic_version").is_none() {
-            return None;
-        }
-        let mut reader = Reader::new(body, tools, outline.root());
-        match self {
-            Self::Chat => chat::read(outline.root(), &mut reader),
-            Self::Messages => messages::read(outline.root(), &mut reader),
-            Self::Responses => responses::read(outline.root(), &mut reader),
-        }?;
-        // A cloud may refuse a cache breakpoint on an older model, and none documents a request without output.
-        let is_on_cloud = model.is_some() || reader.is_for_bedrock();
-        if !is_on_cloud {
-            reader.find_breakpoint_place(outline.root());
-        }
-        if let Some(model) = model {
-            reader.default_model(model);
-        }
-        let can_ping = self == Self::Messages && !is_on_cloud && ping::is_possible(outline.root());
-        Some(Parsed { can_ping, ..reader.finish(digest::of(outline.root())) })
+        let mut reader = Reader::new(self, model, body, tools, outline.root());
+        (self.read)(outline.root(), &mut reader)?;
+        Some(reader.finish(digest::of(self, outline.root())))
     }
 
     /// The kind of a request of this format whose body could not be read.
     pub fn unread_kind(self) -> &'static str {
-        match self {
-            Self::Chat => "Unreadable bodies (/chat/completions)",
-            Self::Messages => "Unreadable bodies (/messages)",
-            Self::Responses => "Unreadable bodies (/responses)",
-        }
+        self.unread_kind
     }
 
     /// One of trommel's own errors, in the shape that this format's clients understand.
     pub fn error(self, status: u16, message: &str) -> serde_json::Value {
-        let kind = match (self, status) {
-            (_, 401) => "authentication_error",
-            (Self::Messages, 413) => "request_too_large",
-            (_, ..500) => "invalid_request_error",
-            (Self::Messages, _) => "api_error",
-            _ => "server_error",
-        };
-        match self {
-            Self::Messages => json!({"type": "error", "error": {"type": kind, "message": message}}),
-            _ => json!({"error": {"message": message, "type": kind, "param": null, "code": null}}),
-        }
+        (self.error)(status, message)
     }
 }
 

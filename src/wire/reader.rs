@@ -7,7 +7,8 @@ use trommel_core::history::{Call, History, Passage, Speaker, Text, Texts, ToolRe
 use trommel_core::json::Value;
 use trommel_core::output::Tools;
 
-use super::{Parsed, breakpoint};
+use super::format::any_lists;
+use super::{Format, Parsed, breakpoint};
 
 /// About what a call and its result take in a request.
 const BYTES_PER_CALL: usize = 2000;
@@ -20,6 +21,7 @@ enum Block {
 }
 
 pub struct Reader<'a> {
+    format: Format,
     body: &'a Bytes,
     tools: &'a Tools,
     history: History,
@@ -36,25 +38,28 @@ pub struct Reader<'a> {
     is_marked: bool,
     pub shape: Shape,
     pub long_cache: bool,
+    pub can_ping: bool,
+    pub path_names_model: bool,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(body: &'a Bytes, tools: &'a Tools, request: Value<'a>) -> Self {
-        let fixed = ["tools", "system", "instructions"].into_iter().filter_map(|key| request.get(key));
+    pub fn new(format: Format, model: Option<String>, body: &'a Bytes, tools: &'a Tools, request: Value<'a>) -> Self {
+        let fixed = ["tools"].into_iter().chain(format.system_key).filter_map(|key| request.get(key));
         let prefix_bytes = fixed.map(|value| value.raw().len()).sum();
         let expected_calls = body.len() / BYTES_PER_CALL;
+        let own_model = request.get("model").and_then(Value::decode::<String>).filter(|name| !name.is_empty());
+        let path_names_model = model.is_some();
         let history = History {
             results: Vec::with_capacity(expected_calls),
-            model: request.get("model").and_then(Value::decode).unwrap_or_default(),
-            forced_tool: request
-                .get("tool_choice")
-                .and_then(|it| it.get("function").unwrap_or(it).get("name")?.decode()),
+            model: own_model.or(model).unwrap_or_default(),
+            forced_tool: request.get("tool_choice").and_then(|it| format.definition(it).get("name")?.decode()),
             text_bytes: prefix_bytes,
             prefix_bytes,
             ..History::default()
         };
         let calls = HashMap::with_capacity(expected_calls);
         let mut reader = Self {
+            format,
             body,
             tools,
             history,
@@ -66,6 +71,8 @@ impl<'a> Reader<'a> {
             is_marked: false,
             shape: Shape::default(),
             long_cache: false,
+            can_ping: false,
+            path_names_model,
         };
         reader.offer(request);
         reader
@@ -75,22 +82,17 @@ impl<'a> Reader<'a> {
         if self.history.turns == 0 {
             self.history.new_bytes = self.history.text_bytes;
         }
-        Parsed { history: self.history, shape: self.shape, digest, long_cache: self.long_cache, can_ping: false }
+        let Self { history, shape, long_cache, can_ping, .. } = self;
+        Parsed { history, shape, digest, long_cache, can_ping }
     }
 
-    /// Whether the body names a model as only Bedrock does.
-    pub fn is_for_bedrock(&self) -> bool {
-        self.history.model.starts_with("anthropic.")
-    }
-
-    pub fn default_model(&mut self, name: String) {
-        if self.history.model.is_empty() {
-            self.history.model = name;
-        }
+    /// A cloud may refuse a cache breakpoint on an older model, and none documents a request without output.
+    pub fn is_on_cloud(&self) -> bool {
+        self.path_names_model || self.history.model.starts_with("anthropic.")
     }
 
     pub fn find_breakpoint_place(&mut self, request: Value<'a>) {
-        if !self.is_marked && self.history.model.contains("claude") {
+        if !self.is_marked && !self.is_on_cloud() && self.history.model.contains("claude") {
             self.history.breakpoint_place = breakpoint::place(request);
         }
     }
@@ -105,7 +107,7 @@ impl<'a> Reader<'a> {
     /// A built-in tool has only a type.
     fn note_names(&mut self, holder: Value<'a>) {
         for tool in holder.list("tools") {
-            let definition = tool.get("function").or(tool.get("custom")).unwrap_or(tool);
+            let definition = self.format.definition(tool);
             let name =
                 definition.get("name").or(tool.get("type")).and_then(Value::decode::<String>).unwrap_or_default();
             let first_member = self.history.tools.len();
@@ -171,12 +173,11 @@ impl<'a> Reader<'a> {
                 // Lifetimes can be mixed, and the history has that of the last breakpoint.
                 self.long_cache = breakpoint.tag("ttl") == b"1h";
             }
-            match part.tag("type") {
-                b"text" | b"input_text" | b"output_text" => texts.extend(self.string(part, "text")),
-                b"image" | b"image_url" | b"input_image" | b"document" | b"file" | b"input_file" | b"input_audio" => {
-                    self.opaque(part)
-                }
-                _ => {}
+            let kind = part.tag("type");
+            if any_lists(|format| format.text_parts, kind) {
+                texts.extend(self.string(part, "text"));
+            } else if any_lists(|format| format.opaque_parts, kind) {
+                self.opaque(part);
             }
         }
         texts

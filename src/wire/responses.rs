@@ -4,9 +4,29 @@ use trommel_core::conversation::Kind;
 use trommel_core::history::Text;
 use trommel_core::json::Value;
 
+use super::chat;
+use super::format::{Purpose, Spec};
 use super::reader::Reader;
 
-pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
+pub const SPEC: Spec = Spec {
+    name: "responses",
+    unread_kind: "Unreadable bodies (/responses)",
+    paths: &[
+        ("/responses", Purpose::Generate),
+        ("/responses/compact", Purpose::Compact),
+        ("/responses/input_tokens", Purpose::Count),
+    ],
+    history_key: "input",
+    system_key: Some("instructions"),
+    tools_item: Some(b"additional_tools"),
+    text_parts: &[b"input_text", b"output_text"],
+    opaque_parts: &[b"input_image", b"input_file"],
+    cache_settings: &[b"reasoning", b"text", b"prompt_cache_key"],
+    read,
+    ..chat::SPEC
+};
+
+fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     if request.get("previous_response_id").or(request.get("conversation")).is_some() {
         reader.shape.kind = Kind::HeldNext;
     }

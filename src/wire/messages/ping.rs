@@ -1,4 +1,4 @@
-//! Turns a request into one that only reads its cache. Of the three formats, only Messages documents a way.
+//! Turns a request into one that only reads its cache.
 
 use bytes::Bytes;
 use trommel_core::history::Edit;
@@ -22,5 +22,5 @@ pub fn without_output(body: &Bytes) -> Option<Vec<Bytes>> {
     let outline = Outline::scan(body)?;
     let set =
         |key, value: &'static str| Some(Edit { span: outline.root().get(key)?.span(), replacement: value.into() });
-    Some(super::splice(body, [set("max_tokens", "0")?].into_iter().chain(set("stream", "false")).collect()))
+    Some(crate::wire::splice(body, [set("max_tokens", "0")?].into_iter().chain(set("stream", "false")).collect()))
 }

@@ -1,11 +1,41 @@
 //! Anthropic Messages.
 
+mod cloud;
+pub mod ping;
+
+use serde_json::json;
 use trommel_core::conversation::Kind;
 use trommel_core::json::Value;
 
+use super::format::{Purpose, Spec};
 use super::reader::Reader;
 
-pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
+pub const SPEC: Spec = Spec {
+    name: "messages",
+    unread_kind: "Unreadable bodies (/messages)",
+    paths: &[("/messages", Purpose::Generate), ("/messages/count_tokens", Purpose::Count)],
+    cloud_path: cloud::read,
+    header: Some("anthropic-version"),
+    has_threads: true,
+    takes_breakpoints: true,
+    history_key: "messages",
+    system_key: Some("system"),
+    tools_item: None,
+    tool_wrappers: &[],
+    text_parts: &[b"text"],
+    opaque_parts: &[b"image", b"document"],
+    cache_settings: &[b"thinking", b"tool_choice", b"output_config", b"speed"],
+    read,
+    without_output: ping::without_output,
+    error,
+};
+
+fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
+    // Bedrock serves other makers' models at the same path, in formats of their own.
+    if reader.path_names_model && request.get("anthropic_version").is_none() {
+        return None;
+    }
+    reader.can_ping = !reader.is_on_cloud() && ping::is_possible(request);
     if request.get("compaction").is_some() {
         reader.shape.kind = Kind::Compaction;
     } else if request.get("thread").is_some() {
@@ -34,5 +64,16 @@ pub fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     if let Some(breakpoint) = request.get("cache_control") {
         reader.long_cache = breakpoint.tag("ttl") == b"1h";
     }
+    reader.find_breakpoint_place(request);
     Some(())
+}
+
+fn error(status: u16, message: &str) -> serde_json::Value {
+    let kind = match status {
+        401 => "authentication_error",
+        413 => "request_too_large",
+        ..500 => "invalid_request_error",
+        _ => "api_error",
+    };
+    json!({"type": "error", "error": {"type": kind, "message": message}})
 }

@@ -1,10 +1,15 @@
 //! The paths at which Bedrock and Vertex serve the Messages API. They name the model, which the body does not.
 
-/// Vertex counts tokens at a model of this name, and the real one stands in the body.
-pub const COUNTER: &str = "count-tokens";
+use crate::wire::format::Purpose;
 
-/// The model that such a path names.
-pub fn model(path: &str) -> Option<String> {
+pub fn read(path: &str) -> Option<(String, Purpose)> {
+    let model = model(path)?;
+    // Vertex counts tokens at a model of this name, and the real one stands in the body.
+    let purpose = if model == "count-tokens" { Purpose::Count } else { Purpose::Generate };
+    Some((model, purpose))
+}
+
+fn model(path: &str) -> Option<String> {
     let bedrock = || {
         let start = path.strip_suffix("/invoke").or(path.strip_suffix("/invoke-with-response-stream"))?;
         Some(start.split_once("/model/")?.1)
