@@ -3,24 +3,35 @@
 #![no_main]
 
 // The binary has no library to import it from.
-#[path = "../src/wire/usage.rs"]
-mod usage;
+#[allow(dead_code, unused_imports)]
+#[path = "../src/wire/mod.rs"]
+mod wire;
+
+// These stand in for the little that `wire` takes from the rest of the program, which would be slow to instrument.
+extern crate self as trommel_actors;
+
+mod conversation {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub enum Ending {
+        ToolCall,
+        Limit,
+        Other,
+    }
+}
+
+mod address {
+    pub fn split_via(_: &str) -> Option<(&str, &str)> {
+        None
+    }
+}
 
 use std::io::Write;
 
-use self::usage::{Reply, ReplyReader};
-
-/// Stands in for `wire::Format`.
-#[derive(Clone, Copy)]
-pub enum Format {
-    Chat,
-    Messages,
-    Responses,
-}
+use self::wire::{FORMATS, Format, Reply, ReplyReader};
 
 libfuzzer_sys::fuzz_target!(|response: &[u8]| {
     let size = 1 + response.len() % 61;
-    for format in [Format::Chat, Format::Messages, Format::Responses] {
+    for &format in FORMATS {
         for is_stream in [true, false] {
             assert_eq!(read(format, is_stream, response.chunks(size)), read(format, is_stream, [response]));
         }

@@ -20,8 +20,8 @@ use trommel_core::json::Outline;
 use trommel_core::output::Tools;
 
 pub use self::event_stream::Unframer;
-pub use self::format::Format;
-use self::format::{FORMATS, Purpose};
+use self::format::Purpose;
+pub use self::format::{FORMATS, Format};
 pub use self::messages::ping::without_output;
 use self::reader::Reader;
 pub use self::usage::{Failure, Reply, ReplyReader};
