@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use url::{Host, Url};
 
+/// Carries a run's secret, if its address cannot.
+pub const RUN_HEADER: &str = "x-trommel-run";
 /// A port of this machine answers at once, unless its program is stuck.
 const PATIENCE: Duration = Duration::from_secs(2);
 

@@ -3,18 +3,25 @@
 mod access;
 mod address;
 mod admin;
+mod agents;
+mod attach;
+mod autostart;
 mod cli;
 mod doctor;
-mod hosts;
+mod edit;
+mod files;
+mod invocation;
 mod logs;
 mod mcp;
 mod private;
 mod proxy;
 mod replay;
 mod report;
+mod run;
 mod server;
 mod service;
 mod settings;
+mod setup;
 mod update;
 mod wire;
 

@@ -7,7 +7,6 @@ use std::process::{Command, Stdio};
 use anyhow::Context;
 
 use crate::access::sign_in;
-use crate::hosts::folders;
 use crate::private;
 use crate::server::peers::Peer;
 use crate::server::running;
@@ -37,7 +36,7 @@ pub fn print_token(sources: &Sources) -> anyhow::Result<()> {
 
 /// A browser in a sandbox, such as a snap, can read neither hidden folders nor the system's temporary one.
 fn page() -> Option<PathBuf> {
-    std::path::absolute(folders::home().ok()?.join("trommel-sign-in.html")).ok()
+    std::path::absolute(crate::files::home().ok()?.join("trommel-sign-in.html")).ok()
 }
 
 /// Every account can see a program's arguments, so the browser gets a private file that leads on to the link.

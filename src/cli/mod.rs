@@ -24,7 +24,8 @@ use trommel_core::history::RecallId;
 use trommel_core::recall::{self, Lines};
 use trommel_io::net::Client;
 
-use crate::hosts::attach;
+use crate::agents::{self, Agent};
+use crate::attach;
 use crate::mcp;
 use crate::server::{self, Signals, running};
 use crate::service::Service;
@@ -77,13 +78,13 @@ enum Command {
     #[command(
         after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue\n  trommel run --compact-at 200k -- claude"
     )]
-    Run(crate::hosts::run::Arguments),
+    Run(crate::run::Arguments),
     /// Keep trommel running in the background
     ///
     /// The system starts it at every login, with systemd on Linux and launchd on macOS. `trommel attach` then sends an
     /// agent's requests through it.
     #[command(subcommand)]
-    Service(crate::hosts::service::Action),
+    Service(crate::autostart::Action),
     /// Send every session of a coding agent through trommel, from now on
     ///
     /// It writes trommel's address into the agent's own settings. The agent keeps its provider and its login, but cannot
@@ -91,16 +92,16 @@ enum Command {
     #[command(after_help = "Examples:\n  trommel service install\n  trommel attach claude")]
     Attach {
         /// The agent whose settings to change
-        #[arg(ignore_case = true, value_name = "AGENT")]
-        harness: attach::Harness,
+        #[arg(ignore_case = true, value_name = "AGENT", value_parser = agents::parser(attach::PROGRAMS))]
+        agent: &'static Agent,
     },
     /// Undo `attach`, so that an agent calls its provider directly again
     ///
     /// What you have changed in the agent's settings since then stays. It works even when trommel is stopped.
     Detach {
         /// The agent to detach [default: all of them]
-        #[arg(ignore_case = true, value_name = "AGENT")]
-        harness: Option<attach::Harness>,
+        #[arg(ignore_case = true, value_name = "AGENT", value_parser = agents::parser(attach::PROGRAMS))]
+        agent: Option<&'static Agent>,
     },
     /// Check that your agents reach their providers through trommel
     ///
@@ -180,7 +181,7 @@ enum Command {
     #[command(
         after_help = "Examples:\n  trommel setup\n  trommel setup claude-code codex --dry-run\n  trommel setup --remove"
     )]
-    Setup(crate::hosts::setup::Arguments),
+    Setup(crate::setup::Arguments),
     /// Search the web, and print only the passages that bear on a question
     #[command(
         after_help = "Examples:\n  trommel research \"how do I cancel a tokio task?\"\n  trommel research --compare --json \"…\""
@@ -228,11 +229,11 @@ pub fn run() -> anyhow::Result<ExitCode> {
             sources.flags.extend(flags.into_iter().filter_map(|(key, value)| Some((key, value?))));
             with_service(&sources, serve)?;
         }
-        Command::Run(arguments) => return crate::hosts::run::run(sources, arguments),
-        Command::Service(action) => print(&crate::hosts::service::run(&sources, action)?),
-        Command::Attach { harness } => print(&attach::attach(&sources, harness)?),
-        Command::Detach { harness } => {
-            let (report, outcome) = attach::detach(harness);
+        Command::Run(arguments) => return crate::run::run(sources, arguments),
+        Command::Service(action) => print(&crate::autostart::run(&sources, action)?),
+        Command::Attach { agent } => print(&attach::attach(&sources, agent)?),
+        Command::Detach { agent } => {
+            let (report, outcome) = attach::detach(agent, &crate::files::home()?);
             report.iter().for_each(|line| print(line));
             outcome?;
         }
@@ -267,7 +268,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
             let original = store.original(id.as_str(), trommel_io::store::Reader::Admin)?;
             print(&recall::read(&id, original, lines.unwrap_or(Lines::ALL)).map_err(|problem| anyhow!(problem))?);
         }
-        Command::Setup(arguments) => print(&crate::hosts::setup::run(&sources, arguments)?),
+        Command::Setup(arguments) => print(&crate::setup::run(&sources, arguments)?),
         Command::User { action } => user::run(&sources, action)?,
         Command::FetchModel => fetch_model(&sources)?,
         Command::Update(arguments) => print(&crate::update::run(&sources, arguments)?),

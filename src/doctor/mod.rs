@@ -1,7 +1,7 @@
-//! `trommel doctor`: checks each link from harness to upstream, and says what to do about one that is broken.
+//! `trommel doctor`: checks each link from agent to upstream, and says what to do about one that is broken.
 
+mod agents;
 mod findings;
-mod harnesses;
 mod reach;
 mod server;
 
@@ -17,7 +17,7 @@ use url::Url;
 pub use self::findings::Findings;
 use self::findings::Level;
 use crate::admin;
-use crate::hosts::attach::Harness;
+use crate::attach::Attachable;
 use crate::server::running;
 use crate::service::Service;
 use crate::settings::{Loaded, Sources};
@@ -34,8 +34,9 @@ pub fn run(sources: &Sources) -> anyhow::Result<Findings> {
     let address = running::find(&data_dir);
     let served = server::check(&mut findings, &data_dir, address, loaded.as_ref());
     let mut attached = BTreeSet::new();
-    for harness in Harness::ALL {
-        attached.extend(harnesses::check(&mut findings, harness, address, loaded.as_ref())?);
+    let home = crate::files::home()?;
+    for agent in crate::agents::ALL.iter().filter_map(|agent| Attachable::new(agent, &home)) {
+        attached.extend(agents::check(&mut findings, &agent, address, loaded.as_ref())?);
     }
 
     let (Some(loaded), Some(store)) = (loaded, store) else { return Ok(findings) };

@@ -10,7 +10,7 @@ use trommel_io::net::Client;
 
 use super::findings::{Findings, Level};
 use super::{HOURS, reach};
-use crate::hosts::service;
+use crate::autostart;
 use crate::server::running;
 use crate::settings::Loaded;
 
@@ -24,7 +24,7 @@ pub fn check(
     loaded: Option<&Loaded>,
 ) -> Option<Value> {
     let mut say = |level, text: String| findings.add(level, "Service", text);
-    let is_installed = service::is_installed(data_dir);
+    let is_installed = autostart::is_installed(data_dir);
     match (is_installed, address) {
         (true, Some(_)) => say(Level::Ok, "installed".into()),
         (true, None) => say(Level::Broken, "installed, but not running; `trommel service status` says why".into()),

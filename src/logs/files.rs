@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
+
+use crate::agents::{claude, codex, pi};
 use indicatif::ProgressBar;
 use trommel_core::text::printable;
-
-use crate::hosts::folders;
 
 const MAX_FOLDER_DEPTH: usize = 12;
 /// A model's reply is far shorter. Longer lines hold pictures or tool output, and no usage.
@@ -21,10 +21,10 @@ const WARNINGS_PER_FILE: usize = 5;
 pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     let home = etcetera::home_dir().unwrap_or_default();
     let usual = [
-        folders::claude(&home).join("projects"),
-        folders::codex(&home).join("sessions"),
-        folders::codex(&home).join("archived_sessions"),
-        folders::pi(&home).join("sessions"),
+        claude::folder(&home).join("projects"),
+        codex::folder(&home).join("sessions"),
+        codex::folder(&home).join("archived_sessions"),
+        pi::folder(&home).join("sessions"),
     ];
     let mut files = Vec::new();
     for path in if paths.is_empty() { &usual[..] } else { paths } {

@@ -18,7 +18,7 @@ use url::Url;
 
 use super::refusal::Refusal;
 use super::upstreams::Target;
-use crate::hosts::attach;
+use crate::agents::codex;
 use crate::settings::Settings;
 
 pub const ROUTING_HEADER: &str = "x-openai-account-routing-override";
@@ -57,7 +57,7 @@ pub fn is_bound(settings: &Settings, target: &Target, headers: &HeaderMap) -> bo
 pub async fn follow(client: &Client, target: &mut Target, headers: &HeaderMap) -> Result<(), Refusal> {
     let value = |name| headers.get(name).map_or(&b""[..], HeaderValue::as_bytes);
     let is_codex = value("originator").to_ascii_lowercase().starts_with(b"codex");
-    if is_codex && attach::chatgpt_host_of_codex().is_some_and(|own| own.origin() != target.origin.origin()) {
+    if is_codex && codex::chatgpt_host().is_some_and(|own| own.origin() != target.origin.origin()) {
         let message = "Codex's chatgpt_base_url names a host of your workspace's own, and through trommel requests could \
             leave its region; run `trommel detach codex`, and see docs/clouds.md";
         return Err(Refusal::new(StatusCode::BAD_REQUEST, message));

@@ -1,6 +1,6 @@
 //! How `trommel run` and the proxy that it uses know of each other, whether or not they are one process.
 //!
-//! A run has a secret, and a folder in the data directory with the list of its upstreams. Its harness calls
+//! A run has a secret, and a folder in the data directory with the list of its upstreams. Its agent calls
 //! `/via/run-SECRET-N` for the Nth of them. So the address says whose a request is and lets it in, it outlasts a restart
 //! of the server, and it is void once the folder has gone.
 //!
@@ -21,12 +21,11 @@ use trommel_io::net::BaseUrl;
 use crate::{address, private};
 
 pub const FOLDER: &str = "runs";
-/// A list of base URLs. `null` stands for the proxy itself, at which the harness pointed already.
+/// A list of base URLs. `null` stands for the proxy itself, at which the agent pointed already.
 pub const UPSTREAMS: &str = "upstreams.json";
 /// With this file in a run's folder, its name leads nowhere without its secret. Without the file, the name is like that
 /// of any upstream: it says where a request goes, and stands in for no token.
 pub const GUARDED: &str = "guarded";
-pub const SECRET_HEADER: &str = "x-trommel-run";
 
 /// The runs whose requests this process has seen, by name.
 pub struct Runs {
@@ -57,7 +56,7 @@ impl<'a> RunAddress<'a> {
             let upstream = list.into_iter().nth(index.parse().ok()?)?;
             (has_secret || !file.with_file_name(GUARDED).exists()).then_some(Self { name, has_secret, upstream, path })
         };
-        let offered = headers.get(SECRET_HEADER).and_then(|secret| secret.to_str().ok());
+        let offered = headers.get(address::RUN_HEADER).and_then(|secret| secret.to_str().ok());
         open(name_of(word), true).or_else(|| open(word.to_owned(), offered.is_some_and(|it| name_of(it) == word)))
     }
 

@@ -9,7 +9,7 @@ use semver::Version;
 use trommel_io::net::{BaseUrl, Client};
 
 use self::release::Release;
-use crate::hosts::service;
+use crate::autostart;
 use crate::settings::Sources;
 
 /// What `update.url` looks like.
@@ -52,7 +52,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
     });
     let path = replaced.with_context(|| format!("trommel {own} stays installed"))?;
     let updated = format!("Updated {} from {own} to {latest}", path.display());
-    let is_restarting = service::restart(&loaded.data_dir).with_context(|| {
+    let is_restarting = autostart::restart(&loaded.data_dir).with_context(|| {
         format!("{} is now {latest}, but `trommel service install` has to restart the service", path.display())
     })?;
     Ok(match is_restarting {

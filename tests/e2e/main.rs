@@ -17,6 +17,7 @@ mod doctor;
 mod faults;
 mod forgetting;
 mod history;
+mod imports;
 mod judge;
 mod keep_warm;
 mod leaving;

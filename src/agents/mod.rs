@@ -1,0 +1,111 @@
+//! What trommel knows about each agent. No command knows one by name.
+
+pub mod claude;
+mod claude_desktop;
+pub mod codex;
+mod dsh;
+pub mod launch;
+pub mod mcp;
+mod mini;
+mod opencode;
+pub mod pi;
+mod qwen;
+pub mod redirect;
+pub mod start;
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use serde_json::Value;
+
+use self::launch::Launch;
+use self::mcp::Mcp;
+use self::redirect::Redirect;
+use self::start::Start;
+
+pub static ALL: &[Agent] = &[
+    claude::AGENT,
+    codex::AGENT,
+    claude_desktop::AGENT,
+    opencode::AGENT,
+    pi::AGENT,
+    dsh::AGENT,
+    qwen::AGENT,
+    mini::AGENT,
+];
+
+/// What `attach` leaves in an agent's folder, so that `detach` can undo its edits.
+pub const RECORD: &str = "trommel-attached.json";
+
+pub struct Agent {
+    /// The ledger has this name too, if `config/harnesses.toml` can tell the agent's requests from others.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub program: &'static str,
+    /// Where it keeps its settings, given the home folder. It makes the folder when it first runs.
+    pub folder: fn(&Path) -> PathBuf,
+    /// Sets the arguments and variables that send one run through the proxy.
+    pub launch: Option<fn(&mut Launch) -> anyhow::Result<()>>,
+    /// Whether its launch heeds `--compact-at`.
+    pub compacts: bool,
+    pub jobs: Option<Jobs>,
+    pub attach: Option<Attach>,
+    pub mcp: Option<Mcp>,
+}
+
+/// An agent that can do nothing, for the fields that another leaves out.
+const PLAIN: Agent = Agent {
+    name: "",
+    title: "",
+    program: "",
+    folder: Path::to_owned,
+    launch: None,
+    compacts: false,
+    jobs: None,
+    attach: None,
+    mcp: None,
+};
+
+/// Background jobs, which outlive the command that starts them, and read the files of its launch again.
+pub struct Jobs {
+    pub flags: &'static [&'static str],
+    /// Given the home folder and a run's name, the ids of the jobs that use that run.
+    pub of_run: fn(&Path, &str) -> Vec<String>,
+    /// The command that restarts a job, without its id.
+    pub restart: &'static str,
+}
+
+/// How an agent's own settings take a redirect. Editors' extensions read them too, whereas they miss a shell's variables.
+pub struct Attach {
+    pub redirect: fn(&Start) -> anyhow::Result<Redirect>,
+    /// Files in the agent's folder. The first that exists is edited, or else the last.
+    pub files: &'static [&'static str],
+    /// What the agent would add to a new file, which would then pass for one that the user has edited.
+    pub new_file: &'static [(&'static str, &'static str)],
+    /// Given the home folder, the variables that the agent's settings lay over the shell's.
+    pub variables: fn(&Path) -> Value,
+    /// The variables that name a company's proxy which the agent would ask for plain HTTP.
+    pub proxies: &'static [&'static str],
+}
+
+impl Attach {
+    const fn new(redirect: fn(&Start) -> anyhow::Result<Redirect>, files: &'static [&'static str]) -> Self {
+        Self { redirect, files, new_file: &[], variables: |_| Value::Null, proxies: &["HTTP_PROXY", "ALL_PROXY"] }
+    }
+}
+
+/// For each agent that a command takes, the word that its help shows.
+pub type Words = fn(&Agent) -> Option<&'static str>;
+
+pub fn list(words: Words, separator: &str) -> String {
+    Vec::from_iter(ALL.iter().filter_map(words)).join(separator)
+}
+
+/// Reads an agent's name or its program's.
+pub fn parser(words: Words) -> impl TypedValueParser<Value = &'static Agent> {
+    let value = |agent: &Agent| Some(PossibleValue::new(words(agent)?).aliases([agent.name, agent.program]));
+    PossibleValuesParser::new(ALL.iter().filter_map(value)).try_map(|word| {
+        let is_it = |agent: &&Agent| [agent.name, agent.program].iter().any(|own| own.eq_ignore_ascii_case(&word));
+        ALL.iter().find(is_it).ok_or("there is no such agent")
+    })
+}

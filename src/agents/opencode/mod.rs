@@ -1,0 +1,133 @@
+//! OpenCode. Its inline configuration outranks its files, and holds a new address for each provider.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::{Context, ensure};
+use regex::{Captures, Regex};
+use serde_json::{Value, json};
+
+use super::redirect::{self, FromShell, Redirect};
+use super::{Agent, Attach, Launch, PLAIN, Start};
+use crate::files::{self, path_in, string, variable};
+
+pub const AGENT: Agent = Agent {
+    name: "opencode",
+    title: "OpenCode",
+    program: "opencode",
+    folder,
+    launch: Some(launch),
+    attach: Some(Attach {
+        new_file: &[("$schema", "https://opencode.ai/config.json")],
+        ..Attach::new(redirect, &["opencode.jsonc", "opencode.json"])
+    }),
+    ..PLAIN
+};
+
+const INLINE: &str = "OPENCODE_CONFIG_CONTENT";
+/// Built-in providers: the id, the key's variable, the variable that the SDK takes an address from, and the default.
+const BUILT_IN: [(&str, &str, Option<&str>, &str); 4] = [
+    ("anthropic", "ANTHROPIC_API_KEY", Some("ANTHROPIC_BASE_URL"), "https://api.anthropic.com/v1"),
+    ("openai", "OPENAI_API_KEY", Some("OPENAI_BASE_URL"), "https://api.openai.com/v1"),
+    ("deepseek", "DEEPSEEK_API_KEY", None, "https://api.deepseek.com"),
+    ("openrouter", "OPENROUTER_API_KEY", None, "https://openrouter.ai/api/v1"),
+];
+
+fn folder(home: &Path) -> PathBuf {
+    path_in("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("opencode")
+}
+
+fn inline() -> anyhow::Result<Value> {
+    files::parse_json(&variable(INLINE).unwrap_or_default()).context(INLINE)
+}
+
+fn launch(launch: &mut Launch) -> anyhow::Result<()> {
+    let mut inline = inline()?;
+    for (key, value) in launch.follow(redirect(&launch.start)?)? {
+        files::merge_at(&mut inline, &key, value);
+    }
+    launch.set(INLINE, inline.to_string());
+    Ok(())
+}
+
+fn redirect(start: &Start) -> anyhow::Result<Redirect> {
+    let (mut redirect, mut settings) = (Redirect { inline: Some(INLINE), ..Redirect::default() }, json!({}));
+    for path in paths(start) {
+        files::merge(&mut settings, start.read(&path)?);
+        redirect.files.insert(0, path);
+    }
+    files::merge(&mut settings, inline()?);
+    let data = path_in("XDG_DATA_HOME").unwrap_or_else(|| start.home.join(".local/share"));
+    let logins = files::json(&data.join("opencode/auth.json"))?;
+
+    let providers = settings["provider"].as_object().into_iter().flatten();
+    let mut upstreams: Vec<_> = providers.filter_map(|(id, entry)| Some((id.as_str(), expand(&own(entry)?)))).collect();
+    for (id, key, base, default) in BUILT_IN {
+        // An entry for a provider that the user does not have would add its models to the list.
+        let is_used = variable(key).is_some() || logins[id]["type"] == "api" || settings["provider"][id].is_object();
+        if is_used && logins[id]["type"] != "oauth" && own(&settings["provider"][id]).is_none() {
+            upstreams.push((id, base.and_then(variable).unwrap_or(default.to_owned())));
+        }
+    }
+    for (id, upstream) in upstreams {
+        // What is left in braces is OpenCode's to fill in.
+        let Some(url) = redirect::upstream(&upstream, id).ok().filter(|_| !upstream.contains('{')) else {
+            redirect.notes.push(format!("the provider {id} goes direct, as its baseURL is not a plain URL"));
+            continue;
+        };
+        let shell = from_shell(id, &settings["provider"][id], &logins[id]);
+        redirect.route(&["provider", id, "options", "baseURL"], url, None, shell);
+    }
+    let advice = "set provider.ID.options.baseURL in opencode.json";
+    ensure!(!redirect.routes.is_empty(), "no provider has a known address; {advice}");
+    Ok(redirect)
+}
+
+/// The address that a provider's entry gives.
+fn own(provider: &Value) -> Option<String> {
+    string(&provider["options"]["baseURL"]).or_else(|| string(&provider["api"]))
+}
+
+/// `None` unless the shell can change both a provider's address and its key.
+fn from_shell(id: &str, provider: &Value, login: &Value) -> Option<FromShell> {
+    let is_set = match own(provider) {
+        Some(url) => url.contains("{env:").then_some(true)?,
+        None => variable(BUILT_IN.iter().find(|(name, ..)| *name == id)?.2?).is_some(),
+    };
+    let keys = match string(&provider["options"]["apiKey"]) {
+        Some(key) => vec![Some(key.contains("{env:").then(|| expand(&key))?)],
+        None => {
+            let usual = format!("{}_API_KEY", id.to_uppercase().replace('-', "_"));
+            let names = provider["env"].as_array().into_iter().flatten().filter_map(string).chain([usual]);
+            names.map(|name| variable(&name)).chain([string(&login["key"])]).collect()
+        }
+    };
+    let mut shell = FromShell::new(is_set, keys);
+    let headers = provider["options"]["headers"].as_object().into_iter().flatten();
+    shell.headers.extend(headers.filter_map(|(name, value)| Some((name.clone(), expand(value.as_str()?)))));
+    Some(shell)
+}
+
+/// Its files, the weakest first.
+fn paths(start: &Start) -> Vec<PathBuf> {
+    let both = |folder: PathBuf| ["opencode.json", "opencode.jsonc"].map(|name| folder.join(name));
+    let global = folder(&start.home);
+    let mut project: Vec<_> = start.directory.ancestors().collect();
+    if variable("OPENCODE_DISABLE_PROJECT_CONFIG").is_some_and(|value| value == "1" || value == "true") {
+        project.clear();
+    } else if let Some(root) = project.iter().position(|folder| folder.join(".git").exists()) {
+        project.truncate(root + 1);
+    }
+    let mut paths = vec![global.join("config.json")];
+    paths.extend(both(global));
+    paths.extend(variable("OPENCODE_CONFIG").map(PathBuf::from));
+    paths.extend(project.iter().rev().flat_map(|folder| both(folder.into())));
+    paths.extend(project.iter().chain([&start.home.as_path()]).flat_map(|folder| both(folder.join(".opencode"))));
+    paths.extend(variable("OPENCODE_CONFIG_DIR").into_iter().flat_map(|folder| both(folder.into())));
+    paths
+}
+
+fn expand(text: &str) -> String {
+    static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{env:([^}]+)\}").expect("a valid pattern"));
+    VARIABLE.replace_all(text, |found: &Captures| variable(&found[1]).unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,158 @@
+//! `trommel run`: one agent, through the running server, or else through a proxy that lives as long as it does.
+//!
+//! No run uses another run's proxy, so sessions can end in any order.
+
+mod child;
+mod compaction;
+mod folder;
+mod session;
+mod summary;
+
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use trommel_core::time::Timestamp;
+
+use self::session::Session;
+use crate::agents::{self, Agent, Words, launch};
+use crate::attach::Attachable;
+use crate::files;
+use crate::server::{self, Signals, running};
+use crate::service::Service;
+use crate::settings::{Loaded, Sources};
+
+const PROGRAMS: Words = |agent| agent.launch.map(|_| agent.program);
+const COMPACTING: Words = |agent| agent.compacts.then_some(agent.program);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Have Claude Code or Codex summarise its history at this many tokens, such as 200k. A summary loses detail
+    #[arg(long, value_name = "TOKENS", value_parser = compaction::parse_size)]
+    compact_at: Option<u64>,
+    #[arg(value_name = "AGENT", help = format!("The agent's program: {}, or a path to one of them", agents::list(PROGRAMS, ", ")))]
+    program: OsString,
+    /// Arguments to pass on to the agent
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let agent = recognise(&arguments.program)?;
+    let flags = agent.jobs.as_ref().map_or(&[][..], |jobs| jobs.flags);
+    let is_flag = |argument: &OsString| flags.iter().any(|flag| argument == flag);
+    let is_background = arguments.arguments.iter().take_while(|argument| *argument != "--").any(is_flag);
+    let loaded = sources.load()?;
+    if let Some(advice) = Attachable::new(agent, &files::home()?).and_then(|agent| agent.advice_if_outdated()) {
+        say(&advice);
+    }
+    if let Some(server) = running::accepting(&loaded.data_dir) {
+        let mut session = Session::prepare(&loaded, server, &arguments)?;
+        let needs_server = session.is_attached || is_background;
+        match actix::System::new().block_on(session.progress(&loaded)).map(|progress| progress.differing.join(", ")) {
+            Ok(differing) if differing.is_empty() || needs_server => {
+                if !differing.is_empty() {
+                    say(&format!("the server's own settings apply, and not this run's {differing}"));
+                }
+                if is_background {
+                    session.folder.is_kept = true;
+                    // The settings file is enough. An agent's daemon would inherit the variables, and then refuse
+                    // the jobs of a shell that names a gateway.
+                    session.launch.environment.clear();
+                }
+                return through_server(&loaded, session, &arguments.program);
+            }
+            Ok(differing) => say(&format!("this run has a proxy of its own, as the server differs in {differing}")),
+            Err(error) => say(&format!("the server on {server} is not used, as it gave no proper answer ({error})")),
+        }
+    }
+    if is_background {
+        say("a background job would outlive this run's proxy, so it starts without trommel, and saves nothing; \
+             after `trommel service install` such jobs go through the service");
+        let mut command = launch::bare(&arguments.program);
+        command.args(&arguments.arguments);
+        return actix::System::new().block_on(child::run(command));
+    }
+    through_own_proxy(sources, &arguments)
+}
+
+fn through_server(loaded: &Loaded, mut session: Session, program: &OsStr) -> anyhow::Result<ExitCode> {
+    session.launch.notes.iter().chain(&running::restart_advice(loaded)).for_each(|note| say(note));
+    say(&format!(
+        "using the running server; its admin page is http://{}/admin (`trommel admin` signs in)",
+        session.launch.proxy
+    ));
+    let started_at = Timestamp::now();
+    actix::System::new().block_on(async {
+        let code = child::run(session.launch.command(program)).await;
+        session.folder.is_kept |= !session.folder.jobs().is_empty();
+        let code = code?;
+        let progress = session.progress(loaded).await;
+        match &progress {
+            Ok(progress) if session.folder.is_kept && progress.totals.requests == 0 => {}
+            Ok(progress) if progress.since > started_at => {
+                say(&format!("since the server restarted, {}", summary::line(progress.totals)))
+            }
+            Ok(progress) => say(&summary::line(progress.totals)),
+            Err(_) => say("the server has stopped answering, so this run's saving is only in `trommel status`"),
+        }
+        if session.folder.is_kept && code == ExitCode::SUCCESS {
+            say("background jobs go on through the server, and `trommel status` will have their saving");
+        }
+        Ok(code)
+    })
+}
+
+fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").context("cannot listen on loopback")?;
+    let address = listener.local_addr()?;
+    // A request that has lost its /via/ is refused, and does not take its key to the default upstream.
+    sources.flags.push(("upstream", format!("http://{address}/via/nowhere")));
+    let loaded = sources.load()?;
+    let store = loaded.open_store()?;
+    let mut session = Session::prepare(&loaded, address, arguments)?;
+    session.launch.notes.iter().for_each(|note| say(note));
+    say(&format!("this run's admin page is http://{address}/admin (`trommel admin` signs in)"));
+
+    // Logging stays off: a line in the middle of the agent's screen would garble it.
+    Service::run(loaded, store, async |service| {
+        service.fetch_model();
+        service.shared.ledger.start_retention();
+        let server = server::start(service.clone(), listener, Signals::Ignore)?;
+        let handle = server.handle();
+        actix::spawn(server);
+        let code = child::run(session.launch.command(&arguments.program)).await;
+        handle.stop(false).await;
+        service.shared.ledger.flush().await;
+        let code = code?;
+        for (job, restart) in session.folder.jobs() {
+            session.folder.is_kept = true;
+            let remedy = match session.bypass() {
+                Ok(()) => format!("`{restart} {job}` continues it without trommel"),
+                Err(error) => format!("{error:#}"),
+            };
+            say(&format!(
+                "the background job {job} has lost this run's proxy; {remedy}. A service would outlive the run"
+            ));
+        }
+        say(&summary::line(service.runs.totals(&session.folder.name)));
+        Ok(code)
+    })
+}
+
+fn recognise(program: &OsStr) -> anyhow::Result<&'static Agent> {
+    let stem = Path::new(program).file_stem().unwrap_or_default();
+    agents::ALL.iter().find(|agent| PROGRAMS(agent).is_some_and(|own| stem.eq_ignore_ascii_case(own))).ok_or_else(
+        || {
+            let known = agents::list(PROGRAMS, ", ");
+            anyhow!("{program:?} is not one of {known}; for another agent, point its base URL at `trommel serve`")
+        },
+    )
+}
+
+/// A terminal that has closed is no reason to lose the exit code.
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "trommel: {line}").ok();
+}
