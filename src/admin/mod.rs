@@ -24,7 +24,7 @@ use crate::access::{Caller, sign_in};
 use crate::mcp::{self, Question};
 use crate::report::{By, Report, Window, csv, from_ledger};
 use crate::service::{ServerThread, Service, people};
-use crate::settings::{Setter, plain};
+use crate::settings::Setter;
 
 /// Each file's path under `/admin`, its type and its text.
 const FILES: &[(&str, &str, &str)] = &[
@@ -100,7 +100,7 @@ fn problem(status: StatusCode, message: impl std::fmt::Display) -> actix_web::Er
 }
 
 fn bad_request(error: &impl ToString) -> actix_web::Error {
-    problem(StatusCode::BAD_REQUEST, plain(&error.to_string()))
+    problem(StatusCode::BAD_REQUEST, error.to_string())
 }
 
 fn not_found(what: &str) -> actix_web::Error {

@@ -15,7 +15,6 @@ use trommel_core::recall::{self, Lines};
 use trommel_io::store::{Reader, Store};
 
 use crate::service::Service;
-use crate::settings::plain;
 
 /// Room for a judge's longest `Retry-After`, and an answer after it.
 const EVALUATE_DEADLINE: Duration = Duration::from_secs(90);
@@ -39,8 +38,7 @@ pub async fn call(
 }
 
 fn parse<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T, String> {
-    serde_path_to_error::deserialize(Value::Object(arguments))
-        .map_err(|error| format!("bad arguments: {}", plain(&error.to_string())))
+    serde_path_to_error::deserialize(Value::Object(arguments)).map_err(|error| format!("bad arguments: {error}"))
 }
 
 #[derive(Deserialize)]

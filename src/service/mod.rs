@@ -71,7 +71,6 @@ impl Service {
     }
 
     fn start(loaded: Loaded, store: Store) -> Arc<Self> {
-        loaded.warnings().for_each(|warning| tracing::warn!("{warning}"));
         let metrics = Arc::<Metrics>::default();
         let ledger = Ledger::spawn(store.clone(), metrics.clone());
         let judge_state = JudgeState::new(&loaded.settings.judge, ledger.clone());

@@ -8,7 +8,7 @@ use anyhow::{anyhow, bail};
 use toml::{Table, Value};
 use trommel_core::secret::Secret;
 
-use super::plain;
+use super::DEFAULTS;
 
 /// The one table whose keys are the user's to choose.
 const OPEN_TABLE: &str = "upstreams";
@@ -101,27 +101,16 @@ impl Layers {
         set.fold(message.to_owned(), |message, (key, (_, source))| format!("{message} ({key} comes from {source})"))
     }
 
-    /// The settings whose value makes a part of trommel fail every time, each with what is wrong.
-    pub fn useless(&self) -> impl Iterator<Item = (&str, String)> {
-        self.0.iter().filter_map(|(key, (value, _))| {
-            let why = match (key.as_str(), value) {
-                ("judge.deadline_ms" | "research.judge_deadline_ms" | "research.fetch_seconds", Value::Integer(0)) => {
-                    "must be at least 1, since nothing can answer in no time"
-                }
-                ("judge.model", Value::String(name)) if name.is_empty() => "must name a model, such as jev-latest",
-                _ => return None,
-            };
-            Some((key.as_str(), format!("{key} {why}")))
-        })
-    }
-
     pub fn secrets(&self) -> impl Iterator<Item = Secret> {
         self.0.iter().filter(|(key, _)| is_secret(key)).filter_map(|(_, (value, _))| value.as_str().map(Secret::new))
     }
 
     pub fn resolve<T: serde::de::DeserializeOwned>(&self) -> anyhow::Result<T> {
         let mut root = Table::new();
-        for (key, (value, _)) in &self.0 {
+        for (key, (value, source)) in &self.0 {
+            if let Some(why) = useless(key, value) {
+                return Err(bad_value(key, source, why));
+            }
             match key.split_once('.') {
                 Some((section, name)) => {
                     let section = root.entry(section).or_insert_with(|| Table::new().into());
@@ -133,12 +122,37 @@ impl Layers {
         serde_path_to_error::deserialize(Value::Table(root)).map_err(|error| {
             let path = error.path().to_string();
             let key = path.split('[').next().unwrap_or_default();
-            let source = self.0.get(key).map_or(&Source::Default, |(_, source)| source);
-            let why =
-                if is_secret(key) { "expected text in quotes".to_owned() } else { plain(error.inner().message()) };
-            let place = if *source == Source::Default { String::new() } else { format!("{source}: ") };
-            anyhow!("{place}{key} has a bad value: {why}")
+            let Some((value, source)) = self.0.get(key) else { return anyhow!("{key}: {}", error.inner().message()) };
+            let why = match (Self::new(DEFAULTS).0.get(key).map(|(default, _)| default), value) {
+                (Some(Value::Integer(_)), Value::Integer(1..)) => "the number is too large",
+                (Some(Value::Integer(_)), _) => "expected a whole number from 0 up, in at most 18 digits",
+                (Some(Value::Float(_)), _) => "expected a number, such as 0.5",
+                (Some(Value::Boolean(_)), _) => "expected true or false",
+                (Some(Value::Array(_)), Value::Array(items)) if items.iter().all(Value::is_str) => {
+                    error.inner().message()
+                }
+                (Some(Value::Array(_)), _) => "expected a list, such as [\"a\", \"b\"]",
+                (_, Value::String(_)) if !is_secret(key) => error.inner().message(),
+                _ => "expected text in quotes",
+            };
+            bad_value(key, source, why)
         })
+    }
+}
+
+fn bad_value(key: &str, source: &Source, why: &str) -> anyhow::Error {
+    let place = if *source == Source::Default { String::new() } else { format!("{source}: ") };
+    anyhow!("{place}{key} has a bad value: {why}")
+}
+
+/// What is wrong with a value that would make a part of trommel fail every time.
+pub fn useless(key: &str, value: &Value) -> Option<&'static str> {
+    match (key, value) {
+        ("judge.deadline_ms" | "research.judge_deadline_ms" | "research.fetch_seconds", Value::Integer(0)) => {
+            Some("expected at least 1, since nothing can answer in no time")
+        }
+        ("judge.model", Value::String(name)) if name.is_empty() => Some("expected a model's name, such as jev-latest"),
+        _ => None,
     }
 }
 

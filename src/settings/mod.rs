@@ -9,7 +9,6 @@ mod environment;
 mod layers;
 mod saved;
 mod token;
-mod wording;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -34,7 +33,6 @@ pub use self::environment::Environment;
 use self::layers::{Layers, Source};
 use self::saved::Saved;
 pub use self::saved::{Setter, Stamp};
-pub use self::wording::plain;
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
 
@@ -254,10 +252,7 @@ impl Sources {
         let policy = Policy {
             modes: settings.modes.clone(),
             overrides: saved.overrides(&settings.modes),
-            admission: Arc::new(shortening::Settings {
-                is_size_chosen: layers.0["admission.keep_bytes"].1 != Source::Default,
-                ..settings.admission.clone()
-            }),
+            admission: Arc::new(settings.admission.clone()),
             forgetting: settings.forgetting.clone(),
             definitions: settings.tools.clone(),
             judge: Arc::new(settings.judge.clone()),
@@ -311,11 +306,6 @@ impl Loaded {
     /// Whether the user gave a setting, even if at its default value.
     pub fn is_set(&self, key: &str) -> bool {
         self.layers.0.get(key).is_some_and(|(_, source)| *source != Source::Default)
-    }
-
-    /// Values that cannot be saved, but that do not stop the start: all else works with them.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.layers.useless().map(|(_, problem)| self.with_sources(&problem))
     }
 
     /// It differs from `stamp` once settings have been saved, by this process or another.
@@ -378,7 +368,7 @@ fn knowledge<T: serde::de::DeserializeOwned>(built_in: &str, file: &Path) -> any
     let mut table = built_in.parse()?;
     layers::extend(&mut table, read_table(file, false)?.unwrap_or_default());
     serde_path_to_error::deserialize(toml::Value::Table(table))
-        .map_err(|error| anyhow!("{}: {}: {}", file.display(), error.path(), plain(error.inner().message())))
+        .map_err(|error| anyhow!("{}: {}: {}", file.display(), error.path(), error.inner().message()))
 }
 
 /// A text with plain line ends, however it was saved. `None` if the file does not exist and need not.
@@ -396,6 +386,6 @@ fn read_table(file: &Path, required: bool) -> anyhow::Result<Option<toml::Table>
     text.parse().map(Some).map_err(|error: toml::de::Error| {
         let line =
             1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
-        anyhow!("{}, line {line}: {}", file.display(), plain(error.message()).replace('\n', "; "))
+        anyhow!("{}, line {line}: {}", file.display(), error.message().replace('\n', "; "))
     })
 }

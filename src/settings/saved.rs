@@ -13,8 +13,8 @@ use trommel_core::decision::{Decision, Mode, Modes};
 use twox_hash::XxHash3_64;
 use url::Url;
 
-use super::layers::{QUOTES, Source, is_secret};
-use super::{DEFAULTS, Environment, Loaded, Settings, Sources, plain};
+use super::layers::{QUOTES, Source, is_secret, useless};
+use super::{DEFAULTS, Environment, Loaded, Settings, Sources};
 use crate::private;
 
 /// Addresses are left out: whoever could change one could have a stored key sent to it.
@@ -71,7 +71,13 @@ impl Saved {
     pub fn read(data_dir: &Path) -> anyhow::Result<Self> {
         let file = file(data_dir);
         let table = super::read_table(&file, false)?.unwrap_or_default();
-        table.try_into().map_err(|error: toml::de::Error| anyhow!("{}: {}", file.display(), plain(error.message())))
+        let mut saved = Self::deserialize(table).map_err(|error| anyhow!("{}: {}", file.display(), error.message()))?;
+        // A release may have saved such a value, and nobody could take it back on the admin page if it stopped the start.
+        saved.settings.retain(|key, value| {
+            let typed = value.as_str().map(|text| text.trim().parse().unwrap_or_else(|_| text.trim().into()));
+            useless(key, typed.as_ref().unwrap_or(value)).is_none()
+        });
+        Ok(saved)
     }
 
     pub fn overrides(&self, modes: &Modes) -> HashMap<(String, Decision), Mode> {
@@ -123,7 +129,6 @@ impl Loaded {
                 "is_set": value.as_str() != Some(""),
                 "source": source.to_string(),
                 "saved": self.is_saved(key),
-                "warning": self.layers.useless().find(|(own, _)| *own == key.as_str()).map(|(_, problem)| problem),
                 "editable": is_editable(key) && !source.outranks_saved(),
             })
         };
@@ -173,9 +178,6 @@ impl Loaded {
                 *text = text.trim().trim_matches(QUOTES).to_owned();
                 // It stands in no file yet, so an error names none.
                 trial.set_text(key, text, Source::Default)?;
-                if let Some((_, problem)) = trial.useless().find(|(own, _)| *own == key) {
-                    bail!(problem);
-                }
             }
         }
         Settings::resolve(&trial)?;

@@ -1,6 +1,6 @@
 //! Settings as people type them, and what they are told when one is wrong.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::admin::{KEY, is_cut, save, setting};
 use crate::research_web::{QUESTION, reply, research, setup};
@@ -42,15 +42,18 @@ fn no_value_of_any_setting_gets_an_error_in_rusts_words() {
             }
         }
     }
-    for (file, text) in [
-        ("trommel.toml", "[limits]\nbody_mib = 9223372036854775808"),
-        ("trommel.toml", "[limits]\nbody_mib = 99999999999999999999999"),
-        ("trommel.toml", "[modes]\ndefault = 'sometimes'"),
-        ("models.toml", "[[model]]\nname = 'a'\nmatches = 'a'\ninput = 'cheap'"),
-        ("tools.toml", "tools = 1"),
-        ("saved.toml", "conversations = 1"),
+    for (file, text, cause) in [
+        ("trommel.toml", "[limits]\nbody_mib = 70000", "limits.body_mib has a bad value: the number is too large"),
+        ("trommel.toml", "[limits]\nbody_mib = 99999999999999999999999", "line 2"),
+        ("trommel.toml", "[modes]\ndefault = 'sometimes'", "`observe`"),
+        ("trommel.toml", "[judge]\napi_key = ['hidden']", "judge.api_key has a bad value: expected text"),
+        ("trommel.toml", "[judge]\ndeadline_ms = 'hidden'", "judge.deadline_ms has a bad value: expected a whole"),
+        ("models.toml", "[[model]]\nname = 'a'\nmatches = 'a'\ninput = 'cheap'", "input"),
+        ("tools.toml", "tools = 1", "tools"),
+        ("saved.toml", "conversations = 1", "expected"),
     ] {
-        assert_plain(&with_file(file, text).refusal());
+        let complaint = with_file(file, text).refusal();
+        assert!(complaint.contains(file) && complaint.contains(cause) && !complaint.contains("hidden"), "{complaint}");
     }
 }
 
@@ -100,22 +103,32 @@ fn a_list_means_the_same_however_it_is_typed() {
 }
 
 #[test]
-fn a_value_that_can_never_work_is_not_saved_but_a_file_that_has_one_still_loads() {
+fn a_value_that_can_never_work_is_refused_but_saved_settings_that_hold_one_still_open() {
     let useless = [
         ("judge.deadline_ms", json!(0)),
         ("research.judge_deadline_ms", json!(0)),
         ("research.fetch_seconds", json!(0)),
         ("judge.model", json!(" ")),
     ];
-    let text: String = useless.iter().map(|(key, value)| format!("{key} = {value}\n")).collect();
-    let (fresh, old) = (Proxy::start(), with_file("trommel.toml", &text).start());
+    let saved: String =
+        useless.iter().map(|(key, value)| format!("'{key}' = '{}'\n", value.as_str().unwrap_or("0"))).collect();
+    let proxy = with_file("saved.toml", &format!("[settings]\n{saved}'forgetting.keep_turns' = '9'")).start();
+    assert_eq!(setting(&proxy, "forgetting.keep_turns")["value"], 9);
     for (key, value) in useless {
-        let response = save(&fresh, json!({key: value}));
+        let response = save(&proxy, json!({key: value}));
         assert!(response.status() == 400 && response.text().contains(key), "{}", response.text());
-        assert!(old.log().contains(key) && setting(&old, key)["warning"].is_string(), "{}", old.log());
+        assert_eq!(setting(&proxy, key)["source"], "the default");
+        let complaint = with_file("trommel.toml", &format!("{key} = {value}")).refusal();
+        assert!(complaint.contains(&format!("trommel.toml: {key} has a bad value")), "{complaint}");
     }
-    assert_eq!(save(&old, json!({"judge.deadline_ms": 900})).status(), 200);
-    assert_eq!(setting(&old, "judge.deadline_ms")["warning"], Value::Null);
+}
+
+#[test]
+fn a_smaller_size_forces_no_cut_that_does_not_pay() {
+    for always in [false, true] {
+        let proxy = Setup::new().env("TROMMEL_ADMISSION__ALWAYS_CUT", always).start();
+        assert_eq!(is_cut(&proxy, &mut Conversation::new(Format::Chat), 1), always);
+    }
 }
 
 /// Makes a running server load its saved settings again, as any save does.

@@ -242,7 +242,10 @@ fn record_the_current_format() {
     let setup = Setup::as_shipped().env("TROMMEL_MODES__TOOLS", "active").env("TROMMEL_TOOLS__SHORTEN", "Plan");
     let (mut proxy, mut record) = (setup.start(), Record::default());
     let save = Message::request("PATCH", "/admin/api/settings").with("content-type", "application/json");
-    assert_eq!(proxy.call(&save.with_body(r#"{"admission.keep_bytes": 900}"#)).status(), 200);
+    assert_eq!(
+        proxy.call(&save.with_body(r#"{"admission.keep_bytes": 900, "admission.always_cut": true}"#)).status(),
+        200
+    );
 
     let mut chat = Conversation::new(Format::Messages);
     let cut = record.shorten(&proxy, chat.shell("./ship", &outputs::bulk(1)), 0);

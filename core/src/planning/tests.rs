@@ -105,11 +105,7 @@ impl Proxy {
             history: &history,
             model: self.models.find("", self.model),
             modes: Modes(Decision::WITH_MODES.into_iter().map(|decision| (decision, self.mode)).collect()),
-            admission: &Arc::new(shortening::Settings {
-                exempt_tools: vec![],
-                keep_bytes: 9000,
-                is_size_chosen: false,
-            }),
+            admission: &Arc::new(shortening::Settings { exempt_tools: vec![], keep_bytes: 9000, always_cut: false }),
             forgetting: &forgetting::Settings { objective: forgetting::Objective::Context, keep_turns: 2 },
             tools: &self.tools,
             markers: RecallMarkers { route: RecallRoute::Shell, secret: [0; 32] },

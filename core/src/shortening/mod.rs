@@ -42,9 +42,7 @@ pub const LOG_RECALL_CHANCE: f64 = 0.1;
 pub struct Settings {
     pub exempt_tools: Vec<String>,
     pub keep_bytes: usize,
-    /// Whether the user has set `keep_bytes`, and so wants that size whatever a cut is expected to save.
-    #[serde(skip)]
-    pub is_size_chosen: bool,
+    pub always_cut: bool,
 }
 
 impl Settings {
@@ -86,7 +84,7 @@ impl NewResult {
     pub(crate) fn cut_pays(&self, hidden: Hidden, removed: usize) -> bool {
         let seen = self.recall_counts.get(&hidden).copied().unwrap_or_default();
         let chance = seen.chance(if hidden == Hidden::Log { LOG_RECALL_CHANCE } else { ANSWER_RECALL_CHANCE });
-        self.settings.is_size_chosen || self.costs.gain(removed, chance, seen.fetched(removed.min(FETCHED_BYTES))) > 0.0
+        self.settings.always_cut || self.costs.gain(removed, chance, seen.fetched(removed.min(FETCHED_BYTES))) > 0.0
     }
 
     pub(crate) fn refer_back(&self, draft: &mut Draft, spared: usize) {

@@ -25,7 +25,7 @@ pub struct Setup {
 impl Setup {
     /// It cuts from a small size on, so that a test of what follows a cut needs no long output.
     pub fn new() -> Self {
-        Self::as_shipped().env("TROMMEL_ADMISSION__KEEP_BYTES", 600)
+        Self::as_shipped().env("TROMMEL_ADMISSION__KEEP_BYTES", 600).env("TROMMEL_ADMISSION__ALWAYS_CUT", true)
     }
 
     pub fn as_shipped() -> Self {
