@@ -5,14 +5,14 @@ mod usage;
 
 use std::collections::BTreeMap;
 
-use trommel_core::bill::{Rates, Split};
+use trommel_core::billing::Rates;
 use trommel_core::experiment::{Comparison, Outcome, Verdict};
 
 const DAYS: usize = 60;
 /// A comparison needs over 3.4 standard errors. Resampling is slow, so a look that is short of this many is left out.
 const WORTH_A_LOOK: f64 = 2.5;
 /// Relative to an uncached token.
-const RATES: Rates = Rates { input: 1.0, cached: 0.1, write: 1.25, long_write: 2.0, output: 5.0 };
+const RATES: Rates = Rates::of([1.0, 0.1, 1.25, 2.0, 5.0]);
 
 /// By harness. The file does not say whose a subagent was, so each goes to the main conversation before it.
 fn outcomes(conversations: Vec<usage::Conversation>) -> BTreeMap<String, Vec<Outcome>> {
@@ -22,7 +22,7 @@ fn outcomes(conversations: Vec<usage::Conversation>) -> BTreeMap<String, Vec<Out
         let mut outcome = if is_subagent { list.pop().unwrap_or_default() } else { Outcome::default() };
         for request in requests {
             outcome.messages += f64::from(!is_subagent && ["human", "start"].contains(&request.waited_for.as_str()));
-            outcome.amounts[0] += Split::of(&request.usage(), &RATES, 0, 0).total();
+            outcome.amounts[0] += RATES.cost(&request.counts()).0;
             outcome.amounts[1] += 1.0;
             outcome.amounts[3] += request.seconds();
         }

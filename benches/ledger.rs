@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use trommel_core::billing::Dollars;
 use trommel_core::time::{Timestamp, days};
 use trommel_io::store::{Booking, BookingId, Listing, RequestRow, SavingRow, Sort, Store};
 
@@ -18,8 +19,8 @@ fn fill(store: &Store, requests: usize, now: Timestamp) {
         user_name: format!("user-{}", number / 60 % 10),
         status: 200,
         outcome: "shortened".into(),
-        cost: (number % 101) as f64 / 1000.0,
-        saved: 0.001,
+        cost: Dollars((number % 101) as f64 / 1000.0),
+        saved: Dollars(0.001),
         ..RequestRow::default()
     };
     let saving = |row: &RequestRow| SavingRow {

@@ -22,6 +22,7 @@ mod server;
 mod service;
 mod settings;
 mod setup;
+mod status;
 mod update;
 mod wire;
 

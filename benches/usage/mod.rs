@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader};
 
 use serde::Deserialize;
 use serde_json::Value;
-use trommel_core::bill::Usage;
+use trommel_core::billing::{Counts, Tokens};
 
 #[derive(Deserialize)]
 pub struct Conversation {
@@ -42,17 +42,17 @@ pub struct Request {
     /// Not zero just after a compaction.
     #[serde(rename = "comp", default)]
     pub compaction: u8,
-    inp: u64,
-    w5: u64,
-    w1: u64,
-    rd: u64,
+    inp: Tokens,
+    w5: Tokens,
+    w1: Tokens,
+    rd: Tokens,
     out_est: f64,
 }
 
 impl Request {
-    pub fn usage(&self) -> Usage {
-        let (cached, written, long_written) = (Some(self.rd), self.w5 + self.w1, Some(self.w1));
-        Usage { cached, written, long_written, new: self.inp, output: self.out_est as u64, ..Usage::default() }
+    pub fn counts(&self) -> Counts {
+        let output = Tokens(self.out_est as i64);
+        Counts { cached: self.rd, written: self.w5 + self.w1, long_written: self.w1, new: self.inp, output }
     }
 
     pub fn seconds(&self) -> f64 {

@@ -3,7 +3,7 @@
 //! This crate is an implementation detail of the `trommel` binary and has no stable interface of its own.
 #![doc(hidden)]
 
-pub mod bill;
+pub mod billing;
 pub mod conversation;
 pub mod decision;
 pub mod definitions;
@@ -20,9 +20,11 @@ pub mod planning;
 pub mod pricing;
 pub mod profile;
 pub mod questions;
+pub mod reason;
 pub mod recall;
 pub mod redact;
 pub mod repair;
+pub mod saving;
 pub mod secret;
 pub mod shortening;
 pub mod test_log;

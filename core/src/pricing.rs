@@ -1,13 +1,12 @@
 //! What it saves to leave text out of a conversation, and what it costs when the model asks for it after all.
-//!
-//! Amounts are bytes times dollars for a million tokens. They are only compared, unless a function says dollars.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::billing::{Dollars, Price, Tokens, recall_trip};
 use crate::history::Hidden;
-use crate::models::{BYTES_PER_TOKEN, Cache};
+use crate::models::Cache;
 
 /// Recorded runs have about 45 requests to go at any point. A young run is given fewer, as a batch that it does not
 /// live to repay is what makes a run dearer.
@@ -16,18 +15,15 @@ const HORIZON_GROWTH: f64 = 0.6;
 const LONGEST_HORIZON: f64 = 60.0;
 /// A recall also costs time and attention, so it weighs a little more than its price.
 const RECALL_AVERSION: f64 = 1.2;
-/// The call with which a model recalls, and a sentence before it.
-const RECALL_CALL_BYTES: f64 = 150.0;
 /// How many cuts the built-in chance of a recall counts for, beside those that the ledger has seen.
 const PRIOR_CUTS: f64 = 10.0;
 
 /// The prices and the state of the cache that a request meets.
 #[derive(Clone, Copy)]
 pub struct CostModel {
-    /// Dollars for a million tokens read from the cache, written to it, and generated.
-    pub cached: f64,
-    pub write: f64,
-    pub output: f64,
+    pub cached: Price,
+    pub write: Price,
+    pub output: Price,
     pub cache: Cache,
     /// How many turns back the provider looks for a cached prefix, if not all of them.
     pub lookback: Option<usize>,
@@ -38,25 +34,24 @@ pub struct CostModel {
 }
 
 impl CostModel {
-    /// What a byte costs over the requests that are expected to follow. Runs that have lasted long tend to go on.
-    pub fn carrying(&self) -> f64 {
-        (FIRST_HORIZON + HORIZON_GROWTH * self.turn as f64).min(LONGEST_HORIZON) * self.rereading()
+    /// The price of carrying text through the requests that are expected to follow. Long runs tend to go on.
+    pub fn carrying(&self) -> Price {
+        self.rereading() * (FIRST_HORIZON + HORIZON_GROWTH * self.turn as f64).min(LONGEST_HORIZON)
     }
 
-    fn rereading(&self) -> f64 {
+    fn rereading(&self) -> Price {
         if self.cache == Cache::Absent { self.write } else { self.cached }
     }
 
-    /// What sending `bytes` now, and carrying them to the end of the run, is expected to cost in dollars.
-    pub fn dollars(&self, bytes: usize) -> f64 {
-        bytes as f64 * (self.write + self.carrying()) / BYTES_PER_TOKEN / 1e6
+    /// What sending `bytes` now, and carrying them to the end of the run, is expected to cost.
+    pub fn lifelong(&self, bytes: usize) -> Dollars {
+        Tokens::of_bytes(bytes) * (self.write + self.carrying())
     }
 
-    /// What leaving out `removed` bytes gains, if the model takes a whole extra step for `fetched` bytes with `chance`.
-    pub fn gain(&self, removed: usize, chance: f64, fetched: usize) -> f64 {
-        let lifelong = self.write + self.carrying();
-        let step = self.size as f64 * self.rereading() + RECALL_CALL_BYTES * self.output;
-        removed as f64 * lifelong - RECALL_AVERSION * chance * (step + fetched as f64 * lifelong)
+    /// What leaving out `removed` bytes gains, if the model takes a whole extra request for `fetched` bytes with `chance`.
+    pub fn gain(&self, removed: usize, chance: f64, fetched: usize) -> Dollars {
+        let recall = recall_trip(Tokens::of_bytes(self.size) * self.rereading(), self.output) + self.lifelong(fetched);
+        self.lifelong(removed) - recall * (RECALL_AVERSION * chance)
     }
 }
 

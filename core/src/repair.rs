@@ -39,16 +39,14 @@ pub struct Repair {
     pub breakpoint: Breakpoint,
     /// Whether the tools went in the conversation's first order.
     pub keeps_order: bool,
-    /// It is known once the provider has answered.
-    pub change: Change,
 }
 
 impl Repair {
     /// The kinds of repair that the request got, or would have got.
-    pub fn made(self) -> impl Iterator<Item = (&'static str, Mode)> {
+    pub fn made(self, change: Change) -> impl Iterator<Item = (&'static str, Mode)> {
         let mode = |is_made: bool| is_made.then_some(Mode::Active).or(self.is_observing.then_some(Mode::Observe));
         let breakpoint = mode(self.breakpoint == Breakpoint::Added).filter(|_| self.breakpoint != Breakpoint::InOrder);
-        let order = mode(self.keeps_order).filter(|_| self.change == Change::ToolOrder);
+        let order = mode(self.keeps_order).filter(|_| change == Change::ToolOrder);
         [("marker", breakpoint), ("tool_order", order)].into_iter().filter_map(|(kind, mode)| Some((kind, mode?)))
     }
 }

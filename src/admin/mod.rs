@@ -1,7 +1,5 @@
 //! The admin page, and the JSON API under it. `docs/admin.md` describes the API.
 
-mod status;
-
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -15,16 +13,18 @@ use actix_web::{HttpMessage, HttpRequest, HttpResponse, web};
 use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use trommel_core::billing::{By, Report};
 use trommel_core::decision::{Decision, Mode};
+use trommel_core::reason::Reason;
 use trommel_core::redact::mask;
 use trommel_io::store::{Listing, RequestRow, Store};
 
-pub use self::status::status;
 use crate::access::{Caller, sign_in};
 use crate::mcp::{self, Question};
-use crate::report::{By, Report, Window, csv, from_ledger};
+use crate::report::{Window, csv};
 use crate::service::{ServerThread, Service, people};
 use crate::settings::Setter;
+use crate::status::{DecisionRow, Status, status};
 
 /// Each file's path under `/admin`, its type and its text.
 const FILES: &[(&str, &str, &str)] = &[
@@ -90,7 +90,7 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         .default_service(web::to(async || -> Reply { Err(not_found("route")) }));
 }
 
-type Reply = actix_web::Result<web::Json<Value>>;
+type Reply<T = Value> = actix_web::Result<web::Json<T>>;
 /// The admin, or a person who gets only what is theirs.
 type Who = web::ReqData<Caller>;
 
@@ -152,9 +152,9 @@ struct Period {
     hours: Option<u32>,
 }
 
-async fn overview(thread: web::Data<ServerThread>, caller: Who, period: web::Query<Period>) -> Reply {
+async fn overview(thread: web::Data<ServerThread>, caller: Who, period: web::Query<Period>) -> Reply<Status> {
     let caller = caller.into_inner();
-    let status = move |service: &Service| status::status_of(service, caller.person(), period.hours);
+    let status = move |service: &Service| status(service, caller.person(), period.hours);
     answer(&thread, StatusCode::SERVICE_UNAVAILABLE, status).await
 }
 
@@ -167,11 +167,7 @@ struct Scope {
     by: By,
 }
 
-async fn report(
-    thread: web::Data<ServerThread>,
-    caller: Who,
-    web::Query(scope): web::Query<Scope>,
-) -> actix_web::Result<web::Json<Report>> {
+async fn report(thread: web::Data<ServerThread>, caller: Who, web::Query(scope): web::Query<Scope>) -> Reply<Report> {
     let [since, until, user] =
         [&scope.since, &scope.until, &scope.user].map(|text| text.as_deref().filter(|text| !text.is_empty()));
     let window = Window::parse(since, until).map_err(|why| problem(StatusCode::BAD_REQUEST, why))?;
@@ -180,7 +176,10 @@ async fn report(
         only_for_admins(&caller, "sees another person's bill")?;
     }
     let (viewer, by) = (user.map_or(caller.into_inner(), Caller::Person), scope.by);
-    read(&thread, &viewer, move |service, store| from_ledger(store, &service.settings().policy, &window, by)).await
+    read(&thread, &viewer, move |service, store| {
+        crate::report::report(Some(store), &[], &service.settings().policy, &window, by)
+    })
+    .await
 }
 
 async fn export(
@@ -215,8 +214,7 @@ async fn conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Pat
         let policy = service.settings().policy.clone();
         let own = policy.overrides.iter().filter(|((conversation, _), _)| *conversation == *id);
         conversation["overrides"] = own.map(|((_, decision), mode)| (decision.id(), mode.to_string())).collect();
-        conversation["decisions"] =
-            Decision::WITH_MODES.map(|decision| status::describe(decision, &policy.modes)).into();
+        conversation["decisions"] = json!(DecisionRow::all(&policy.modes, |_| None)[..Decision::WITH_MODES.len()]);
         Ok(conversation)
     });
     Some(reply.await?)
@@ -228,7 +226,7 @@ fn request(row: &RequestRow) -> Value {
     let miss = json!({"cause": row.miss_cause, "detail": row.miss_detail, "tokens": row.miss_tokens, "dollars": row.split.miss_cost});
     let mut request = json!(row);
     request["miss"] = (!row.miss_cause.is_empty()).then_some(miss).into();
-    request["why"] = status::reason(&row.reason).map(|reason| reason.message).into();
+    request["why"] = Reason::named(&row.reason).map(Reason::message).into();
     request
 }
 

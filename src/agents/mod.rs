@@ -22,6 +22,7 @@ use self::launch::Launch;
 use self::mcp::Mcp;
 use self::redirect::Redirect;
 use self::start::Start;
+use crate::logs::LogFormat;
 
 pub static ALL: &[Agent] = &[
     claude::AGENT,
@@ -51,6 +52,20 @@ pub struct Agent {
     pub jobs: Option<Jobs>,
     pub attach: Option<Attach>,
     pub mcp: Option<Mcp>,
+    pub log: Option<LogFormat>,
+    pub advice: Advice,
+}
+
+/// What a person types to take one of the report's remedies. Without it, the remedy is not offered for this agent.
+pub struct Advice {
+    pub long_cache: Option<&'static str>,
+    pub short_cache: Option<&'static str>,
+    pub new_conversation: Option<&'static str>,
+    pub tool_search: Option<&'static str>,
+    /// The server's name follows.
+    pub remove_server: Option<&'static str>,
+    /// The tools' names follow at once, with commas between them.
+    pub leave_out_tools: Option<&'static str>,
 }
 
 /// An agent that can do nothing, for the fields that another leaves out.
@@ -64,6 +79,15 @@ const PLAIN: Agent = Agent {
     jobs: None,
     attach: None,
     mcp: None,
+    log: None,
+    advice: Advice {
+        long_cache: None,
+        short_cache: None,
+        new_conversation: None,
+        tool_search: None,
+        remove_server: None,
+        leave_out_tools: None,
+    },
 };
 
 /// Background jobs, which outlive the command that starts them, and read the files of its launch again.
@@ -96,6 +120,10 @@ impl Attach {
 
 /// For each agent that a command takes, the word that its help shows.
 pub type Words = fn(&Agent) -> Option<&'static str>;
+
+pub fn log_formats() -> Vec<(&'static str, &'static LogFormat)> {
+    ALL.iter().filter_map(|agent| Some((agent.name, agent.log.as_ref()?))).collect()
+}
 
 pub fn list(words: Words, separator: &str) -> String {
     Vec::from_iter(ALL.iter().filter_map(words)).join(separator)

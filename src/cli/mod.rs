@@ -249,8 +249,8 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Report(arguments) => report::run(&sources, arguments)?,
         Command::Replay(arguments) => replay::run(sources, arguments)?,
         Command::Status { hours, json } => {
-            let status = blocking(&sources, move |service| crate::admin::status(service, hours))?;
-            print(&if json { format!("{status:#}") } else { status::report(&status) });
+            let status = blocking(&sources, move |service| crate::status::status(service, None, hours))?;
+            print(&if json { serde_json::to_string_pretty(&status)? } else { status::screen(&status) });
         }
         Command::Mode { decision, mode, conversation } => {
             print(&with_service(&sources, async |service| mode::run(service, decision, mode, conversation).await)?)

@@ -1,17 +1,21 @@
 //! `trommel replay`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::ensure;
-use serde_json::Value;
+use trommel_core::billing::Dollars;
 use trommel_io::store::Store;
 
 use super::status::decisions;
 use super::{print, start};
-use crate::report::words::{count, guessed_prices, money, or_unknown, paragraph, percent};
-use crate::report::{self, By, Window, heading, table};
+use crate::replay::{self, Row, Summary};
+use crate::report::words::{count, guessed_prices, or_unknown, paragraph, percent};
+use crate::report::{heading, table};
 use crate::settings::Sources;
-use crate::{admin, logs, replay};
+use crate::{agents, logs};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,84 +40,52 @@ pub fn run(mut sources: Sources, arguments: Arguments) -> anyhow::Result<()> {
         let advice = || format!("did you mean {}? A models.toml can add it", models.nearest(name).join(" or "));
         ensure!(!models.find("", name).is_guessed(), "no price is known for the model {name:?}; {}", advice());
     }
-    let files = logs::find(&arguments.paths)?;
-    // The replay reads the files again, and warns of their damage then.
-    let (logged, _) = logs::read(&files)?;
-    let recorded = report::from_logs(&logged, &loaded.policy, model, &Window::parse(None, None)?, By::Model);
+    let (files, model) = (logs::find(&arguments.paths, &agents::log_formats())?, model.map(str::to_owned));
     let scratch = tempfile::tempdir()?;
     let store = Store::open(scratch.path(), &loaded.settings.store)?;
-    let result = start(loaded, store, async |service| {
-        let estimates = tokio::select! {
-            estimates = replay::run(&service, &files, &logged, model) => estimates?,
-            // Leaving by the usual way deletes the scratch store, which holds tool output.
-            _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
-        };
-        service.shared.ledger.flush().await;
-        Ok(replay::summary(admin::status(&service, None)?, &recorded, &estimates))
+    let summary = start(loaded, store, async |service| {
+        let is_stopped = Arc::<AtomicBool>::default();
+        let stopper = is_stopped.clone();
+        // Leaving by the usual way deletes the scratch store, which holds tool output.
+        actix::spawn(async move { stopper.store(tokio::signal::ctrl_c().await.is_ok(), Relaxed) });
+        tokio::task::spawn_blocking(move || replay::run(&service, &files, model.as_deref(), &is_stopped)).await?
     })?;
-    print(&if arguments.json { format!("{result:#}") } else { screen(&result, &recorded.guessed_models) });
+    print(&if arguments.json { serde_json::to_string_pretty(&summary)? } else { screen(&summary) });
     Ok(())
 }
 
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or(0.0)
-}
-
-fn screen(result: &Value, guessed: &[String]) -> String {
-    let (saved, unrecorded) = (number(&result["totals"]["saved"]), number(&result["unrecorded_dollars"]));
-    let bill = number(&result["totals"]["cost"]) + saved;
-    let mut sentence = format!(
-        "trommel would have {} about {}, which is {} of the {} bill of {}.",
-        if saved < 0.0 { "added" } else { "saved" },
-        money(saved.abs()),
-        percent(saved.abs(), bill),
-        if unrecorded > 0.0 { "estimated" } else { "recorded" },
-        money(bill)
-    );
-    let recalls = &result["expected_recalls"];
+fn screen(summary @ Summary { totals, expected_recalls: recalls, guessed_models: guessed, .. }: &Summary) -> String {
+    let (saved, bill, unrecorded) = (totals.saved, totals.cost + totals.saved, summary.unrecorded_dollars);
+    let (verb, amount) = if saved < Dollars::ZERO { ("added", -saved) } else { ("saved", saved) };
+    let (share, kind) = (percent(amount, bill), if unrecorded > Dollars::ZERO { "estimated" } else { "recorded" });
+    let mut sentence =
+        format!("trommel would have {verb} about {amount}, which is {share} of the {kind} bill of {bill}.");
     let mut notes = vec![format!(
-        "This is an estimate for {}, at list prices. A compaction counts as a new conversation. What trommel's changes \
-         cost is already subtracted: writing the provider's cache again, and {} ({}), in which the model asks for text \
-         that was cut.",
-        count(number(&result["conversations"]) as u64, "conversation"),
-        count(number(&recalls["count"]).round() as u64, "expected recall"),
-        money(number(&recalls["dollars"]))
+        "This is an estimate for {}, at list prices. What trommel's changes cost is already subtracted: writing the \
+         provider's cache again, and {} ({}), in which the model asks for text that was cut.",
+        count(summary.conversations, "conversation"),
+        count(recalls.count.round() as u64, "expected recall"),
+        recalls.dollars
     )];
-    let lasting = number(&result["saved_without_forgetting"]);
-    if saved - lasting > 0.0 {
+    let lasting = summary.saved_without_forgetting;
+    if saved - lasting > bill * 1e-9 {
         sentence += &format!(
             " {} of that comes from forgetting old tool output. The newest Claude and GPT models do not allow that, \
-             since their reasoning depends on an unchanged history. If you move to one of those, expect about {} ({}).",
-            money(saved - lasting),
-            money(lasting),
+             since their reasoning depends on an unchanged history. If you move to one of those, expect about {lasting} ({}).",
+            saved - lasting,
             percent(lasting, bill)
         );
     }
-    if unrecorded > 0.0 {
-        let dollars = money(unrecorded);
-        notes.push(format!("{dollars} of the bill is estimated, without output, for files that record no usage."));
+    if unrecorded > Dollars::ZERO {
+        notes.push(format!("{unrecorded} of the bill is estimated, without output, for files that record no usage."));
     }
     notes.extend((!guessed.is_empty()).then(|| guessed_prices(guessed)));
     notes.push("`trommel report` shows where the rest of the bill goes, and `trommel run` starts saving.".to_owned());
-    let notes: Vec<_> = notes.iter().map(|note| paragraph("", note)).collect();
-    format!(
-        "{}\n\n{}\n\n{}\n\n{}",
-        paragraph("", &sentence),
-        decisions(result),
-        by_model(result, guessed),
-        notes.join("\n")
-    )
-}
-
-fn by_model(result: &Value, guessed: &[String]) -> String {
-    let mut totals = result["totals"].clone();
-    totals["model"] = "all".into();
-    let rows = result["models"].as_array().into_iter().flatten().chain([&totals]).map(|row| {
-        let (model, saved) = (row["model"].as_str().unwrap_or_default(), number(&row["saved"]));
-        let (bill, mark) =
-            (number(&row["cost"]) + saved, if guessed.iter().any(|name| name == model) { " *" } else { "" });
-        let name = format!("{}{mark}", or_unknown(model));
-        vec![name, number(&row["requests"]).to_string(), money(bill), money(saved), percent(saved, bill)]
+    let rows = summary.models.iter().chain([totals]).map(|&Row { ref model, requests, saved, cost, .. }| {
+        let name = format!("{}{}", or_unknown(model), if guessed.contains(model) { " *" } else { "" });
+        vec![name, requests.to_string(), (cost + saved).to_string(), saved.to_string(), percent(saved, cost + saved)]
     });
-    table(heading(&["By model", "requests", "whole bill", "saved", "share"]).chain(rows), 1..5)
+    let by_model = table(heading(&["By model", "requests", "whole bill", "saved", "share"]).chain(rows), 1..5);
+    let notes = Vec::from_iter(notes.iter().map(|note| paragraph("", note))).join("\n");
+    [paragraph("", &sentence), decisions(&summary.decisions), by_model, notes].join("\n\n")
 }

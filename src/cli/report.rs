@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use trommel_core::billing::{By, Report};
 use trommel_io::store::Store;
 
 use super::print;
-use crate::logs;
-use crate::report::{self, By, Report, Window};
+use crate::report::{self, Window};
 use crate::service::people;
 use crate::settings::{Loaded, Sources};
+use crate::{agents, logs};
 
 /// A folder of other files would otherwise bury the report in warnings.
 const FILES_WARNED_OF: usize = 10;
@@ -28,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "WHEN")]
     until: Option<String>,
     /// Break the bill down in this way
-    #[arg(long, ignore_case = true)]
+    #[arg(long, value_name = "day|project|model|conversation|user")]
     by: Option<By>,
     /// Count only the requests of this person, as `trommel user list` names them
     #[arg(long, value_name = "NAME", value_parser = people::name, conflicts_with_all = ["logs", "paths"])]
@@ -48,7 +49,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
     let report = match if wants_logs { None } else { used_store(&loaded)? } {
         Some(store) => {
             let store = store.seen_by(arguments.user.as_deref());
-            report::from_ledger(&store, &loaded.policy, &window, by)?
+            report::report(Some(&store), &[], &loaded.policy, &window, by)?
         }
         None if by == By::User || arguments.user.is_some() => {
             anyhow::bail!("agents' logs name no people; only requests that went through trommel do")
@@ -86,16 +87,17 @@ fn used_store(loaded: &Loaded) -> anyhow::Result<Option<Store>> {
 }
 
 fn from_logs(paths: &[PathBuf], loaded: &Loaded, window: &Window, by: By) -> anyhow::Result<Report> {
-    let mut files = logs::find(paths)?;
+    let formats = agents::log_formats();
+    let mut files = logs::find(paths, &formats)?;
     files.retain(|file| paths.contains(file) || !logs::is_json(file));
-    let (conversations, problems) = logs::read(&files)?;
+    let (logged, problems): (Vec<_>, Vec<_>) =
+        logs::each_file(&files, || |file: &_, bar: &_| logs::read(file, &formats, false, bar)).into_iter().unzip();
     let damaged: Vec<_> = files.iter().zip(problems).filter(|(_, problems)| !problems.is_empty()).collect();
     damaged.iter().take(FILES_WARNED_OF).for_each(|(file, problems)| problems.warn(file));
-    anyhow::ensure!(
-        !conversations.is_empty(),
-        "found no recorded usage; report reads logs of Claude Code, Codex and pi"
-    );
-    let mut report = report::from_logs(&conversations, &loaded.policy, None, window, by);
+    let mut conversations = logged.into_iter().flatten().map(|logged| logged.conversation).collect();
+    logs::settle(&mut conversations, &loaded.policy.models);
+    anyhow::ensure!(!conversations.is_empty(), "found no recorded usage in these logs");
+    let mut report = report::report(None, &conversations, &loaded.policy, window, by)?;
     if !damaged.is_empty() {
         let files = report::words::count(damaged.len() as u64, "file");
         report.notes.push(format!("Parts of {files} could not be read, so the bill may be higher."));

@@ -1,80 +1,63 @@
 //! `trommel status`.
 
-use serde_json::Value;
-use trommel_actors::ledger::dollars;
+use trommel_core::billing::Dollars;
 use trommel_core::models::HOW_TO_SET_A_PRICE;
 
-use crate::report::words::{self, count, paragraph, percent};
+use crate::report::words::{count, number, paragraph, percent};
 use crate::report::{heading, table};
+use crate::status::{DecisionRow, Status};
 
 const LEGEND: &str = "A decision is one way of saving. In the mode `observe` it changes nothing and counts what it would \
     save, and `trommel mode DECISION active` turns it on. The judge is the small model that rates which text matters.";
 
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or(0.0)
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or("-").to_owned()
-}
-
-pub fn decisions(status: &Value) -> String {
-    let rows = status["decisions"].as_array().into_iter().flatten().map(|row| {
-        let names = ["decision", "title", "mode"].map(|name| text(&row[name]));
-        let counts = ["applied", "tokens"].map(|name| words::number(number(&row[name]) as u64));
-        let amounts = ["saved", "would_save"].map(|name| dollars(number(&row[name])));
-        names.into_iter().chain(counts).chain(amounts).collect()
+pub fn decisions(rows: &[DecisionRow]) -> String {
+    let rows = rows.iter().map(|DecisionRow { decision, title, mode, sums, .. }| {
+        let (mode, times) = (mode.map_or("-".to_owned(), |mode| mode.to_string()), number(sums.applied as u64));
+        let amounts = [sums.tokens.to_string(), sums.saved.to_string(), sums.would_save.to_string()];
+        [decision.to_string(), (*title).to_owned(), mode, times].into_iter().chain(amounts).collect()
     });
     let names = ["Decision", "what it does", "mode", "times", "tokens cut", "saved", "would save"];
     table(heading(&names).chain(rows), 3..names.len())
 }
 
-pub fn report(status: &Value) -> String {
-    let (totals, judge) = (&status["totals"], &status["judge"]);
-    let (saved, cost) = (number(&totals["saved"]), number(&totals["cost"]));
-    let share = match cost {
-        0.0 => String::new(),
-        _ => format!(", which is {} of what the bill would have been", percent(saved, cost + saved)),
-    };
-    let cache = match number(&totals["input_tokens"]) {
-        0.0 => "the provider has reported no token counts".to_owned(),
-        input => {
-            format!("{} of the input came from the provider's cache", percent(number(&totals["cached_tokens"]), input))
+pub fn screen(status @ Status { totals, judge, .. }: &Status) -> String {
+    let (saved, cost) = (totals.saved.unwrap_or_default(), totals.cost.unwrap_or_default());
+    let share = (cost != Dollars::ZERO)
+        .then(|| format!(", which is {} of what the bill would have been", percent(saved, cost + saved)));
+    let cache = match totals.cached_tokens.zip(totals.input_tokens.filter(|input| input.0 > 0)) {
+        Some((cached, input)) => {
+            format!("{:.1}% of the input came from the provider's cache", 100.0 * cached.share_of(input))
         }
+        None => "the provider has reported no token counts".to_owned(),
     };
-    let counted = |value: &Value, noun| count(number(value) as u64, noun);
+    let originals = status.records.as_ref().map_or(0, |size| size.originals as u64);
     let mut lines = vec![
-        format!("Net saving  {}{share}", dollars(saved)),
-        format!(
-            "Bill        {} for {}, estimated at list prices",
-            dollars(cost),
-            counted(&totals["requests"], "request")
-        ),
+        format!("Net saving  {saved}{}", share.unwrap_or_default()),
+        format!("Bill        {cost} for {}, estimated at list prices", count(totals.requests as u64, "request")),
         format!("Cache       {cache}"),
-        format!("Archive     {} of shortened text", counted(&status["records"]["originals"], "original")),
-        format!("Judge       {}, {}", text(&judge["name"]), text(&judge["health"]).replace('_', " ")),
-        format!("\n{}\n", decisions(status)),
+        format!("Archive     {} of shortened text", count(originals, "original")),
+        format!("Judge       {}, {}", judge.name, judge.health.replace('_', " ")),
+        format!("\n{}\n", decisions(&status.decisions)),
         paragraph("", LEGEND),
     ];
-    for (model, kinds) in status["recalls"].as_object().into_iter().flatten() {
-        let rate = |(kind, count): (&String, &Value)| format!("{kind} {} of {}", count["recalls"], count["cuts"]);
-        let rates: Vec<_> = kinds.as_object().into_iter().flatten().map(rate).collect();
+    for (model, kinds) in &status.recalls {
+        let rates =
+            Vec::from_iter(kinds.iter().map(|(kind, it)| format!("{} {} of {}", kind.name(), it.recalls, it.cuts)));
         lines.push(format!("Shortened output that {model} asked to see again: {}", rates.join(", ")));
     }
-    for row in status["models"].as_array().into_iter().flatten().filter(|row| number(&row["guessed_cost"]) > 0.0) {
-        let (model, guessed) = (text(&row["model"]), dollars(number(&row["guessed_cost"])));
-        lines.push(format!("The price of {model:?} is a guess ({guessed} of the bill). {HOW_TO_SET_A_PRICE}"));
-    }
-    lines.extend(status["held_back"].as_array().into_iter().flatten().map(|held| text(&held["message"])));
-    for row in status["not_understood"].as_array().into_iter().flatten() {
-        lines.push(format!("Passed on without being understood: {} × {}", row["count"], text(&row["kind"])));
-    }
-    let failed = status["reasons"].as_array().into_iter().flatten().filter(|row| number(&row["failures"]) > 0.0);
-    let mut explanation = status["explanation"]["message"].as_str();
-    for row in failed {
-        lines.push(format!("{} of {} requests failed. {}", row["failures"], totals["requests"], text(&row["message"])));
-        explanation = explanation.filter(|message| row["message"] != *message);
-    }
-    lines.extend(explanation.map(str::to_owned));
+    lines.extend(status.models.iter().filter_map(|row| {
+        let guessed = row.sums.guessed_cost.filter(|guessed| *guessed > Dollars::ZERO)?;
+        Some(format!("The price of {:?} is a guess ({guessed} of the bill). {HOW_TO_SET_A_PRICE}", row.name()))
+    }));
+    lines.extend(status.held_back.iter().map(|held| held.name().to_owned()));
+    lines.extend(
+        status
+            .not_understood
+            .iter()
+            .map(|it| format!("Passed on without being understood: {} × {}", it.sums.count, it.name())),
+    );
+    let failed = status.reasons.iter().filter(|row| row.failures > 0);
+    lines.extend(failed.map(|row| format!("{} of {} requests failed. {}", row.failures, totals.requests, row.message)));
+    lines.extend(status.explanation.iter().filter(|row| row.failures == 0).map(|row| row.message.to_owned()));
     lines.join("\n")
 }

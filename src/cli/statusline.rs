@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use serde_json::Value;
+use trommel_core::billing::{Aggregator, By, Group};
 use trommel_core::models::Models;
 use trommel_core::time::Timestamp;
-use trommel_io::store::{ListedConversation, Store, Sums};
+use trommel_io::store::{ListedConversation, Store};
 
+use crate::report::ledger;
 use crate::settings::Sources;
 
 /// Claude Code's input has a few kilobytes.
@@ -43,11 +45,12 @@ fn figures(sources: &Sources, session: &str) -> anyhow::Result<String> {
     if conversations.is_empty() {
         return Ok(NOTHING_YET.to_owned());
     }
-    let sum =
-        |pick: fn(&Sums) -> Option<f64>| conversations.iter().filter_map(|own| pick(&own.totals.sums)).sum::<f64>();
-    let (cost, saved) = (sum(|sums| sums.cost), sum(|sums| sums.saved));
-    let guess = if sum(|sums| sums.guessed_cost) > 0.0 { " (price guessed)" } else { "" };
-    let mut line = format!("cost {}{guess} · saved {}", dollars(cost), dollars(saved));
+    let mut aggregator = Aggregator::new([None; 2], By::Model, &models, &|_| String::new());
+    for own in &conversations {
+        aggregator.add(&ledger::conversation(&store.rows_of_conversation(&own.conversation)?));
+    }
+    let Group { dollars, saved, guessed, .. } = aggregator.finish().0.whole;
+    let mut line = format!("cost {dollars}{} · saved {saved}", if guessed { " (price guessed)" } else { "" });
     if let Ok(left) = cache_left(&models, &store, &conversations) {
         line += &match left.as_secs() {
             0 => " · cache lapsed".to_owned(),
@@ -65,10 +68,4 @@ fn cache_left(models: &Models, store: &Store, latest_first: &[ListedConversation
     let lifetime = models.find(&snapshot.host, &snapshot.model).lifetime(snapshot.long_cache).context("no lifetime")?;
     let used_at = snapshot.balance.pinged_at.map_or(snapshot.at, |pinged| pinged.max(snapshot.at));
     Ok(used_at.plus(lifetime).since(Timestamp::now()))
-}
-
-/// To the cent, or to a tenth of one where that would hide it.
-fn dollars(amount: f64) -> String {
-    let digits = if (0.0005..0.1).contains(&amount.abs()) { 3 } else { 2 };
-    format!("{}${:.digits$}", if amount <= -0.0005 { "-" } else { "" }, amount.abs())
 }

@@ -8,7 +8,7 @@ mod server;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use trommel_actors::judge::Choice;
 use trommel_core::time::Timestamp;
 use trommel_io::net::Client;
@@ -16,7 +16,6 @@ use url::Url;
 
 pub use self::findings::Findings;
 use self::findings::Level;
-use crate::admin;
 use crate::attach::Attachable;
 use crate::server::running;
 use crate::service::Service;
@@ -46,7 +45,7 @@ pub fn run(sources: &Sources) -> anyhow::Result<Findings> {
             Some(status) => status,
             None => {
                 let service = service.clone();
-                tokio::task::spawn_blocking(move || admin::status(&service, Some(HOURS))).await??
+                json!(tokio::task::spawn_blocking(move || crate::status::status(&service, None, Some(HOURS))).await??)
             }
         };
         let (loaded, client) = (service.settings(), Client::new(&service.network));

@@ -6,26 +6,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 
-use crate::agents::{claude, codex, pi};
+use super::Formats;
 use indicatif::ProgressBar;
+use serde_json::value::RawValue;
 use trommel_core::text::printable;
 
 const MAX_FOLDER_DEPTH: usize = 12;
 /// A model's reply is far shorter. Longer lines hold pictures or tool output, and no usage.
 const MAX_LINE_BYTES: usize = 16 << 20;
+/// Months of one conversation come to less.
+const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
+const BOM: &[u8] = "\u{feff}".as_bytes();
 const BUFFER_BYTES: usize = 256 << 10;
 /// A file of the wrong kind has a problem on every line.
 const WARNINGS_PER_FILE: usize = 5;
 
-/// The logs under `paths` or, without any, in the folders where Claude Code, Codex and pi keep theirs.
-pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+/// The logs under `paths` or, without any, in the folders where the agents keep theirs.
+pub fn find(paths: &[PathBuf], formats: Formats<'_>) -> anyhow::Result<Vec<PathBuf>> {
     let home = etcetera::home_dir().unwrap_or_default();
-    let usual = [
-        claude::folder(&home).join("projects"),
-        codex::folder(&home).join("sessions"),
-        codex::folder(&home).join("archived_sessions"),
-        pi::folder(&home).join("sessions"),
-    ];
+    let usual = Vec::from_iter(formats.iter().flat_map(|(_, format)| (format.folders)(&home)));
     let mut files = Vec::new();
     for path in if paths.is_empty() { &usual[..] } else { paths } {
         match path.is_file() {
@@ -39,7 +38,7 @@ pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     files.dedup();
     ensure!(
         !files.is_empty(),
-        "found no logs of Claude Code, Codex or pi; name a .jsonl file or a folder that holds some"
+        "found no logs of an agent that trommel knows; name a .jsonl file or a folder that holds some"
     );
     Ok(files)
 }
@@ -64,7 +63,7 @@ pub fn is_json(file: &Path) -> bool {
 }
 
 /// The file's text. `bar` advances by the bytes that are read from the disk.
-pub fn open(file: &Path, bar: &ProgressBar) -> io::Result<Box<dyn Read>> {
+fn open(file: &Path, bar: &ProgressBar) -> io::Result<Box<dyn Read>> {
     let reader = bar.wrap_read(File::open(file)?);
     Ok(match file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
         true => Box::new(flate2::read::MultiGzDecoder::new(reader)),
@@ -103,18 +102,27 @@ impl Problems {
     }
 }
 
-/// Gives `take` each line that is not blank, with its number. It answers with what is wrong with the line, if anything.
-pub fn each_line(
+/// Gives `take` each row with the number of its line. It answers with what is wrong with the row, if anything.
+pub fn each_row(
     file: &Path,
     bar: &ProgressBar,
     mut take: impl FnMut(usize, &[u8]) -> Result<(), &'static str>,
 ) -> Problems {
     let (mut problems, mut line, mut number) = (Problems::default(), Vec::new(), 0);
     let mut read = || -> io::Result<()> {
+        if is_json(file) {
+            open(file, bar)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut line)?;
+            let text = std::mem::take(&mut line);
+            if let Ok(document) = serde_json::from_slice::<&RawValue>(text.strip_prefix(BOM).unwrap_or(&text)) {
+                let rows = serde_json::from_str(document.get()).unwrap_or(vec![document]);
+                rows.into_iter().for_each(|row| _ = take(1, row.get().as_bytes()));
+                return Ok(());
+            }
+        }
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, open(file, bar)?);
         while reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             number += 1;
-            let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            let text = line.strip_prefix(BOM).unwrap_or(&line).trim_ascii();
             if number == 1 && matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
                 return Err(io::Error::other("it is in UTF-16; save it as UTF-8"));
             } else if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {

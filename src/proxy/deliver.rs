@@ -4,12 +4,13 @@ use std::pin::pin;
 use std::time::Duration;
 
 use trommel_actors::planner::Pending;
+use trommel_core::conversation::Failure;
 
 use super::edit::Editable;
 use super::exchange::Exchange;
 use super::refusal::Refusal;
 use super::relay::{Answer, Call, Outgoing};
-use crate::wire::{Failure, Format};
+use crate::wire::Format;
 
 /// A provider checks a request before its model starts. After this long, the memory is worth more than a second try.
 const REFUSAL_WINDOW: Duration = Duration::from_secs(60);

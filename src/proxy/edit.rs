@@ -7,6 +7,7 @@ use trommel_actors::planner::{Pending, Planned, Purpose, Request, Withdrawal};
 use trommel_core::conversation::{Clues, Group, Kind, Snapshot};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Key;
+use trommel_core::reason::Reason;
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
 
@@ -20,9 +21,6 @@ use crate::wire::{self, Endpoint, Format, Parsed};
 
 /// With this header, a request's new results go whole.
 const SKIP: &str = "x-trommel-skip";
-/// The decisions that need the whole history in each request.
-const SHORTENING: [Decision; 5] =
-    [Decision::Admission, Decision::TestLog, Decision::Forgetting, Decision::Disclosure, Decision::Tools];
 
 /// A request that trommel understands.
 pub struct Editable<'a> {
@@ -79,9 +77,13 @@ impl<'a> Editable<'a> {
         };
         let is_control = identity.as_ref().is_some_and(|identity| identity.group == Some(Group::Control));
         let is_skipped = text(headers, SKIP).is_some_and(|value| !["0", "false"].contains(&value));
-        exchange.facts.reason = is_control.then_some("control_group").or(is_skipped.then_some("skip_header"));
+        exchange.facts.reason = is_control.then_some(Reason::ControlGroup).or(is_skipped.then_some(Reason::SkipHeader));
         let conversation = identity.as_ref().map(|identity| identity.id.clone()).unwrap_or_default();
-        let shortens = || SHORTENING.iter().any(|it| loaded.policy.mode(*it, &conversation) == Mode::Active);
+        let shortens = || {
+            Decision::WITH_MODES
+                .into_iter()
+                .any(|it| it.needs_history() && loaded.policy.mode(it, &conversation) == Mode::Active)
+        };
         if is_thread && endpoint.generates && exchange.facts.reason.is_none() && shortens() {
             return Err(Refusal::of_thread());
         }

@@ -7,10 +7,11 @@ use actix_web::HttpRequest;
 use actix_web::http::header::HeaderMap;
 use actix_web::http::{Method, StatusCode};
 use trommel_actors::conversation::Visit;
-use trommel_actors::ledger::{Facts, Record, Tally};
+use trommel_actors::ledger::{Facts, Proxied, RunTotals};
 use trommel_core::conversation::{Clues, Group, Identity, Role};
 use trommel_core::history::History;
 use trommel_core::planning::Effect;
+use trommel_core::reason::Reason;
 use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;
@@ -31,7 +32,7 @@ pub struct Exchange {
     pub facts: Facts,
     pub visit: Option<Visit>,
     /// That of the run whose request this is.
-    pub tally: Option<Tally>,
+    pub run_totals: Option<RunTotals>,
     tap: Option<Tap>,
 }
 
@@ -45,7 +46,7 @@ impl Exchange {
             effect: None,
             facts: Facts::default(),
             visit: None,
-            tally: None,
+            run_totals: None,
             tap: None,
         }
     }
@@ -54,7 +55,7 @@ impl Exchange {
     pub fn joined(&mut self, visit: Visit, clues: &Clues, history: &History) -> Arc<Identity> {
         let (facts, identity) = (&mut self.facts, visit.identity.clone());
         let new_results = history.results.iter().rev().take_while(|result| history.is_new(result.turn));
-        facts.role = visit.role.name();
+        facts.role = Some(visit.role);
         facts.harness = identity.harness.clone().unwrap_or_default();
         facts.project = identity.project.clone().unwrap_or_default();
         facts.experiment_group = identity.group.map(Group::name).unwrap_or_default().into();
@@ -63,7 +64,7 @@ impl Exchange {
         facts.called = called.map(|name| history.offered_as(&name).to_owned()).collect();
         facts.tool_errors = new_results.filter(|result| result.is_error).count();
         facts.from_person = clues.is_prompted && visit.role == Role::Main;
-        self.service.shared.metrics.tallies.assign(&identity.id, self.tally.as_ref());
+        self.service.shared.metrics.runs.assign(&identity.id, self.run_totals.as_ref());
         self.visit = Some(visit);
         identity
     }
@@ -82,9 +83,9 @@ impl Exchange {
             return;
         }
         self.facts.reason = Some(match refusal.status {
-            StatusCode::BAD_GATEWAY => "unreachable",
-            StatusCode::NOT_FOUND => "unknown_upstream",
-            _ => "refused",
+            StatusCode::BAD_GATEWAY => Reason::Unreachable,
+            StatusCode::NOT_FOUND => Reason::UnknownUpstream,
+            _ => Reason::Refused,
         });
         match refusal.status {
             // Codex tries a WebSocket first, as a matter of course.
@@ -97,7 +98,8 @@ impl Exchange {
     pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
         self.status = status.as_u16();
         if !status.is_success() {
-            self.facts.reason = Some(if matches!(self.status, 401 | 403) { "unauthorized" } else { "failed" });
+            self.facts.reason =
+                Some(if matches!(self.status, 401 | 403) { Reason::Unauthorized } else { Reason::Failed });
         }
         self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers, self.facts.is_first));
     }
@@ -130,14 +132,15 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         let metrics = &self.service.shared.metrics;
         metrics.request(self.endpoint.map_or("other", |endpoint| endpoint.format.name()), self.status);
-        if let Some(mut totals) = self.tally.as_ref().map(|tally| tally.lock()) {
+        if let Some(mut totals) = self.run_totals.as_ref().map(|run_totals| run_totals.lock()) {
             totals.requests += 1;
             totals.known_requests += u64::from(self.endpoint.is_some());
             totals.successes += u64::from(self.status / 100 == 2);
-            totals.upstream_failures += u64::from(self.facts.reason == Some("unreachable"));
+            totals.upstream_failures += u64::from(self.facts.reason == Some(Reason::Unreachable));
         }
         let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
-        if let Some((effect, cached)) = self.effect.as_ref().zip(reply.usage.and_then(|usage| usage.cached)) {
+        if let Some((effect, cached)) = self.effect.as_ref().zip(reply.usage.as_ref().and_then(|usage| usage.cached()))
+        {
             self.service.shared.memory.note_cached(effect, cached);
         }
         if reply.lost_reasoning {
@@ -152,15 +155,16 @@ impl Drop for Exchange {
             let mut facts = std::mem::take(&mut self.facts);
             facts.duration = Timestamp::now().since(self.at);
             // A request that failed left nothing in the provider's cache.
-            let answered = self.visit.take().zip(self.effect.as_mut()).filter(|_| (200..300).contains(&self.status));
-            if let Some((visit, effect)) = answered {
-                visit.finish(&self.service.conversations, effect, reply.usage, reply.ending, &reply.said, &mut facts);
-            }
-            self.service.shared.ledger.record(Record {
-                at: self.at,
-                effect: self.effect.take(),
-                status: self.status,
-                usage: reply.usage,
+            let answered = self.visit.take().zip(self.effect.as_ref()).filter(|_| (200..300).contains(&self.status));
+            let cache =
+                answered.map(|(visit, effect)| visit.finish(&self.service.conversations, effect, &reply, &facts));
+            let (at, effect, status, usage) = (self.at, self.effect.take(), self.status, reply.usage);
+            self.service.shared.ledger.record(Proxied {
+                at,
+                effect,
+                status,
+                usage,
+                cache: cache.unwrap_or_default(),
                 facts,
             });
         }

@@ -57,7 +57,7 @@ async fn forward(
     let loaded = thread.service.settings();
     let mut sender = Sender::default();
     let routed = route::route(request, &thread.service, &loaded, &mut sender).await;
-    (exchange.facts.user, exchange.tally) = (sender.person.unwrap_or_default(), sender.tally);
+    (exchange.facts.user, exchange.run_totals) = (sender.person.unwrap_or_default(), sender.run_totals);
     let mut target = routed?;
     exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
     let limit = loaded.settings.limits.body_mib as usize * (1 << 20);

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use trommel_actors::conversation::{PingPermit, PingSettings, Pinger};
 use trommel_actors::isolation::isolated;
-use trommel_core::bill::Usage;
+use trommel_core::billing::Usage;
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Key;
 use trommel_core::secret::Secret;

@@ -14,6 +14,7 @@ use actix_web::http::header::{self, HeaderMap, HeaderName};
 use actix_web::{HttpRequest, HttpResponse};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
+use trommel_core::conversation::Failure;
 use trommel_io::net::{Client, StaleConnection};
 
 use super::exchange::Exchange;
@@ -22,7 +23,7 @@ use super::tap::Tap;
 use super::upstreams::Target;
 use super::workspace::ROUTING_HEADER;
 use crate::service::budget::Reservation;
-use crate::wire::{Failure, Format};
+use crate::wire::Format;
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
 const PIECE_BYTES: usize = 64 * 1024;

@@ -2,7 +2,7 @@
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest};
-use trommel_actors::ledger::Tally;
+use trommel_actors::ledger::RunTotals;
 
 use super::refusal::Refusal;
 use super::upstreams::{self, Target};
@@ -16,7 +16,7 @@ use crate::settings::Loaded;
 pub struct Sender {
     pub person: Option<String>,
     /// That of the run whose request this is.
-    pub tally: Option<Tally>,
+    pub run_totals: Option<RunTotals>,
 }
 
 pub async fn route(
@@ -31,7 +31,7 @@ pub async fn route(
         if run.has_secret {
             request.extensions_mut().insert(OfRun);
         }
-        sender.tally = Some(service.runs.tally(run));
+        sender.run_totals = Some(service.runs.totals_of(run));
     }
     let caller = access::admit_to_proxy(&loaded.settings.access, request, &service.people).await;
     sender.person = caller.map_err(|(status, why)| Refusal::new(status, why))?.person().map(str::to_owned);

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use std::rc::Rc;
 
 use actix_web::http::header::{self, HeaderMap};
+use trommel_core::conversation::Reply;
 
-use crate::wire::{Format, Reply, ReplyReader, Unframer};
+use crate::wire::{Format, ReplyReader, Unframer};
 
 pub struct Tap {
     decoder: Box<dyn Write>,

@@ -1,161 +1,170 @@
 //! `trommel replay`: runs the real pipeline over recorded conversations, offline and on a store of its own.
 
-mod estimates;
-mod recording;
 mod summary;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use indicatif::{ProgressBar, ProgressStyle};
-use trommel_actors::ledger::Record;
-use trommel_actors::planner::{Planned, Planner, Purpose, Request};
-use trommel_core::bill::Usage;
-use trommel_core::models::BYTES_PER_TOKEN;
+use indicatif::ProgressBar;
+use trommel_actors::judge::Judge;
+use trommel_actors::ledger::{Facts, Proxied};
+use trommel_actors::planner::{Planner, Purpose, Request, Shared};
+use trommel_core::billing::{Conversation, Counts, Dollars, Rates, Record, Tokens, Usage, recall_trip};
+use trommel_core::conversation::CacheOutcome;
+use trommel_core::history::Hidden;
+use trommel_core::planning::Effect;
+use trommel_core::shortening::{ANSWER_RECALL_CHANCE, FETCHED_BYTES, LOG_RECALL_CHANCE};
 use trommel_core::time::Timestamp;
+use trommel_io::net::Client;
 
-use self::estimates::Estimates;
-use self::recording::Recording;
-pub use self::summary::summary;
-use crate::logs::{self, Conversation, Problems};
+use self::summary::Played;
+pub use self::summary::{Row, Summary};
+use crate::logs::{self, Logged, Transcript};
 use crate::service::Service;
-use crate::wire::Format;
+use crate::{agents, wire};
 
-/// Months of one conversation come to less. It bounds what a compressed file can inflate to.
-const MAX_FILE_BYTES: u64 = 1 << 30;
+/// About the share of forgotten results that a later action quoted, in recorded runs.
+const FORGOTTEN_RECALL_CHANCE: f64 = 0.05;
 
-/// The requests whose usage a file records, by line, each with whether it asked for the long cache lifetime.
-type Billed<'a> = Vec<(&'a logs::Request, bool)>;
-
-/// Enters every request of the files in the service's ledger. `logged` is the usage that those files record.
-pub async fn run(
+/// With `model`, every request is taken to be for that one. It ends early once `is_stopped` is set.
+pub fn run(
     service: &Service,
     files: &[PathBuf],
-    logged: &[Conversation],
     model: Option<&str>,
-) -> anyhow::Result<Estimates> {
-    let bar = ProgressBar::new(files.len() as u64)
-        .with_style(ProgressStyle::with_template("Replaying {wide_bar} {pos} of {len} files")?);
-    let planner = Planner::start(service.shared.clone(), &service.judge);
-    let (mut estimates, mut billed) = (Estimates::default(), vec![Billed::new(); files.len()]);
-    logged.iter().for_each(|conversation| billed[conversation.file].extend(conversation.with_lifetimes()));
-    let mut files: Vec<_> = files.iter().zip(billed).collect();
-    // A log goes before those that repeat it.
-    files.sort_by_cached_key(|(_, billed)| billed.iter().filter(|(request, _)| request.is_repeat).count());
-    for (file, mut billed) in files {
-        billed.sort_by_key(|(request, _)| request.line);
-        let mut problems = Problems::default();
-        let bytes = read(file).inspect_err(|error| problems.add(format!("skipped: {error:#}"))).unwrap_or_default();
-        for recording in recording::read(&bytes, |line| problems.skip_line(line, "is not JSON in UTF-8")) {
-            estimates.start_conversation();
-            play(service, &planner, &recording, &billed, model, &mut estimates).await?;
+    is_stopped: &AtomicBool,
+) -> anyhow::Result<Summary> {
+    let formats = agents::log_formats();
+    let start = || {
+        let system = actix::System::new();
+        let shared = Shared { ledger: service.shared.ledger.muted(), ..service.shared.clone() };
+        let start = async {
+            Planner::start(shared, &Judge::start(service.shared.judge_state.clone(), Client::new(&service.network)))
+        };
+        let (player, formats) = (Player { service, planner: system.block_on(start), model, is_stopped }, &formats);
+        move |file: &Path, bar: &ProgressBar| {
+            ensure!(!is_stopped.load(Relaxed), "interrupted");
+            let (all, problems) = logs::read(file, formats, true, bar);
+            bar.suspend(|| problems.warn(file));
+            all.into_iter().map(|logged| system.block_on(player.play(logged))).collect::<anyhow::Result<Vec<_>>>()
         }
-        bar.suspend(|| problems.warn(file));
-        bar.inc(1);
-    }
-    bar.finish_and_clear();
-    ensure!(
-        estimates.conversations > 0 || !logged.is_empty(),
-        "no conversation was found; replay reads Claude Code, Codex and pi logs, and Chat Completions messages"
-    );
-    Ok(estimates)
+    };
+    let played = logs::each_file(files, start).into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    let (conversations, played): (Vec<_>, Vec<_>) = played.into_iter().flatten().unzip();
+    let summary = Summary::of(conversations, played.into_iter().flatten(), &service.settings().policy);
+    let advice = "replay reads agents' logs, and Chat Completions messages";
+    ensure!(!summary.models.is_empty(), "no conversation was found; {advice}");
+    Ok(summary)
 }
 
-fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
-    let (reader, mut bytes) = (logs::open(file, &ProgressBar::hidden())?, Vec::new());
-    ensure!(reader.take(MAX_FILE_BYTES).read_to_end(&mut bytes)? < MAX_FILE_BYTES as usize, "it is larger than 1 GiB");
-    Ok(bytes)
+struct Player<'a> {
+    service: &'a Service,
+    planner: Planner,
+    model: Option<&'a str>,
+    is_stopped: &'a AtomicBool,
 }
 
-/// Makes the request that came before each of the model's turns.
-async fn play(
-    service: &Service,
-    planner: &Planner,
-    recording: &Recording,
-    billed: &Billed<'_>,
-    model: Option<&str>,
-    estimates: &mut Estimates,
-) -> anyhow::Result<()> {
-    let number = estimates.conversations;
-    let policy = service.settings().policy.clone();
-    let members = recording
-        .frame
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(name, _)| ["system", "tools"].contains(&name.as_str()));
-    let frame: String = members.map(|(name, value)| format!("\"{name}\":{value},")).collect();
-    let list = if recording.format == Format::Responses { "input" } else { "messages" };
-    let (mut messages, mut in_turn, mut requests, mut played_line) = (String::new(), true, 0, 0);
-    for entry in &recording.entries {
-        // A reply's usage is on its first line or, in Codex's logs, after it. A turn without any was not billed.
-        let own = billed.get(billed.partition_point(|(request, _)| request.line < entry.line));
-        let is_billed = billed.is_empty() || own.is_some_and(|(request, _)| request.line > played_line);
-        if let Some(own_model) = entry.model.as_deref().filter(|_| !in_turn && is_billed) {
-            played_line = own.map_or(0, |(request, _)| request.line);
-            let now = entry.at.unwrap_or_else(Timestamp::now);
-            let body = Bytes::from(format!("{{{frame}\"{list}\":[{}]}}", &messages[1..]));
-            let mut history =
-                recording.format.parse(None, &body, &policy.tools).context("a recording does not parse")?.history;
-            history.model = model.unwrap_or(own_model).to_owned();
-            let request = Request {
-                route: Default::default(),
-                origin: None,
-                history: history.into(),
-                purpose: Purpose::Generate,
-                policy: policy.clone(),
-                host: String::new(),
-                conversation: number.to_string(),
-                user: None,
-                session: number.to_string(),
-                keys: Vec::new(),
-                takes_breakpoint: false,
-                first_turn: None,
-                long_cache: own.is_some_and(|(_, is_long)| *is_long),
-                now,
-            };
-            let (planned, pending) = planner.plan(&request).await?;
-            if let Some(pending) = pending {
-                pending.confirm().await;
-            }
-            if own.is_none_or(|(request, _)| !request.is_repeat) {
-                book(service, planned, own.map(|(request, _)| request.usage()), now, estimates);
-            }
-            // The ledger drops rewrites that it cannot keep up with, and a replay has time to wait.
-            requests += 1;
-            if requests % 32 == 1 {
-                service.shared.ledger.flush().await;
+impl Player<'_> {
+    /// Makes the request that came before each of the model's turns. Returns the records, each with its saving.
+    async fn play(
+        &self,
+        Logged { mut conversation, transcripts }: Logged,
+    ) -> anyhow::Result<(Conversation, Vec<Played>)> {
+        let (policy, is_recorded) = (self.service.settings().policy.clone(), !conversation.records.is_empty());
+        let (name, mut played, mut is_long) = (crate::private::secret(), Vec::new(), false);
+        if let Some(model) = self.model.map(Arc::<str>::from) {
+            conversation.records.iter_mut().for_each(|record| record.model = model.clone());
+        }
+        for Transcript { format, frame, messages } in transcripts {
+            let members =
+                ["system", "tools"].into_iter().filter_map(|name| Some(format!("\"{name}\":{},", frame.get(name)?)));
+            let list = if format == wire::Format::Responses { "input" } else { "messages" };
+            let (mut body, mut fetched) = (format!("{{{}\"{list}\":[", String::from_iter(members)), [Tokens::ZERO; 2]);
+            for message in messages {
+                // A turn without usage was not billed.
+                if let Some(model) = message.model.filter(|_| message.record.is_some() || !is_recorded) {
+                    ensure!(!self.is_stopped.load(Relaxed), "interrupted");
+                    let text = Bytes::from(format!("{}]}}", body.trim_end_matches(',')));
+                    let mut history =
+                        format.parse(None, &text, &policy.tools).context("a recording does not parse")?.history;
+                    history.model = self.model.unwrap_or(&model).to_owned();
+                    let recorded = message.record.map(|index| conversation.records[index].usage.clone());
+                    is_long = recorded.as_ref().and_then(Usage::is_kept_long).unwrap_or(is_long);
+                    let now = if message.at.0 > 0 { message.at } else { Timestamp::now() };
+                    let request = Request {
+                        conversation: name.clone(),
+                        long_cache: is_long,
+                        ..Request::new(history, Purpose::Generate, &policy, now)
+                    };
+                    let (planned, pending) = self.planner.plan(&request).await?;
+                    if let Some(pending) = pending {
+                        pending.confirm().await;
+                    }
+                    let (mut own, unedited) = price(planned.effect, recorded.as_ref(), &mut fetched);
+                    let index = message.record.unwrap_or(conversation.records.len());
+                    if !is_recorded {
+                        let (id, model) =
+                            (logs::hash(&format!("{name} {index}")), request.history.model.as_str().into());
+                        conversation.records.push(Record { id, at: now, model, usage: unedited, ..Record::default() });
+                    }
+                    (own.id, own.is_recorded) = (conversation.records[index].id, is_recorded);
+                    played.push(own);
+                }
+                body += &format!("{},", message.json);
             }
         }
-        in_turn = entry.model.is_some();
-        messages.extend([",", &entry.message.to_string()]);
+        Ok((conversation, played))
     }
-    Ok(())
 }
 
-fn book(service: &Service, planned: Planned, recorded: Option<Usage>, at: Timestamp, estimates: &mut Estimates) {
-    let effect = &planned.effect;
-    let rates = effect.model.rates(at, &recorded.unwrap_or_default());
-    let sent = (effect.size as i64 - effect.removed_now()).max(1) as f64 / BYTES_PER_TOKEN;
-    let removed = effect.removed_now() as f64 / BYTES_PER_TOKEN;
-    estimates.charge_recalls(
-        &planned,
-        &rates,
-        recorded.map_or(sent, |usage| (usage.input() as f64 - removed).max(0.0)),
-    );
-    if recorded.is_none() {
-        estimates.add_unrecorded(&planned, &rates);
-    }
+/// What a request would have saved, and its likely usage without trommel. `fetched` are the tokens that the conversation
+/// is expected to have recalled so far: of cuts, and of forgotten results.
+fn price(effect: Effect, recorded: Option<&Usage>, fetched: &mut [Tokens; 2]) -> (Played, Usage) {
+    let (sent, tier) = (Tokens::of_bytes(effect.sent_bytes()), recorded.map(|usage| usage.tier).unwrap_or_default());
+    let size = recorded.map_or(Tokens::of_bytes(effect.size), |usage| usage.counts.input());
+    let rates = effect.model.rates(effect.at, tier, size);
+    let prompt = size.less(Tokens::of_bytes(effect.size) - sent);
+    let (recalls, recall_costs) = expected_recalls(&effect, &rates, prompt, fetched);
+    let (new, cached) =
+        (Tokens::of_bytes(effect.new_size), Tokens::of_bytes(effect.size.saturating_sub(effect.new_size)));
+    let unedited = Usage { counts: Counts { written: new, cached, ..Counts::default() }, ..Usage::default() };
     // The recorded counts include tools and system text that no log has, so they cannot size what was cut. They do say
-    // when the cache was cold, which makes a cut worth more. Without usage, the ledger takes it to be warm.
-    let is_cold = |usage: &Usage| effect.batch.is_none() && usage.cached == Some(0);
-    let usage = recorded.filter(is_cold).map(|usage| {
-        let [written, new] = if usage.written > 0 { [sent as u64, 0] } else { [0, sent as u64] };
-        Usage { cached: Some(0), written, new, tier: usage.tier, ..Usage::default() }
+    // when the cache was cold, which makes a cut worth more. Without usage, it is taken to be warm.
+    let cold = recorded.filter(|usage| effect.batch.is_none() && usage.cached() == Some(Tokens::ZERO)).map(|usage| {
+        let written = if usage.counts.written > Tokens::ZERO { sent } else { Tokens::ZERO };
+        let counts = Counts { written, new: sent - written, ..Counts::default() };
+        Usage { counts, tells_reads: true, tier, ..Usage::default() }
     });
-    let record =
-        Record { at: Timestamp::now(), effect: Some(planned.effect), status: 200, usage, facts: Default::default() };
-    service.shared.ledger.record(record);
+    let cache = CacheOutcome { is_long: effect.long_cache, ..CacheOutcome::default() };
+    let (cuts, has_batch) = (effect.cuts.iter().map(|cut| cut.decision).collect(), effect.batch.is_some());
+    let proxied =
+        Proxied { at: effect.at, effect: Some(effect), status: 200, usage: cold, cache, facts: Facts::default() };
+    (
+        Played { id: 0, is_recorded: false, saving: proxied.account().1, cuts, has_batch, recalls, recall_costs },
+        unedited,
+    )
+}
+
+/// A recorded agent cannot recall, so each cut is charged with its chance of one more request of `prompt` tokens. Every
+/// later request carries what that fetched.
+fn expected_recalls(effect: &Effect, rates: &Rates, prompt: Tokens, fetched: &mut [Tokens; 2]) -> (f64, [Dollars; 2]) {
+    let (mut count, mut costs) = (0.0, fetched.map(|tokens| tokens * rates.cached));
+    for cut in &effect.cuts {
+        let chance = match cut.hides {
+            None | Some(Hidden::Repeats) => 0.0,
+            Some(Hidden::Log) => LOG_RECALL_CHANCE,
+            Some(Hidden::Search | Hidden::Listing | Hidden::Output) => ANSWER_RECALL_CHANCE,
+            Some(Hidden::Forgotten) => FORGOTTEN_RECALL_CHANCE,
+        };
+        let (kind, tokens) =
+            (usize::from(cut.hides == Some(Hidden::Forgotten)), Tokens::of_bytes(cut.bytes.min(FETCHED_BYTES)));
+        costs[kind] +=
+            (recall_trip(prompt * rates.cached, rates.output) + tokens * rates.write(effect.long_cache)) * chance;
+        fetched[kind] += tokens * chance;
+        count += chance;
+    }
+    (count, costs)
 }

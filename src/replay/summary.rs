@@ -1,49 +1,116 @@
 //! Sets a replay's savings against the recorded bill.
 
-use serde_json::{Value, json};
+use std::collections::HashMap;
+
+use serde::Serialize;
+use trommel_actors::planner::Policy;
+use trommel_core::billing::{Aggregator, By, Conversation, Dollars, Group};
 use trommel_core::decision::Decision;
+use trommel_core::saving::Saving;
 
-use super::estimates::{Estimates, Recalls};
-use crate::report::Report;
+use crate::logs;
+use crate::status::DecisionRow;
 
-/// `status` is that of the replay's ledger, and `recorded` is grouped by model. In each row of the result, `saved` is
-/// net of expected recalls, and `cost` is what would have been left of the bill.
-pub fn summary(mut status: Value, recorded: &Report, estimates: &Estimates) -> Value {
-    let number = |value: &Value| value.as_f64().unwrap_or(0.0);
-    let settle = |row: &mut Value, bill: f64, recalls: f64| {
-        let saved = number(&row["saved"]) - recalls;
-        (row["saved"], row["cost"]) = (saved.into(), (bill - saved).into());
-    };
-    for row in status["models"].as_array_mut().into_iter().flatten() {
-        let model = row["model"].as_str().unwrap_or_default();
-        let bill = recorded.groups.iter().find(|group| group.name == model).map_or(0.0, |group| group.dollars)
-            + estimates.unrecorded.get(model).unwrap_or(&0.0);
-        let recalls = estimates.recalls.get(model).map_or(0.0, |recalls| recalls.dollars);
-        settle(row, bill, recalls);
+/// What trommel would have done in the request of one record.
+pub struct Played {
+    pub id: u64,
+    /// Whether a log has its usage.
+    pub is_recorded: bool,
+    pub saving: Saving,
+    pub cuts: Vec<Decision>,
+    pub has_batch: bool,
+    /// The recalls that are expected, and what those of cuts and those of forgotten results cost.
+    pub recalls: f64,
+    pub recall_costs: [Dollars; 2],
+}
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    pub conversations: u64,
+    pub totals: Row,
+    pub decisions: Vec<DecisionRow>,
+    pub models: Vec<Row>,
+    pub recorded: Group,
+    /// The input bill of the files that record no usage.
+    pub unrecorded_dollars: Dollars,
+    pub expected_recalls: Recalls,
+    pub saved_without_forgetting: Dollars,
+    pub guessed_models: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Row {
+    pub model: String,
+    pub requests: u64,
+    /// Net of expected recalls, and what would have been left of the bill.
+    pub saved: Dollars,
+    pub cost: Dollars,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batches: Option<u64>,
+}
+
+/// Expected values, so the count is no whole number.
+#[derive(Default, Serialize)]
+pub struct Recalls {
+    pub count: f64,
+    pub dollars: Dollars,
+}
+
+impl From<Group> for Row {
+    fn from(Group { name, requests, dollars, saved, .. }: Group) -> Self {
+        Self { model: name, requests, saved, cost: dollars - saved, batches: None }
     }
-    let mut recalls = Recalls::default();
-    for own in estimates.recalls.values() {
-        (recalls.count, recalls.dollars) = (recalls.count + own.count, recalls.dollars + own.dollars);
-    }
-    let unrecorded = estimates.unrecorded.values().fold(0.0, |sum, dollars| sum + dollars);
-    settle(&mut status["totals"], recorded.dollars + unrecorded, recalls.dollars);
-    let mut forgetting = -estimates.forgetting_recalls;
-    for row in status["decisions"].as_array_mut().into_iter().flatten() {
-        if row["decision"] == Decision::Recall.id() {
-            row["saved"] = (number(&row["saved"]) - recalls.dollars).into();
-        } else if row["decision"] == Decision::Forgetting.id() {
-            forgetting += number(&row["saved"]);
+}
+
+impl Summary {
+    pub(super) fn of(
+        mut conversations: Vec<Conversation>,
+        played: impl Iterator<Item = Played>,
+        policy: &Policy,
+    ) -> Self {
+        logs::settle(&mut conversations, &policy.models);
+        let mut played = HashMap::<_, _>::from_iter(played.map(|played| (played.id, played)));
+        let mut summary = Self { decisions: DecisionRow::all(&policy.modes, |_| None), ..Self::default() };
+        let (mut aggregator, mut batches) =
+            (Aggregator::new([None; 2], By::Model, &policy.models, &|_| String::new()), 0);
+        for conversation in &mut conversations {
+            for record in &mut conversation.records {
+                let own = played.remove(&record.id);
+                match &own {
+                    Some(own) if !own.is_recorded => summary.unrecorded_dollars += record.spend.total(),
+                    _ => summary.recorded.add(record),
+                }
+                batches += u64::from(own.as_ref().is_some_and(|own| own.has_batch));
+                record.saved = own.map(|own| summary.add(&own)).unwrap_or_default();
+            }
+            aggregator.add(conversation);
         }
+        if let Some(recall) = summary.decisions.iter_mut().find(|row| row.decision == Decision::Recall) {
+            recall.sums.applied += summary.expected_recalls.count.round() as i64;
+            recall.sums.saved -= summary.expected_recalls.dollars;
+        }
+        let (report, _) = aggregator.finish();
+        let mut models = Vec::from_iter(report.groups.into_iter().map(Row::from));
+        models.sort_by(|a, b| a.model.cmp(&b.model));
+        let totals = Row { model: "all".to_owned(), batches: Some(batches), ..report.whole.into() };
+        Self { conversations: report.conversations, totals, models, guessed_models: report.guessed_models, ..summary }
     }
-    json!({
-        "conversations": estimates.conversations,
-        "totals": status["totals"],
-        "decisions": status["decisions"],
-        "models": status["models"],
-        "recorded": {"requests": recorded.requests, "dollars": recorded.dollars, "tokens": recorded.tokens},
-        "unrecorded_dollars": unrecorded,
-        "expected_recalls": recalls,
-        "saved_without_forgetting": number(&status["totals"]["saved"]) - forgetting,
-        "guessed_models": recorded.guessed_models,
-    })
+
+    /// Returns the net saving.
+    fn add(
+        &mut self,
+        Played { saving, cuts, recalls, recall_costs: [of_cuts, of_forgetting], .. }: &Played,
+    ) -> Dollars {
+        for DecisionRow { decision, sums, .. } in &mut self.decisions {
+            let share = saving.shares.get(decision).copied().unwrap_or_default();
+            (sums.tokens, sums.saved) = (sums.tokens + share.tokens, sums.saved + share.saved);
+            sums.would_save += saving.would_save.get(decision).copied().unwrap_or_default();
+            sums.applied += cuts.iter().filter(|own| *own == decision).count() as i64;
+        }
+        self.expected_recalls.count += recalls;
+        self.expected_recalls.dollars += *of_cuts + *of_forgetting;
+        let forgetting = saving.shares.get(&Decision::Forgetting).copied().unwrap_or_default();
+        self.saved_without_forgetting += saving.total() - forgetting.saved - *of_cuts;
+        saving.total() - *of_cuts - *of_forgetting
+    }
 }

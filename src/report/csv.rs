@@ -1,13 +1,12 @@
 //! A report's groups, for a spreadsheet.
 
+use trommel_core::billing::{Group, Report};
 use trommel_core::text::printable;
-
-use super::{Group, Report};
 
 pub fn csv(report: &Report) -> String {
     let row = |group: &Group| {
-        let amounts = [group.dollars, group.saved].into_iter().chain(group.spend.parts().map(|(_, dollars)| dollars));
-        let amounts: Vec<_> = amounts.map(|dollars| format!("{dollars:.6}")).collect();
+        let amounts = [group.dollars, group.saved].into_iter().chain(group.spend.parts());
+        let amounts: Vec<_> = amounts.map(|dollars| format!("{:.6}", dollars.0)).collect();
         format!("{},{},{},{}\n", cell(&group.name), group.requests, amounts.join(","), group.guessed)
     };
     let header = "name,requests,dollars,saved,prefix,history,new_input,misses,output,unsplit,guessed\n";

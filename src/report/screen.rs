@@ -1,12 +1,13 @@
 //! A report on one screen.
 
 use comfy_table::{CellAlignment, Table, presets};
+use trommel_core::billing::{By, Dollars, Group, Report, Source};
 use trommel_core::conversation::server_of;
 use trommel_core::experiment::Comparison;
 use trommel_core::text::{end_of, printable, start_of};
 
-use super::words::{money, number, or_unknown, paragraph, percent};
-use super::{By, Group, Report, Source, Window};
+use super::Window;
+use super::words::{number, or_unknown, paragraph, percent};
 
 const BAR_WIDTH: f64 = 25.0;
 const NAME_BYTES: usize = 56;
@@ -20,7 +21,7 @@ const MISSES: usize = 3;
 /// With `is_grouped`, the groups take the place of the details.
 pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
     let mut sections = vec![paragraph("", &report.sentence)];
-    if report.requests > 0 {
+    if report.whole.all_requests() > 0 {
         sections.extend([spend(report), groups(report, if is_grouped { ASKED_ROWS } else { ROWS })]);
         if !is_grouped {
             sections.extend([prefix(report), misses(report, window), remedies(report), experiment(report)]);
@@ -67,7 +68,7 @@ fn name(text: &str) -> String {
 
 fn spend(report: &Report) -> String {
     let prefix = match report.prefix.first().filter(|_| report.source == Source::Logs) {
-        Some(estimate) => format!("tools and rules, sent every time (about {} tokens)", number(estimate.tokens)),
+        Some(estimate) => format!("tools and rules, sent every time (about {} tokens)", estimate.tokens.to_string()),
         None => "tools and rules, sent with every request".to_owned(),
     };
     let meanings = [
@@ -78,10 +79,13 @@ fn spend(report: &Report) -> String {
         "replies and reasoning",
         "requests for which these parts are not known",
     ];
-    let parts = report.spend.parts().into_iter().zip(meanings).filter(|((_, dollars), _)| *dollars > 0.0);
+    let parts = ["prefix", "history", "new input", "cache misses", "output", "not split"]
+        .into_iter()
+        .zip(report.whole.spend.parts());
+    let parts = parts.zip(meanings).filter(|((_, dollars), _)| *dollars > Dollars::ZERO);
     let rows = parts.map(|((part, dollars), meaning)| {
-        let bar = "█".repeat((BAR_WIDTH * dollars / report.dollars).round().min(BAR_WIDTH) as usize);
-        vec![part.to_owned(), money(dollars), percent(dollars, report.dollars), bar, meaning.to_owned()]
+        let bar = "█".repeat((BAR_WIDTH * dollars.share_of(report.whole.dollars)).round().min(BAR_WIDTH) as usize);
+        vec![part.to_owned(), dollars.to_string(), percent(dollars, report.whole.dollars), bar, meaning.to_owned()]
     });
     table(heading(&["Where it went", "cost", "share"]).chain(rows), 1..3)
 }
@@ -100,11 +104,11 @@ fn groups(report: &Report, most: usize) -> String {
     let row = |group: &Group| {
         let cells = [
             format!("{}{}", name(&group.name), if group.guessed { " *" } else { "" }),
-            money(group.dollars),
-            percent(group.dollars, report.dollars),
+            group.dollars.to_string(),
+            percent(group.dollars, report.whole.dollars),
             number(group.requests),
-            money(group.spend.split.misses),
-            money(group.saved),
+            group.spend.misses.to_string(),
+            group.saved.to_string(),
         ];
         cells[..columns].to_vec()
     };
@@ -124,8 +128,8 @@ fn prefix(report: &Report) -> String {
     let parts = report.prefix.iter().filter(|part| part.kind != "tool" || server_of(&part.name).is_none());
     let rows = parts.take(ROWS).map(|part| {
         let title = if part.name.is_empty() { part.kind.clone() } else { format!("{} {}", part.kind, part.name) };
-        let (share, calls) = (percent(part.dollars, report.dollars), part.calls.map(number).unwrap_or_default());
-        vec![name(&title), money(part.dollars), share, number(part.tokens), calls]
+        let (share, calls) = (percent(part.dollars, report.whole.dollars), part.calls.map(number).unwrap_or_default());
+        vec![name(&title), part.dollars.to_string(), share, part.tokens.to_string(), calls]
     });
     table(heading(&["Costliest in the prefix", "cost", "share", "tokens", "calls"]).chain(rows), 1..5)
 }
@@ -147,13 +151,13 @@ fn misses(report: &Report, window: &Window) -> String {
         _ => "the log shows no reason",
     };
     let rows = report.misses.iter().map(|misses| {
-        let (share, meaning) = (percent(misses.dollars, report.dollars), meaning(&misses.cause).to_owned());
-        vec![misses.cause.clone(), money(misses.dollars), share, number(misses.count), meaning]
+        let (share, meaning) = (percent(misses.dollars, report.whole.dollars), meaning(misses.cause).to_owned());
+        vec![misses.cause.to_owned(), misses.dollars.to_string(), share, number(misses.count), meaning]
     });
     let causes = table(heading(&["Why the cache missed", "cost", "share", "count"]).chain(rows), 1..4);
     let rows = report.dearest_misses.iter().take(MISSES).map(|miss| {
         let conversation = start_of(&miss.conversation, ID_BYTES).to_owned();
-        vec![window.minute(miss.at), money(miss.dollars), conversation, miss.detail.clone()]
+        vec![window.minute(miss.at), miss.dollars.to_string(), conversation, miss.detail.clone()]
     });
     format!("{causes}\n\n{}", table(heading(&["Costliest misses", "cost", "conversation"]).chain(rows), 1..2))
 }
@@ -168,7 +172,7 @@ fn remedies(report: &Report) -> String {
         .to_owned(),
     ];
     for (rank, remedy) in (1..).zip(report.remedies.iter().take(ROWS)) {
-        let (dollars, share) = (money(remedy.dollars), percent(remedy.dollars, report.dollars));
+        let (dollars, share) = (remedy.dollars.to_string(), percent(remedy.dollars, report.whole.dollars));
         lines.push(format!("  {rank}. {dollars} ({share})  {}", printable(&remedy.title)));
         lines.push(paragraph("     ", &remedy.note));
         lines.push(format!("     > {}", printable(&remedy.command)));
@@ -185,7 +189,7 @@ fn experiment(report: &Report) -> String {
     };
     let change = |fraction: Option<f64>| fraction.map(|fraction| format!("{:+.0}%", 100.0 * fraction));
     let rows = measures.iter().map(|measure| {
-        let show = |amount| if measure.name == "cost" { money(amount) } else { format!("{amount:.1}") };
+        let show = |amount| if measure.name == "cost" { Dollars(amount).to_string() } else { format!("{amount:.1}") };
         let [control, treated] = [measure.control, measure.treated].map(|amount| amount.map(show).unwrap_or_default());
         let range = change(measure.low).zip(change(measure.high)).map(|(low, high)| format!("{low} to {high}"));
         vec![measure.name.replace('_', " "), control, treated, range.unwrap_or_default()]

@@ -37,10 +37,6 @@ impl Window {
         Ok(Self { since: start.filter(|start| start.0 > 0), until: end, now })
     }
 
-    pub fn contains(&self, at: Timestamp) -> bool {
-        self.since.is_none_or(|since| since <= at) && self.until.is_none_or(|until| at < until)
-    }
-
     pub fn day(&self, at: Timestamp) -> String {
         if at.0 == 0 { String::new() } else { self.local(at).date().to_string() }
     }

@@ -1,25 +1,17 @@
 //! Figures as people read them.
 
+use trommel_core::billing::{Dollars, with_commas};
 use trommel_core::text::printable;
 
 const WIDTH: usize = 100;
 const MODELS_NAMED: usize = 5;
 
-/// Amounts below a cent get more digits.
-pub fn money(amount: f64) -> String {
-    let sign = if amount < 0.0 { "-" } else { "" };
-    match (amount.abs() * 100.0).round() as u64 {
-        0 if amount != 0.0 => format!("{sign}${:.4}", amount.abs()),
-        cents => format!("{sign}${}.{:02}", number(cents / 100), cents % 100),
-    }
-}
-
-pub fn percent(part: f64, whole: f64) -> String {
-    if whole > 0.0 { format!("{:.1}%", 100.0 * part / whole + 0.0) } else { "-".to_owned() }
+pub fn percent(part: Dollars, whole: Dollars) -> String {
+    if whole > Dollars::ZERO { format!("{:.1}%", 100.0 * part.share_of(whole) + 0.0) } else { "-".to_owned() }
 }
 
 pub fn number(number: u64) -> String {
-    indicatif::HumanCount(number).to_string()
+    with_commas(number as i64)
 }
 
 pub fn count(count: u64, noun: &str) -> String {

@@ -1,13 +1,14 @@
 //! The line that ends a run.
 
-use trommel_actors::ledger::{Totals, dollars};
+use trommel_actors::ledger::Totals;
+
+use crate::report::words::count;
 
 pub fn line(totals: Totals) -> String {
-    let Totals { known_requests: requests, tokens_removed: cut, saved, .. } = totals;
-    let count = format!("{requests} request{}", if requests == 1 { "" } else { "s" });
-    if saved != 0.0 || cut > 0.0 {
-        let (saved, bill) = (dollars(saved), dollars(totals.cost));
-        return format!("net saving {saved}, with {cut} fewer input tokens in {count} that cost {bill} (estimates)");
+    let Totals { known_requests: requests, tokens_removed: cut, saved, cost, .. } = totals;
+    let count = count(requests, "request");
+    if saved.0 != 0.0 || cut.0 > 0 {
+        return format!("net saving {saved}, with {cut} fewer input tokens in {count} that cost {cost} (estimates)");
     }
     let why = if totals.requests == 0 {
         "no request arrived; if the agent did call a model, its provider is one that `trommel run` does not redirect"

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use actix_web::http::header::HeaderMap;
 use parking_lot::Mutex;
-use trommel_actors::ledger::{Tally, Totals};
+use trommel_actors::ledger::{RunTotals, Totals};
 use trommel_core::history::Key;
 use trommel_core::time::Timestamp;
 use trommel_io::net::BaseUrl;
@@ -30,7 +30,7 @@ pub const GUARDED: &str = "guarded";
 /// The runs whose requests this process has seen, by name.
 pub struct Runs {
     pub since: Timestamp,
-    tallies: Mutex<HashMap<String, Tally>>,
+    totals: Mutex<HashMap<String, RunTotals>>,
 }
 
 /// Marks a request with a run's secret, which stands in for a token.
@@ -83,18 +83,18 @@ pub fn exists(data_dir: &Path, name: &str) -> bool {
 
 impl Runs {
     pub fn new() -> Self {
-        Self { since: Timestamp::now(), tallies: Mutex::default() }
+        Self { since: Timestamp::now(), totals: Mutex::default() }
     }
 
     pub fn forget_ended(&self, data_dir: &Path) {
-        self.tallies.lock().retain(|name, _| exists(data_dir, name));
+        self.totals.lock().retain(|name, _| exists(data_dir, name));
     }
 
     pub fn totals(&self, name: &str) -> Totals {
-        self.tallies.lock().get(name).map(|tally| *tally.lock()).unwrap_or_default()
+        self.totals.lock().get(name).map(|run_totals| *run_totals.lock()).unwrap_or_default()
     }
 
-    pub fn tally(&self, run: &RunAddress) -> Tally {
-        Arc::clone(self.tallies.lock().entry(run.name.clone()).or_default())
+    pub fn totals_of(&self, run: &RunAddress) -> RunTotals {
+        Arc::clone(self.totals.lock().entry(run.name.clone()).or_default())
     }
 }

@@ -24,7 +24,7 @@ use self::format::Purpose;
 pub use self::format::{FORMATS, Format};
 pub use self::messages::ping::without_output;
 use self::reader::Reader;
-pub use self::usage::{Failure, Reply, ReplyReader};
+pub use self::usage::ReplyReader;
 
 /// A path at which histories are posted.
 #[derive(Clone, Copy)]

@@ -3,9 +3,8 @@
 use std::io;
 
 use memchr::memmem;
-use trommel_actors::conversation::Ending;
-use trommel_core::bill::{Compaction, Tier, Usage};
-use trommel_core::conversation::FirstReply;
+use trommel_core::billing::{Counts, Dollars, Pass, Tier, Tokens, Usage};
+use trommel_core::conversation::{Ending, Failure, FirstReply, Reply};
 use trommel_core::json::{Outline, Value};
 
 use super::Format;
@@ -15,37 +14,11 @@ const MAX_EVENT_BYTES: usize = 8 << 20;
 /// No request costs this much, and one absurd figure would spoil every total.
 const MOST_DOLLARS: f64 = 10_000.0;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reply {
-    pub usage: Option<Usage>,
-    /// Read in the Messages format only.
-    pub ending: Option<Ending>,
-    /// Whether the provider found the history changed, and refused it or withheld reasoning.
-    pub lost_reasoning: bool,
-    /// The error that it holds.
-    pub failure: Option<Failure>,
-    /// Read in a history's first reply only.
-    pub said: FirstReply,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// The same request would fail again.
-    Invalid,
-    Other,
-}
-
-impl Failure {
-    pub fn of_status(status: u16) -> Self {
-        if [400, 413, 422].contains(&status) { Self::Invalid } else { Self::Other }
-    }
-
-    /// Gateways give a status as the code, and vendors a word as the code or the type.
-    fn of_error(error: Value<'_>) -> Self {
-        let status = error.get("code").and_then(|code| str::from_utf8(code.raw()).ok()?.trim_matches('"').parse().ok());
-        let is_invalid = ["type", "code"].iter().any(|key| error.tag(key).starts_with(b"invalid_"));
-        status.map_or(if is_invalid { Self::Invalid } else { Self::Other }, Self::of_status)
-    }
+/// Gateways give a status as the code, and vendors a word as the code or the type.
+fn failure(error: Value<'_>) -> Failure {
+    let status = error.get("code").and_then(|code| str::from_utf8(code.raw()).ok()?.trim_matches('"').parse().ok());
+    let is_invalid = ["type", "code"].iter().any(|key| error.tag(key).starts_with(b"invalid_"));
+    status.map_or(if is_invalid { Failure::Invalid } else { Failure::Other }, Failure::of_status)
 }
 
 /// Takes a response's decoded bytes, split anywhere.
@@ -80,9 +53,9 @@ impl ReplyReader {
             listen(self.format, root, &mut self.reply.said);
         }
         let error = root.get("error").or(body.get("error")).or((root.tag("type") == b"error").then_some(root));
-        self.reply.failure = self.reply.failure.or(error.map(Failure::of_error));
+        self.reply.failure = self.reply.failure.or(error.map(failure));
         if let Some(usage) = body.get("usage") {
-            let counts = merge(self.format, usage, self.reply.usage.unwrap_or_default());
+            let counts = merge(self.format, usage, self.reply.usage.take().unwrap_or_default());
             let tier = tier(body, usage).unwrap_or(counts.tier);
             self.reply.usage = Some(Usage { tier, cost: cost(usage).or(counts.cost), ..counts });
         }
@@ -145,8 +118,8 @@ fn listen(format: Format, event: Value<'_>, said: &mut FirstReply) {
     }
 }
 
-fn count(holder: Option<Value<'_>>, key: &str) -> Option<u64> {
-    holder?.get(key)?.decode::<u32>().map(u64::from)
+fn count(holder: Option<Value<'_>>, key: &str) -> Option<Tokens> {
+    holder?.get(key)?.decode::<u32>().map(Tokens::from)
 }
 
 /// Anthropic names the speed and the tier in the usage, and OpenAI names the tier beside it.
@@ -157,48 +130,50 @@ fn tier(body: Value<'_>, usage: Value<'_>) -> Option<Tier> {
 }
 
 /// What OpenRouter charged. With the user's own key that is only its fee, and the provider bills the rest.
-fn cost(usage: Value<'_>) -> Option<f64> {
+fn cost(usage: Value<'_>) -> Option<Dollars> {
     let dollars = |value: Option<Value<'_>>| value?.decode::<f64>().filter(|cost| (0.0..MOST_DOLLARS).contains(cost));
     let has_own_key = usage.get("is_byok").is_some_and(|flag| flag.raw() == b"true");
     let upstream = if has_own_key { dollars(usage.get("cost_details")?.get("upstream_inference_cost"))? } else { 0.0 };
-    Some(dollars(usage.get("cost"))? + upstream)
+    Some(Dollars(dollars(usage.get("cost"))? + upstream))
 }
 
-/// The usage's own counts leave these iterations out.
-fn compaction(usage: Value<'_>) -> Option<Compaction> {
-    let summaries = || usage.list("iterations").filter(|iteration| iteration.tag("type") == b"compaction");
-    let sum = |key| summaries().filter_map(|iteration| count(Some(iteration), key)).sum();
-    summaries().next().map(|_| Compaction {
-        cached: sum("cache_read_input_tokens"),
-        written: sum("cache_creation_input_tokens"),
-        new: sum("input_tokens"),
-        output: sum("output_tokens"),
-    })
+/// Counts are disjoint here, and a stream's later events repeat or leave out the earlier ones.
+fn anthropic_counts(usage: Value<'_>, known: Counts) -> Counts {
+    let own = |key| count(Some(usage), key);
+    Counts {
+        cached: own("cache_read_input_tokens").unwrap_or(known.cached),
+        written: own("cache_creation_input_tokens").unwrap_or(known.written),
+        long_written: count(usage.get("cache_creation"), "ephemeral_1h_input_tokens").unwrap_or(known.long_written),
+        new: own("input_tokens").unwrap_or(known.new),
+        output: own("output_tokens").unwrap_or(known.output),
+    }
 }
 
 fn merge(format: Format, usage: Value<'_>, known: Usage) -> Usage {
     let own = |key| count(Some(usage), key);
     let (input, details, output) = match format {
-        // Counts are disjoint here, and a stream's later events repeat or leave out the earlier ones.
         Format::Messages => {
+            // The usage's own counts leave these out.
+            let passes = usage.list("iterations").filter(|iteration| iteration.tag("type") == b"compaction");
+            let passes =
+                Vec::from_iter(passes.map(|it| Pass { model: None, counts: anthropic_counts(it, Counts::default()) }));
             return Usage {
-                cached: own("cache_read_input_tokens").or(known.cached),
-                written: own("cache_creation_input_tokens").unwrap_or(known.written),
-                long_written: count(usage.get("cache_creation"), "ephemeral_1h_input_tokens").or(known.long_written),
-                new: own("input_tokens").unwrap_or(known.new),
-                output: own("output_tokens").unwrap_or(known.output),
-                compaction: compaction(usage).unwrap_or(known.compaction),
+                counts: anthropic_counts(usage, known.counts),
+                tells_reads: known.tells_reads || own("cache_read_input_tokens").is_some(),
+                tells_lifetime: known.tells_lifetime || usage.get("cache_creation").is_some(),
+                passes: if passes.is_empty() { known.passes } else { passes },
                 ..known
             };
         }
         Format::Chat => ("prompt_tokens", usage.get("prompt_tokens_details"), "completion_tokens"),
         Format::Responses => ("input_tokens", usage.get("input_tokens_details"), "output_tokens"),
     };
-    let cached = own("prompt_cache_hit_tokens").or(count(details, "cached_tokens"));
-    let written = count(details, "cache_write_tokens").unwrap_or(0);
-    let long_written = count(details.and_then(|details| details.get("cache_write_tokens_details")), "ttl_12h_tokens");
-    let new = own(input).unwrap_or(0).saturating_sub(cached.unwrap_or(0) + written);
-    Usage { cached, written, long_written, new, output: own(output).unwrap_or(0), ..known }
+    let read = own("prompt_cache_hit_tokens").or(count(details, "cached_tokens"));
+    let long = count(details.and_then(|details| details.get("cache_write_tokens_details")), "ttl_12h_tokens");
+    let [input, written, long_written, cached, output] =
+        [own(input), count(details, "cache_write_tokens"), long, read, own(output)].map(Option::unwrap_or_default);
+    let counts = Counts { new: input.less(cached + written), written, long_written, cached, output };
+    Usage { counts, tells_reads: read.is_some(), tells_lifetime: long.is_some(), ..known }
 }
 
 #[cfg(test)]
@@ -240,7 +215,9 @@ mod tests {
             for chunk in [&noise, b"\n".as_slice(), text.as_bytes()].concat().chunks(size) {
                 reader.write_all(chunk).unwrap();
             }
-            prop_assert_eq!(reader.finish().usage, Some(Usage { cached: Some(80), written: 15, new: 5, output: 5, ..Usage::default() }));
+            let [cached, written, new, output] = [80, 15, 5, 5].map(Tokens);
+            let counts = Counts { cached, written, new, output, ..Counts::default() };
+            prop_assert_eq!(reader.finish().usage, Some(Usage { counts, tells_reads: true, ..Usage::default() }));
         }
     }
 }

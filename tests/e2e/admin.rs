@@ -143,9 +143,9 @@ fn the_mode_command_applies_to_a_running_proxy() {
 fn status_says_why_nothing_is_saved() {
     let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Chat));
     let expect = |code: Value, words: &str| {
-        eventually(words, || proxy.admin("status")["explanation"]["code"] == code);
+        eventually(words, || proxy.admin("status")["explanation"]["reason"] == code);
         let status: Value = serde_json::from_str(&printed(&proxy, &["status", "--json"])).unwrap();
-        assert_eq!(status["explanation"]["code"], code);
+        assert_eq!(status["explanation"]["reason"], code);
         assert!(printed(&proxy, &["status"]).contains(words));
     };
     expect("no_traffic".into(), "No request has arrived");

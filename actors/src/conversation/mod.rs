@@ -22,7 +22,7 @@ use trommel_io::store::{Progress, Store};
 
 use self::actor::Conversation;
 use self::keep_warm::KeepWarm;
-pub use self::keep_warm::{Ending, PingPermit, PingSettings, Pinger};
+pub use self::keep_warm::{PingPermit, PingSettings, Pinger};
 pub use self::visit::Visit;
 use crate::ledger::{Ledger, Metrics};
 use crate::planner::Memory;

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use actix::Addr;
 use actix::dev::Request;
-use trommel_core::bill::Usage;
-use trommel_core::conversation::{Circumstances, Clues, FirstReply, Identity, Kind, Miss, Role, Snapshot};
+use trommel_core::billing::Counts;
+use trommel_core::conversation::{
+    CacheOutcome, Circumstances, Clues, Ending, Identity, Kind, Miss, Reply, Role, Snapshot,
+};
 use trommel_core::history::Key;
 use trommel_core::planning::Effect;
 use trommel_core::repair::{Breakpoint, Change};
@@ -16,7 +18,7 @@ use trommel_io::store::Progress;
 
 use super::Conversations;
 use super::actor::{Begin, Compacting, Conversation, Finished, Past};
-use super::keep_warm::{Ending, Outcome, PingPermit};
+use super::keep_warm::{Answered, PingPermit, PingPlan};
 use crate::ledger::Facts;
 
 /// The longest that a response waits for an actor which is still reading the store.
@@ -95,34 +97,24 @@ impl Visit {
         self.underway.is_some()
     }
 
-    /// Ends a request that the provider answered, and notes in `facts` how it fared with the cache.
-    pub fn finish(
-        self,
-        all: &Conversations,
-        effect: &mut Effect,
-        usage: Option<Usage>,
-        ending: Option<Ending>,
-        said: &FirstReply,
-        facts: &mut Facts,
-    ) {
+    /// Ends a request that the provider answered, and says how it fared with the cache.
+    pub fn finish(self, all: &Conversations, effect: &Effect, reply: &Reply, facts: &Facts) -> CacheOutcome {
+        let (usage, ending) = (reply.usage.clone().unwrap_or_default(), reply.ending);
+        let Counts { written, cached, output, .. } = usage.counts;
         // The harness's own ping may come as a side call. One that only checks a key or counts tokens reads no cache.
-        let only_reads = usage.is_some_and(|usage| usage.output <= 1 && usage.cached > Some(0));
-        if self.role == Role::Side && ending == Some(Ending::Limit) && only_reads {
+        if self.role == Role::Side && ending == Some(Ending::Limit) && output.0 <= 1 && cached.0 > 0 {
             all.stop_pings(&self.identity.id, true);
         }
         let Some(Underway { actor, mut snapshot, began, words, tail, is_summary, past, .. }) = self.underway else {
-            return;
+            return CacheOutcome { is_long: effect.long_cache, ..CacheOutcome::default() };
         };
-        let (previous, usage) = (past.snapshot.as_deref(), usage.unwrap_or_default());
+        let previous = past.snapshot.as_deref();
         // A gateway may grant less than was asked, and a mere read leaves the lifetime as it was.
-        let read =
-            previous.filter(|_| usage.written == 0 && usage.cached > Some(0)).map(|snapshot| snapshot.long_cache);
-        effect.long_cache = usage.is_kept_long().or(read).unwrap_or(effect.long_cache);
-        snapshot.long_cache = effect.long_cache;
-        let (usage, tail) = (effect.with_lifetime(usage), said.key(words).filter(|_| !is_summary).or(tail));
-        snapshot.input_tokens = usage.input();
+        let read = previous.filter(|_| written.0 == 0 && cached.0 > 0).map(|snapshot| snapshot.long_cache);
+        let is_long = usage.is_kept_long().or(read).unwrap_or(effect.long_cache);
+        (snapshot.long_cache, snapshot.input_tokens) = (is_long, usage.counts.input());
         let circumstances = Circumstances {
-            cached_tokens: usage.cached,
+            cached_tokens: usage.cached(),
             lifetime: previous.and_then(|previous| effect.model.lifetime(previous.long_cache)),
             follows_compaction: past.is_compacting,
             is_summary,
@@ -130,15 +122,24 @@ impl Visit {
             keeps_order: effect.repair.keeps_order,
             // A gateway may add a breakpoint of its own.
             lacks_breakpoint: effect.repair.breakpoint == Breakpoint::Missing
-                && usage.written == 0
-                && usage.cached == Some(0),
+                && usage.tells_reads
+                && (written + cached).0 == 0,
         };
-        facts.miss = previous.and_then(|previous| Miss::between(previous, &snapshot, circumstances));
-        if let Some(previous) = previous.filter(|_| facts.miss.is_some() || circumstances.keeps_order) {
-            effect.repair.change = Change::between(previous, &snapshot, circumstances);
-        }
-        let outcome = Outcome { previous, circumstances, effect, usage, ending, role: self.role, began };
-        let plan = all.keep_warm.settle(&outcome, &mut snapshot, facts, self.permit);
+        let miss = previous.and_then(|previous| Miss::between(previous, &snapshot, circumstances));
+        let compared = previous.filter(|_| miss.is_some() || circumstances.keeps_order);
+        let change = compared.map(|previous| Change::between(previous, &snapshot, circumstances)).unwrap_or_default();
+        let answered =
+            Answered { previous, circumstances, effect, usage: &usage.as_asked(is_long), ending, role: self.role };
+        let is_active = self.permit.as_ref().is_some_and(|permit| permit.pinger.is_some());
+        let [kept, would_keep] = all.keep_warm.kept(&answered, &snapshot, is_active);
+        let cache = CacheOutcome { is_long, miss, change, kept, would_keep };
+
+        let left = answered.settle(&mut snapshot, &cache).zip(self.permit);
+        let plan = left.map(|(cached, permit)| {
+            PingPlan::new(cached, permit, began, &Effect { long_cache: is_long, ..effect.repeated() }, facts)
+        });
+        let tail = reply.said.key(words).filter(|_| !is_summary).or(tail);
         actor.do_send(Finished(Progress { identity: self.identity, snapshot: snapshot.into(), tail }, plan));
+        cache
     }
 }

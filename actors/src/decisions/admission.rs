@@ -32,7 +32,7 @@ pub async fn review(proposal: Proposal, job: Shorten, judge: &Judge) -> Result<O
     let Shorten { result, history, context } = job;
     let (items, mut ratings) = (proposal.doubtful_blocks(), Ratings::default());
     if !items.is_empty() {
-        let stake = Some(result.costs.dollars(items.iter().map(String::len).sum()));
+        let stake = Some(result.costs.lifelong(items.iter().map(String::len).sum()));
         let activity = result.intent.description().to_owned();
         let (topic, goal) = (proposal.topic(), history.task());
         let inquiry = Inquiry { topic, context, goal, activity, items, pages: Vec::new(), stake };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trommel_core::billing::Dollars;
 use trommel_core::disclosure::catalog::Skill;
 use trommel_core::disclosure::{NewCatalog, announce, as_items, hide};
 use trommel_core::history::Rewrite;
@@ -48,7 +49,7 @@ async fn rate(
     judge: &Judge,
     skills: &[Skill],
     goal: &str,
-    stake: Option<f64>,
+    stake: Option<Dollars>,
     context: &Arc<JudgeContext>,
 ) -> Option<Ratings> {
     let items = as_items(skills);

@@ -52,7 +52,7 @@ async fn consult(old: &OldResults, batch: &[(usize, &str)], context: Arc<JudgeCo
         activity: latest.collect::<Vec<_>>().join("\n"),
         items: asked.iter().zip(results).map(excerpt).collect(),
         pages: Vec::new(),
-        stake: Some(old.costs.dollars(asked.iter().map(|item| item.size).sum())),
+        stake: Some(old.costs.lifelong(asked.iter().map(|item| item.size).sum())),
     };
     let ratings = judge.ask(inquiry).await.unwrap_or_default();
     for (item, probability) in asked.iter().zip(ratings.firsts().chain(std::iter::repeat(None))) {

@@ -59,9 +59,9 @@ impl Kernel {
             Ok(_) => {}
         }
         judgment.latency = started.elapsed();
-        let tally = (judgment.tokens, judgment.cost);
+        let (tokens, cost) = (judgment.tokens, judgment.cost);
         self.judge_state.ledger.judgment(judgment);
-        result.map(|ratings| Ratings { tokens: tally.0, cost: tally.1, ..ratings })
+        result.map(|ratings| Ratings { tokens, cost, ..ratings })
     }
 
     async fn remotely(
@@ -79,7 +79,7 @@ impl Kernel {
             .sum();
         let bytes: usize = inquiry.items.iter().map(|item| item.len().min(TEXT_BYTES) + asked_bytes).sum();
         let fee = bytes as f64 / BYTES_PER_TOKEN * endpoint.price / 1e6;
-        if fee > 0.0 && inquiry.stake.is_some_and(|stake| stake < fee + inquiry.context.settings.wait_dollars) {
+        if fee > 0.0 && inquiry.stake.is_some_and(|stake| stake.0 < fee + inquiry.context.settings.wait_dollars) {
             return Err(Failure::NotWorthAsking);
         }
         if Instant::now() >= inquiry.context.deadline {

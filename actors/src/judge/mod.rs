@@ -46,7 +46,7 @@ pub struct Inquiry {
     /// For items that come from pages, those pages in the items' order, the likeliest first. Otherwise empty.
     pub pages: Vec<Page>,
     /// The dollars that hang on the answer, which a paid judge's fee has to stay under. `None` if it is wanted anyway.
-    pub stake: Option<f64>,
+    pub stake: Option<trommel_core::billing::Dollars>,
 }
 
 pub struct Page {

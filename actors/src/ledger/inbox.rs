@@ -3,14 +3,14 @@
 use trommel_core::time::Timestamp;
 use trommel_io::store::SavingRow;
 
-use super::{Judgment, Record, Rewrites};
+use super::{Judgment, Proxied, Rewrites};
 
 /// The bounds on what has been entered and is not yet stored. Past them, an item is dropped and counted. They are
 /// separate, so that rewrites, which are large and slow to count, never crowd out what money is reckoned from.
 const MOST: Backlog = Backlog { money_records: 100_000, side_records: 100_000, rewrite_kib: 16 * 1024 };
 
 pub enum Item {
-    Request(Box<Record>),
+    Request(Box<Proxied>),
     Rewrites(Rewrites),
     Judgment(Judgment),
     Saving(SavingRow),

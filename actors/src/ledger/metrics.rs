@@ -12,13 +12,12 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::Judgment;
-use super::money::Account;
-use super::tally::Tallies;
-use trommel_core::bill::Usage;
-use trommel_core::decision::Decision;
+use super::runs::RunsByConversation;
+use trommel_core::billing::Dollars;
+use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
-use trommel_core::repair::Repair;
+use trommel_core::saving::Saving;
 use trommel_io::store;
 
 /// A fault that lasts hits every request, and is logged this often.
@@ -29,14 +28,14 @@ type Counters = Family<Labels, Counter>;
 type Amounts = Family<Labels, Counter<f64, AtomicU64>>;
 
 pub struct Metrics {
-    pub tallies: Tallies,
+    pub runs: RunsByConversation,
     registry: Registry,
     requests: Counters,
     added_latency: Histogram,
     rewrites: Counters,
     rewrite_bytes: Counters,
     rewrite_tokens: Counters,
-    prompt_tokens: Amounts,
+    prompt_tokens: Counters,
     provider_tokens: Counters,
     billed: Amounts,
     spend: Amounts,
@@ -127,7 +126,7 @@ impl Default for Metrics {
             store_rows: metric!("store_rows", "Rows in the journal and the archive"),
             archive_bytes: metric!("archive_bytes", "Compressed size of the archived originals"),
             logged: DashMap::new(),
-            tallies: Tallies::default(),
+            runs: RunsByConversation::default(),
             registry,
         }
     }
@@ -155,7 +154,7 @@ impl Metrics {
         self.requests.get_or_create(&labels([("format", format), ("status", &format!("{}xx", status / 100))])).inc();
     }
 
-    pub(super) fn observed(&self, decision: &str, would_save: f64) {
+    pub(super) fn observed(&self, decision: &str, Dollars(would_save): Dollars) {
         self.would_save.get_or_create(&labels([("decision", decision)])).inc_by(would_save);
     }
 
@@ -221,50 +220,43 @@ impl Metrics {
         self.cuts_recalled.get_or_create(&labels).inc_by(count.recalls);
     }
 
-    pub(super) fn account(&self, model: &str, usage: Option<Usage>, account: &Account, recalls: usize) {
-        let model = ("model", model);
-        for (stage, tokens) in [("before", account.tokens_before), ("after", account.tokens_after)] {
-            self.prompt_tokens.get_or_create(&labels([model, ("stage", stage)])).inc_by(tokens.round());
+    pub(super) fn account(&self, row: &store::RequestRow, saving: &Saving) {
+        let model = ("model", row.priced_as.as_str());
+        for (stage, tokens) in [("before", row.tokens_before), ("after", row.tokens_after)] {
+            self.prompt_tokens.get_or_create(&labels([model, ("stage", stage)])).inc_by(tokens.0.max(0) as u64);
         }
-        if let Some(Usage { cached, written, new, output, .. }) = usage {
-            for (kind, tokens) in
-                [("cached", cached.unwrap_or(0)), ("written", written), ("new", new), ("output", output)]
-            {
-                self.provider_tokens.get_or_create(&labels([model, ("kind", kind)])).inc_by(tokens);
-            }
+        let counts =
+            [row.cached_tokens, row.written_tokens, row.new_tokens, row.output_tokens].map(Option::unwrap_or_default);
+        for (kind, tokens) in
+            ["cached", "written", "new", "output"].into_iter().zip(counts).filter(|_| row.new_tokens.is_some())
+        {
+            self.provider_tokens.get_or_create(&labels([model, ("kind", kind)])).inc_by(tokens.0 as u64);
         }
-        self.billed.get_or_create(&labels([model])).inc_by(account.cost);
-        for (decision, (_, saved)) in &account.shares {
-            self.net_saved.get_or_create(&labels([("decision", decision.id())])).inc_by(*saved);
-        }
-        for (decision, dollars) in &account.would_save {
-            self.observed(decision.id(), *dollars);
-        }
-        self.recalls.inc_by(recalls as u64);
-    }
-
-    pub(super) fn repair(&self, repair: Repair) {
-        for (kind, mode) in repair.made() {
-            self.repairs.get_or_create(&labels([("kind", kind), ("mode", &mode.to_string())])).inc();
-        }
-    }
-
-    pub(super) fn spend(&self, row: &store::RequestRow) {
-        let split = &row.split;
-        for (part, dollars) in [
-            ("prefix", split.prefix_cost),
-            ("history", split.history_cost),
-            ("new_input", split.new_input_cost),
-            ("misses", split.miss_cost),
-            ("output", split.output_cost),
-        ] {
-            self.spend.get_or_create(&labels([("part", part)])).inc_by(dollars.unwrap_or_default().max(0.0));
+        self.billed.get_or_create(&labels([model])).inc_by(row.cost.0);
+        let spend = row.split.spend(row.cost);
+        for (part, dollars) in ["prefix", "history", "new_input", "misses", "output"].into_iter().zip(spend.parts()) {
+            self.spend.get_or_create(&labels([("part", part)])).inc_by(dollars.0.max(0.0));
         }
         if let Some(tokens) = row.miss_tokens {
             let cause = labels([("cause", &row.miss_cause)]);
             self.misses.get_or_create(&cause).inc();
-            self.miss_tokens.get_or_create(&cause).inc_by(tokens as u64);
-            self.miss_dollars.get_or_create(&cause).inc_by(split.miss_cost.unwrap_or_default().max(0.0));
+            self.miss_tokens.get_or_create(&cause).inc_by(tokens.0 as u64);
+            self.miss_dollars.get_or_create(&cause).inc_by(spend.misses.0.max(0.0));
+        }
+        for (decision, share) in &saving.shares {
+            self.net_saved.get_or_create(&labels([("decision", decision.id())])).inc_by(share.saved.0);
+        }
+        saving.would_save.iter().for_each(|(decision, dollars)| self.observed(decision.id(), *dollars));
+        self.recalls.inc_by(row.recalls as u64);
+        self.runs.count(&row.conversation, |totals| {
+            totals.tokens_removed += saving.tokens();
+            (totals.cost, totals.saved) = (totals.cost + row.cost, totals.saved + row.saved);
+        });
+    }
+
+    pub(super) fn repair(&self, made: impl Iterator<Item = (&'static str, Mode)>) {
+        for (kind, mode) in made {
+            self.repairs.get_or_create(&labels([("kind", kind), ("mode", &mode.to_string())])).inc();
         }
     }
 
@@ -274,7 +266,7 @@ impl Metrics {
         self.judge_tokens.inc_by(judgment.tokens);
         self.judge_cost.inc_by(judgment.cost);
         if let Some(decision) = decision {
-            self.tallies.count(&judgment.conversation, |totals| totals.saved -= judgment.cost);
+            self.runs.count(&judgment.conversation, |totals| totals.saved -= Dollars(judgment.cost));
             self.net_saved.get_or_create(&labels([("decision", decision.id())])).dec_by(judgment.cost);
         }
         if !["answered", "resting"].contains(&judgment.outcome) && self.is_time_to_log(judgment.outcome) {

@@ -1,10 +1,10 @@
 //! Accounts for every request, off the request's path.
 
+mod account;
 mod inbox;
 mod metrics;
-mod money;
 mod rows;
-mod tally;
+mod runs;
 mod tokens;
 mod writer;
 
@@ -15,66 +15,47 @@ use std::time::{Duration, Instant};
 use actix::Addr;
 use parking_lot::Mutex;
 
+pub use self::account::Proxied;
 use self::inbox::{Inbox, Item};
 pub use self::metrics::Metrics;
-pub use self::money::dollars;
-pub use self::tally::{Tally, Totals};
+pub use self::runs::{RunTotals, Totals};
 pub use self::tokens::count_tokens;
 use self::writer::{Close, Flush, Retain, Writer};
-use trommel_core::bill::Usage;
-use trommel_core::conversation::{Miss, PrefixPart};
+use trommel_core::billing::Dollars;
+use trommel_core::conversation::{PrefixPart, Role};
 use trommel_core::decision::Decision;
 use trommel_core::history::Hidden;
-use trommel_core::planning::{Effect, Rewrites};
+use trommel_core::planning::Rewrites;
 use trommel_core::pricing::{RecallCount, RecallCounts};
+use trommel_core::reason::Reason;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, SavingRow, Store};
-
-/// One proxied request, from arrival to the end of its response.
-pub struct Record {
-    pub at: Timestamp,
-    /// `None` for a request that was not understood.
-    pub effect: Option<Effect>,
-    pub status: u16,
-    pub usage: Option<Usage>,
-    pub facts: Facts,
-}
 
 /// What is known of a request apart from its plan and its usage. What is not known is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     /// The upstream's host.
     pub host: String,
-    /// `main`, `subagent` or `side`.
-    pub role: &'static str,
+    pub role: Option<Role>,
     pub harness: String,
     pub project: String,
     pub user: String,
     pub experiment_group: String,
     /// Whether trommel sent it, to keep a cache warm.
     pub is_ping: bool,
-    pub kept: Kept,
     /// From its arrival to the end of its response.
     pub duration: Duration,
     /// How many of its new tool results are errors.
     pub tool_errors: usize,
     /// Whether it brings a new message from the person.
     pub from_person: bool,
-    /// Why it saved nothing, where the proxy knows better than the report and the status can tell.
-    pub reason: Option<&'static str>,
-    pub miss: Option<Miss>,
+    /// Why it saved nothing, where the proxy knows better than the effect and the status can tell.
+    pub reason: Option<Reason>,
     pub prefix: Arc<[PrefixPart]>,
     /// Whether it is the first of its history.
     pub is_first: bool,
     /// The tools whose results it brings.
     pub called: Vec<String>,
-}
-
-/// The tokens of a request that pings spared a rewrite, and those that they would have spared if they had been sent.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Kept {
-    pub tokens: u64,
-    pub observed_tokens: u64,
 }
 
 /// One inquiry to a judge, however many requests it took.
@@ -99,7 +80,7 @@ pub struct Judgment {
 #[derive(Clone)]
 pub struct Ledger {
     actor: Addr<Writer>,
-    inbox: Arc<Mutex<Inbox>>,
+    inbox: Option<Arc<Mutex<Inbox>>>,
     metrics: Arc<Metrics>,
     recall_counts: Arc<Mutex<RecallCounts>>,
 }
@@ -110,11 +91,16 @@ impl Ledger {
         let known = store::off_runtime(|| store.recall_counts(Timestamp(0))).and_then(Result::ok);
         let recall_counts = Arc::new(Mutex::new(known.unwrap_or_default()));
         let actor = Writer::spawn(store, metrics.clone(), inbox.clone());
-        Self { actor, inbox, metrics, recall_counts }
+        Self { actor, inbox: Some(inbox), metrics, recall_counts }
     }
 
-    pub fn record(&self, record: Record) {
-        self.enter(Item::Request(record.into()));
+    /// One that stores nothing.
+    pub fn muted(&self) -> Self {
+        Self { inbox: None, ..self.clone() }
+    }
+
+    pub fn record(&self, proxied: Proxied) {
+        self.enter(Item::Request(proxied.into()));
     }
 
     /// Counts a request that was passed on without being understood.
@@ -141,7 +127,7 @@ impl Ledger {
     }
 
     /// Books the price of a ping that `observe` mode did not send.
-    pub(crate) fn observed_ping(&self, at: Timestamp, conversation: String, priced_as: String, price: f64) {
+    pub(crate) fn observed_ping(&self, at: Timestamp, conversation: String, priced_as: String, price: Dollars) {
         let decision = Decision::KeepWarm.id().to_owned();
         let row =
             SavingRow { at, conversation, model: priced_as, decision, would_save: -price, ..SavingRow::default() };
@@ -149,7 +135,7 @@ impl Ledger {
     }
 
     fn enter(&self, item: Item) {
-        let had_room = self.inbox.lock().push(item);
+        let had_room = self.inbox.as_ref().is_none_or(|inbox| inbox.lock().push(item));
         if !had_room {
             self.metrics.fault("ledger_full", &"the ledger is behind, and drops what it has no room for");
         }

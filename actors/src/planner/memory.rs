@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use dashmap::DashMap;
+use trommel_core::billing::Tokens;
 use trommel_core::definitions::ToolList;
 use trommel_core::history::{Key, Text, ToolResult};
 use trommel_core::output::Tools;
@@ -58,7 +59,7 @@ impl Default for Memory {
 
 impl Memory {
     /// Learns from a provider's count of cached tokens whether it caches at all.
-    pub fn note_cached(&self, effect: &Effect, tokens: u64) {
+    pub fn note_cached(&self, effect: &Effect, Tokens(tokens): Tokens) {
         if tokens > 0 || (effect.batch.is_none() && effect.size.saturating_sub(effect.new_size) >= CACHEABLE_BYTES) {
             let mut misses = self.misses.entry((effect.host.clone(), effect.model.name.clone())).or_default();
             *misses = if tokens > 0 { 0 } else { misses.saturating_add(1) };

@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::definitions::Selection;
-use trommel_core::history::{Edit, Hidden, Rewrite};
+use trommel_core::history::Edit;
 use trommel_core::planning::{self, Effect, FirstTools, Inputs, Plan, Recovery, Rewrites, SkillPassage, Timeline};
 use trommel_core::profile::Profile;
 use trommel_core::repair::{Breakpoint, Repair};
@@ -32,8 +32,6 @@ use crate::ledger::{Ledger, Metrics};
 const ATTEMPTS: usize = 5;
 
 pub struct Planned {
-    /// What this request is the first to hide, and how many bytes of it.
-    pub cuts: Vec<(Hidden, usize)>,
     pub edits: Vec<Edit>,
     pub effect: Effect,
 }
@@ -193,14 +191,12 @@ fn outcome(request: &Request, inputs: &Inputs<'_>, mut plan: Plan) -> (Planned, 
         batch: plan.batch,
         would_remove: plan.would_remove,
         observed_batch: plan.observed_batch,
-        hindrance: request.hindrance(inputs, !plan.observed.is_empty()),
+        reason: request.reason(inputs, !plan.observed.is_empty()),
         host: request.host.clone(),
-        recalls: plan.applied.iter().filter(|rewrite| rewrite.form.decision == Decision::Recall).count(),
+        cuts: plan.cuts,
+        models: request.policy.models.clone(),
         is_recall_trip: plan.is_recall_trip,
     };
-    let cut =
-        |rewrite: &Rewrite| Some((rewrite.form.hides?, rewrite.original.len().saturating_sub(rewrite.sent.len())));
-    let cuts = plan.applied.iter().filter_map(cut).collect();
     let rewrites = Rewrites {
         at: request.now,
         conversation: request.conversation.clone(),
@@ -211,7 +207,7 @@ fn outcome(request: &Request, inputs: &Inputs<'_>, mut plan: Plan) -> (Planned, 
         applied: plan.applied,
         observed: plan.observed,
     };
-    (Planned { cuts, edits: plan.edits, effect }, rewrites)
+    (Planned { edits: plan.edits, effect }, rewrites)
 }
 
 /// Adds a cache breakpoint where one is missing. The model does not read it, so the journal does not hold it.
@@ -227,5 +223,5 @@ fn repair(request: &Request, inputs: &Inputs<'_>, plan: &mut Plan) -> Repair {
         Some(_) => Breakpoint::Missing,
         None => Breakpoint::InOrder,
     };
-    Repair { is_observing: mode == Mode::Observe, breakpoint, keeps_order: plan.keeps_order, ..Repair::default() }
+    Repair { is_observing: mode == Mode::Observe, breakpoint, keeps_order: plan.keeps_order }
 }

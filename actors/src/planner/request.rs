@@ -8,6 +8,7 @@ use trommel_core::history::{History, Key};
 use trommel_core::models::Models;
 use trommel_core::output::{RecallMarkers, RecallRoute, Tools};
 use trommel_core::planning::Inputs;
+use trommel_core::reason::Reason;
 use trommel_core::secret::Secret;
 use trommel_core::text::start_of;
 use trommel_core::time::Timestamp;
@@ -78,6 +79,29 @@ pub struct Request {
 }
 
 impl Request {
+    /// A request of which nothing else is known.
+    pub fn new(history: History, purpose: Purpose, policy: &Arc<Policy>, now: Timestamp) -> Self {
+        let (conversation, origin, route, user, host, session, keys, long_cache, takes_breakpoint, first_turn) =
+            Default::default();
+        let (history, policy) = (history.into(), policy.clone());
+        Self {
+            history,
+            purpose,
+            policy,
+            conversation,
+            origin,
+            route,
+            user,
+            host,
+            session,
+            keys,
+            long_cache,
+            takes_breakpoint,
+            first_turn,
+            now,
+        }
+    }
+
     pub(super) fn inputs(&self, shared: &Shared, held_back: Vec<Decision>) -> Inputs<'_> {
         let Policy { admission, forgetting, tools, models, .. } = &*self.policy;
         let model = models.find(&self.host, &self.history.model).at(self.now);
@@ -115,21 +139,21 @@ impl Request {
         }
     }
 
-    /// What keeps the decisions from shortening this request's results, as the ledger names it.
-    pub(super) fn hindrance(&self, inputs: &Inputs<'_>, has_observed: bool) -> Option<&'static str> {
+    /// What keeps the decisions from shortening this request's results.
+    pub(super) fn reason(&self, inputs: &Inputs<'_>, has_observed: bool) -> Option<Reason> {
         let by_mode = |decision| match inputs.modes.of(decision) {
             Mode::Active => None,
-            Mode::Observe => Some("observe"),
-            Mode::Off if self.policy.modes.of(decision) == Mode::Off => Some("off"),
-            Mode::Off => Some("conversation_off"),
+            Mode::Observe => Some(Reason::Observe),
+            Mode::Off if self.policy.modes.of(decision) == Mode::Off => Some(Reason::Off),
+            Mode::Off => Some(Reason::ConversationOff),
         };
         let [admission, logs] = [Decision::Admission, Decision::TestLog].map(by_mode);
         match self.purpose {
-            Purpose::Inspect => Some("read_only"),
-            Purpose::Generate if !inputs.held_back.is_empty() => Some("held_back"),
-            _ if has_observed => Some("observe"),
+            Purpose::Inspect => Some(Reason::ReadOnly),
+            Purpose::Generate if !inputs.held_back.is_empty() => Some(Reason::HeldBack),
+            _ if has_observed => Some(Reason::Observe),
             _ if self.history.results.is_empty() => admission.and(logs),
-            _ => admission.or(logs).or((!inputs.markers.can_recall()).then_some("no_recall_route")),
+            _ => admission.or(logs).or((!inputs.markers.can_recall()).then_some(Reason::NoRecallRoute)),
         }
     }
 

@@ -6,9 +6,10 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
+use trommel_core::billing::PrefixPart;
 use trommel_core::definitions::{self, ToolUse, WEEKS, Week};
 use trommel_core::time::Timestamp;
-use trommel_io::store::{self, Period, PrefixItem, Store};
+use trommel_io::store::{self, Period, Store};
 
 const HOUR: i64 = 3_600_000;
 const WEEK: i64 = 7 * 24 * HOUR;
@@ -43,7 +44,7 @@ impl UnusedTools {
     fn read(&self, store: &Store, now: Timestamp) -> store::Result<()> {
         let end = (now.0 - SETTLING - MONDAY).div_euclid(WEEK) * WEEK + MONDAY;
         let starts = (1..=WEEKS as i64).rev().map(|ago| end - ago * WEEK);
-        let weeks = starts.map(|start| store.prefix_items(Period::days(Timestamp(start), 7)).map(week));
+        let weeks = starts.map(|start| store.prefix_parts(Period::days(Timestamp(start), 7)).map(week));
         let names = definitions::unused(&weeks.collect::<store::Result<Vec<_>>>()?);
         *self.names.write() = names.into();
         self.next_reading.store(end + WEEK + SETTLING, Relaxed);
@@ -51,15 +52,15 @@ impl UnusedTools {
     }
 }
 
-fn week(mut items: Vec<PrefixItem>) -> Week {
+fn week(mut items: Vec<PrefixPart>) -> Week {
     items.retain(|item| item.kind != "server");
-    let tokens = |item: &PrefixItem| item.tokens.saturating_mul(item.requests);
-    let requests = items.iter().map(|item| item.requests).fold(1, i64::max);
-    let tool = |item: &PrefixItem| ToolUse {
+    let tokens = |item: &PrefixPart| item.tokens.0.saturating_mul(item.requests as i64);
+    let requests = items.iter().map(|item| item.requests as i64).fold(1, i64::max);
+    let tool = |item: &PrefixPart| ToolUse {
         name: item.name.clone(),
         tokens: tokens(item),
-        conversations: item.conversations,
-        calls: item.calls,
+        conversations: item.conversations as i64,
+        calls: item.calls.unwrap_or(0) as i64,
     };
     Week {
         tools: items.iter().filter(|item| item.kind == "tool").map(tool).collect(),

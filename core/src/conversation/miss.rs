@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Digest;
-use crate::bill::CACHEABLE_TOKENS;
+use crate::billing::{CACHEABLE_TOKENS, Tokens};
 use crate::history::Key;
 use crate::keep_warm::PingBalance;
 use crate::repair::Change;
 use crate::time::Timestamp;
 
 /// Providers cache in blocks, so about this many tokens at a prompt's end may go unread with nothing amiss.
-const SLACK_TOKENS: u64 = 2048;
+const SLACK_TOKENS: Tokens = Tokens(2048);
 
 /// What a conversation remembers of a request. The store keeps this as JSON: fields may be added with a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Snapshot {
     pub opening: Key,
     pub digest: Digest,
     /// The whole prompt by the provider's count, or 0 if it gave none.
-    pub input_tokens: u64,
+    pub input_tokens: Tokens,
     #[serde(default, rename = "standing")]
     pub balance: PingBalance,
 }
@@ -36,7 +36,7 @@ pub struct Snapshot {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Circumstances {
     /// `None` if the provider did not say.
-    pub cached_tokens: Option<u64>,
+    pub cached_tokens: Option<Tokens>,
     /// How long the previous request's cache lasts.
     pub lifetime: Option<Duration>,
     /// Whether a summary was asked for since the previous request.
@@ -63,18 +63,21 @@ pub enum Cause {
     History,
     Trommel,
     Provider,
+    /// A log does not show it.
+    Unknown,
 }
 
 impl Cause {
     pub fn named(name: &str) -> Option<Self> {
         use Cause::*;
-        [Model, Idle, Compaction, Tools, System, Settings, History, Trommel, Provider]
+        [Model, Idle, Compaction, Tools, System, Settings, History, Trommel, Provider, Unknown]
             .into_iter()
             .find(|cause| cause.name() == name)
     }
 
     pub fn name(self) -> &'static str {
-        ["model", "idle", "compaction", "tools", "system", "settings", "history", "trommel", "provider"][self as usize]
+        ["model", "idle", "compaction", "tools", "system", "settings", "history", "trommel", "provider", "unknown"]
+            [self as usize]
     }
 }
 
@@ -83,18 +86,37 @@ pub struct Miss {
     pub cause: Cause,
     pub detail: String,
     /// How much of the prompt a warm cache would have held, and did not.
-    pub tokens: u64,
+    pub tokens: Tokens,
 }
 
 impl Miss {
     pub fn between(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances) -> Option<Self> {
-        let cached = circumstances.cached_tokens?;
-        let tokens = previous.input_tokens.min(current.input_tokens).saturating_sub(cached);
-        (tokens > SLACK_TOKENS || (cached == 0 && tokens >= CACHEABLE_TOKENS)).then(|| {
-            let (cause, detail) = explain(previous, current, circumstances);
-            Self { cause, detail, tokens }
-        })
+        let tokens = Self::size(previous.input_tokens, current.input_tokens, circumstances.cached_tokens?)?;
+        Some(Self::of(tokens, previous, current, circumstances))
     }
+
+    /// From the sizes of two prompts, and what was read of the second.
+    pub(crate) fn size(previous: Tokens, current: Tokens, cached: Tokens) -> Option<Tokens> {
+        let tokens = previous.min(current).less(cached);
+        (tokens > SLACK_TOKENS || (cached == Tokens::ZERO && tokens >= CACHEABLE_TOKENS)).then_some(tokens)
+    }
+
+    pub(crate) fn of(tokens: Tokens, previous: &Snapshot, current: &Snapshot, circumstances: Circumstances) -> Self {
+        let (cause, detail) = explain(previous, current, circumstances);
+        Self { cause, detail, tokens }
+    }
+}
+
+/// How a request fared with the provider's cache.
+#[derive(Clone, Debug, Default)]
+pub struct CacheOutcome {
+    /// Whether the history was given the long lifetime.
+    pub is_long: bool,
+    pub miss: Option<Miss>,
+    pub change: Change,
+    /// The tokens that pings spared a rewrite, and those that they would have spared if they had been sent.
+    pub kept: Tokens,
+    pub would_keep: Tokens,
 }
 
 impl Change {
@@ -152,10 +174,10 @@ mod tests {
         Part { name: name.into(), hash, bytes: 1 }
     }
 
-    fn snapshot(input_tokens: u64) -> Snapshot {
+    fn snapshot(input_tokens: i64) -> Snapshot {
         let (tools, settings) = (vec![part("bash", 1), part("read", 2)], vec![part("thinking", 1)]);
         let digest = Digest { tools, system: vec![1, 2, 3], settings, messages: vec![1, 2, 3] };
-        Snapshot { model: "small".into(), digest, input_tokens, ..Snapshot::default() }
+        Snapshot { model: "small".into(), digest, input_tokens: Tokens(input_tokens), ..Snapshot::default() }
     }
 
     #[test]
@@ -169,9 +191,9 @@ mod tests {
             (1_023, 2_000, Some(0), None),
             (50_000, 60_000, None, None),
         ] {
-            let circumstances = Circumstances { cached_tokens, ..Circumstances::default() };
+            let circumstances = Circumstances { cached_tokens: cached_tokens.map(Tokens), ..Circumstances::default() };
             assert_eq!(
-                Miss::between(&snapshot(previous), &snapshot(input), circumstances).map(|miss| miss.tokens),
+                Miss::between(&snapshot(previous), &snapshot(input), circumstances).map(|miss| miss.tokens.0),
                 expected
             );
         }
@@ -197,11 +219,14 @@ mod tests {
         ];
         let previous = Snapshot { host: "a.test".into(), ..snapshot(9000) };
         let mut current = previous.clone();
-        let mut known =
-            Circumstances { cached_tokens: Some(0), lifetime: Some(Duration::from_mins(5)), ..Default::default() };
+        let mut known = Circumstances {
+            cached_tokens: Some(Tokens(0)),
+            lifetime: Some(Duration::from_mins(5)),
+            ..Default::default()
+        };
         for (change, cause, detail) in changes {
             change(&mut current, &mut known);
-            let expected = Miss { cause, detail: detail.into(), tokens: 9000 };
+            let expected = Miss { cause, detail: detail.into(), tokens: Tokens(9000) };
             assert_eq!(Miss::between(&previous, &current, known), Some(expected));
         }
     }

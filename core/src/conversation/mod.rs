@@ -2,16 +2,16 @@
 
 mod clues;
 mod digest;
-mod first_reply;
 mod harnesses;
 mod identity;
 mod miss;
 mod prefix;
+mod reply;
 
 pub use self::clues::{Clues, Kind, Shape};
 pub use self::digest::{Digest, Part};
-pub use self::first_reply::FirstReply;
 pub use self::harnesses::Harnesses;
 pub use self::identity::{Directory, Experiment, Group, Identity, InMemory, Newcomer, Role};
-pub use self::miss::{Cause, Circumstances, Miss, Snapshot, span};
+pub use self::miss::{CacheOutcome, Cause, Circumstances, Miss, Snapshot, span};
 pub use self::prefix::{PrefixPart, prefix_parts, server_of};
+pub use self::reply::{Ending, Failure, FirstReply, Reply};

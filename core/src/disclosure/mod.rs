@@ -3,9 +3,9 @@
 pub mod catalog;
 
 use self::catalog::{Catalog, Skill};
+use crate::billing::{Dollars, Price, Tokens};
 use crate::decision::Decision;
 use crate::history::{Form, RecallId, Rewrite};
-use crate::models::BYTES_PER_TOKEN;
 use crate::output::RecallMarkers;
 use crate::questions::{MAY_FIT, Ratings, SKILL};
 
@@ -31,30 +31,29 @@ pub struct NewCatalog {
     pub markers: RecallMarkers,
 }
 
-/// Dollars for a million tokens.
 #[derive(Clone, Copy)]
 pub struct Prices {
-    pub cached: f64,
-    pub write: f64,
+    pub cached: Price,
+    pub write: Price,
     /// The bytes, catalog included, that other conversations could share in the cache if the catalog were the same.
     pub shared_bytes: usize,
 }
 
 impl Prices {
     /// The dollars that hiding `removed` bytes is expected to save.
-    fn gain(self, removed: usize) -> f64 {
-        let (removed, shared) = (removed as f64, self.shared_bytes as f64);
-        let lost_sharing = SHARED_CHANCE * shared * (self.write - self.cached);
-        (removed * (self.write + REQUESTS * self.cached) - lost_sharing) / BYTES_PER_TOKEN / 1e6
+    fn gain(self, removed: usize) -> Dollars {
+        let lost_sharing = Tokens::of_bytes(self.shared_bytes) * (self.write - self.cached) * SHARED_CHANCE;
+        Tokens::of_bytes(removed) * (self.write + self.cached * REQUESTS) - lost_sharing
     }
 }
 
 impl NewCatalog {
     /// The dollars that hang on a judge's ratings. `None` if the catalog goes whole in any case.
-    pub fn stake(&self) -> Option<f64> {
+    pub fn stake(&self) -> Option<Dollars> {
         let bytes = described_bytes(&self.catalog.skills);
         let stake = self.prices.gain(bytes * 3 / 4);
-        (bytes >= SMALL_BYTES && stake > 0.0 && !self.task.is_empty() && self.markers.can_recall()).then_some(stake)
+        (bytes >= SMALL_BYTES && stake > Dollars::ZERO && !self.task.is_empty() && self.markers.can_recall())
+            .then_some(stake)
     }
 }
 
@@ -89,7 +88,7 @@ pub fn hide(new: &NewCatalog, ratings: &Ratings) -> Option<Rewrite> {
     );
     let removed = catalog.text.len().checked_sub(sent.len())?;
     let reason = format!("{hidden} of {} skills do not fit the task", described.len());
-    (new.prices.gain(removed) > 0.0).then(|| rewrite(catalog.text.clone(), sent, Some(id), reason))
+    (new.prices.gain(removed) > Dollars::ZERO).then(|| rewrite(catalog.text.clone(), sent, Some(id), reason))
 }
 
 /// Describes the hidden skills that a new turn calls for. The rewrite's one part is appended to that turn.

@@ -4,6 +4,7 @@ use foldhash::HashSet;
 
 use super::risk::Risk;
 use super::{Item, Objective, stub_bytes};
+use crate::billing::{Dollars, Tokens};
 use crate::history::Key;
 use crate::models::Cache;
 use crate::pricing::CostModel;
@@ -12,7 +13,7 @@ use crate::pricing::CostModel;
 /// cache most of the margin is what the next batch will write again: about the latest turns' bytes.
 const COLD_MARGIN: f64 = 0.05;
 const WARM_MARGIN: f64 = 0.005;
-const WARM_MARGIN_BYTES: f64 = 22_000.0;
+const WARM_MARGIN_BYTES: usize = 22_000;
 /// When buying room: the bytes that a certain recall is worth, and the share and the bytes that a batch has to free.
 const RECALL_BYTES: f64 = 1500.0;
 const CONTEXT_SHARE: f64 = 0.18;
@@ -20,11 +21,11 @@ const CONTEXT_BYTES: f64 = 12_000.0;
 /// A stub has to be this much shorter than its result to be worth having.
 const MIN_SAVING_BYTES: usize = 200;
 
-fn margin(costs: &CostModel) -> f64 {
-    let bill = costs.size as f64 * costs.carrying();
+fn margin(costs: &CostModel) -> Dollars {
+    let bill = Tokens::of_bytes(costs.size) * costs.carrying();
     match costs.cache {
-        Cache::Warm => WARM_MARGIN * bill + WARM_MARGIN_BYTES * costs.write,
-        _ => COLD_MARGIN * bill,
+        Cache::Warm => bill * WARM_MARGIN + Tokens::of_bytes(WARM_MARGIN_BYTES) * costs.write,
+        _ => bill * COLD_MARGIN,
     }
 }
 
@@ -43,7 +44,7 @@ pub fn choose(items: &[Item], risks: &[Option<Risk>], costs: &CostModel, objecti
     for (index, (item, risk)) in items.iter().zip(risks).enumerate().rev() {
         let saving = item.size.saturating_sub(stub_bytes(item));
         let worth = risk.map_or(0.0, |risk| match objective {
-            Objective::Bill => costs.gain(saving, risk.probability, item.original_size),
+            Objective::Bill => costs.gain(saving, risk.probability, item.original_size).0,
             Objective::Context => saving as f64 - RECALL_BYTES * risk.probability,
         });
         if worth <= 0.0 || saving < MIN_SAVING_BYTES || referred_to.contains(&item.key) {
@@ -53,7 +54,9 @@ pub fn choose(items: &[Item], risks: &[Option<Risk>], costs: &CostModel, objecti
         chosen.push(index);
         (gain, removed) = (gain + worth, removed + saving);
         let net = match objective {
-            Objective::Bill => gain - spoiled(costs, item) as f64 * (costs.write - costs.cached) - margin(costs),
+            Objective::Bill => {
+                gain - (Tokens::of_bytes(spoiled(costs, item)) * (costs.write - costs.cached) + margin(costs)).0
+            }
             Objective::Context => removed as f64 - (costs.size as f64 * CONTEXT_SHARE).max(CONTEXT_BYTES),
         };
         if net > best.0 {

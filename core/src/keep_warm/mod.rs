@@ -1,17 +1,15 @@
 //! `cache.keep-warm`: how often a paused conversation's cache is worth reading, so that it does not lapse.
 //!
-//! Such a read is a *ping*. Money is in dollars.
+//! Such a read is a *ping*.
 
 mod gaps;
-mod simulation;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::gaps::{Gaps, Wait};
-pub use self::simulation::{Recorded, simulate};
-use crate::bill::{Rates, Usage};
+use crate::billing::{Counts, Dollars, Rates, Tokens};
 use crate::time::Timestamp;
 
 const MOST_PINGS: u32 = 12;
@@ -45,9 +43,9 @@ impl Settings {
 #[serde(default)]
 pub struct PingBalance {
     /// What its own requests have cost.
-    pub cost: f64,
+    pub cost: Dollars,
     /// What its pings have saved, less their price.
-    pub net: f64,
+    pub net: Dollars,
     /// How often the person has come back.
     pub returns: u32,
     /// Whether it gets no more pings: one went wrong, or the harness sends its own.
@@ -60,7 +58,7 @@ pub struct PingBalance {
 
 impl PingBalance {
     /// The balance after one more request, which cost `cost` and was spared a rewrite worth `saved`.
-    pub fn after(self, cost: f64, saved: f64, waits_for: Option<Wait>) -> Self {
+    pub fn after(self, cost: Dollars, saved: Dollars, waits_for: Option<Wait>) -> Self {
         Self {
             cost: self.cost + cost,
             net: self.net + saved,
@@ -77,26 +75,27 @@ impl PingBalance {
 #[derive(Clone, Copy, Debug)]
 pub struct Cached {
     pub lifetime: Duration,
-    pub ping_price: f64,
+    pub ping_price: Dollars,
     /// What a ping costs that finds nothing cached.
-    pub worst_price: f64,
+    pub worst_price: Dollars,
     /// What writing it again would cost beyond reading it.
-    rewrite_price: f64,
+    rewrite_price: Dollars,
     /// The minutes of recorded work that one of its seconds stands for.
     minutes_per_second: f64,
 }
 
 impl Cached {
     /// `lifetimes` are the model's default and long ones. `None` if nothing was cached, or it never lapses.
-    pub fn after(usage: &Usage, rates: &Rates, lifetimes: [Option<Duration>; 2], is_long: bool) -> Option<Self> {
-        let tokens = (usage.input() - usage.new) as f64;
-        let lifetime = lifetimes[usize::from(is_long)].filter(|lifetime| !lifetime.is_zero() && tokens > 0.0)?;
+    pub fn after(counts: &Counts, rates: &Rates, lifetimes: [Option<Duration>; 2], is_long: bool) -> Option<Self> {
+        let tokens = counts.cached + counts.written;
+        let lifetime =
+            lifetimes[usize::from(is_long)].filter(|lifetime| !lifetime.is_zero() && tokens > Tokens::ZERO)?;
         let speed = SHORTEST_REAL_LIFETIME.div_duration_f64(lifetimes[0].unwrap_or(lifetime)).max(1.0);
         Some(Self {
             lifetime,
-            ping_price: (tokens * rates.cached + usage.new as f64 * rates.input) / 1e6,
-            worst_price: (tokens * rates.write.max(rates.long_write) + usage.new as f64 * rates.input) / 1e6,
-            rewrite_price: tokens * rates.rewrite(is_long) / 1e6,
+            ping_price: tokens * rates.cached + counts.new * rates.input,
+            worst_price: tokens * rates.write(rates.long_write > rates.write) + counts.new * rates.input,
+            rewrite_price: tokens * rates.rewrite(is_long),
             minutes_per_second: speed / 60.0,
         })
     }
@@ -110,18 +109,18 @@ impl Cached {
     pub fn pings(&self, balance: &PingBalance, gaps: &Gaps) -> u32 {
         let Some(wait) = balance.waits_for.filter(|_| !balance.is_stopped) else { return 0 };
         let most = if wait == Wait::Person && balance.returns < RETURNS_TO_TRUST {
-            MOST_PINGS.min(((STAKE * balance.cost + balance.net) / self.ping_price) as u32)
+            MOST_PINGS.min((balance.cost * STAKE + balance.net).share_of(self.ping_price) as u32)
         } else {
             MOST_PINGS
         };
         let [interval, lifetime] = [self.interval(), self.lifetime].map(|span| span.as_secs_f64());
         let waiting = |seconds: f64| gaps.beyond(wait, seconds * self.minutes_per_second);
-        let (mut gain, mut best) = (0.0, (0.0, 0));
+        let (mut gain, mut best) = (Dollars::ZERO, (Dollars::ZERO, 0));
         for count in 1..=most {
             let sent = f64::from(count) * interval;
             let rescued = waiting(sent - interval + lifetime) - waiting(sent + lifetime);
-            gain +=
-                rescued * (1.0 - wait.lost_anyway()) * self.rewrite_price - waiting(sent) * MARGIN * self.ping_price;
+            gain += self.rewrite_price * (rescued * (1.0 - wait.lost_anyway()))
+                - self.ping_price * (waiting(sent) * MARGIN);
             if gain > best.0 {
                 best = (gain, count);
             }
@@ -134,15 +133,12 @@ impl Cached {
 mod tests {
     use super::*;
 
-    const RATES: Rates = Rates { input: 2.0, cached: 0.1, write: 2.5, long_write: 4.0, output: 10.0 };
+    const RATES: Rates = Rates::of([2.0, 0.1, 2.5, 4.0, 10.0]);
     const LIFETIMES: [Option<Duration>; 2] = [Some(Duration::from_mins(5)), Some(Duration::from_hours(1))];
 
-    fn usage() -> Usage {
-        Usage { cached: Some(90_000), written: 10_000, ..Usage::default() }
-    }
-
     fn pings(rates: Rates, balance: PingBalance, gaps: &Gaps) -> u32 {
-        Cached::after(&usage(), &rates, LIFETIMES, false).unwrap().pings(&balance, gaps)
+        let counts = Counts { cached: Tokens(90_000), written: Tokens(10_000), ..Counts::default() };
+        Cached::after(&counts, &rates, LIFETIMES, false).unwrap().pings(&balance, gaps)
     }
 
     fn waiting(wait: Wait) -> PingBalance {
@@ -151,14 +147,17 @@ mod tests {
 
     #[test]
     fn dearer_reads_get_fewer_pings() {
-        let counts =
-            [0.05, 0.2, 2.0].map(|cached| pings(Rates { cached, ..RATES }, waiting(Wait::Person), &Gaps::default()));
+        let counts = [0.05, 0.2, 2.0].map(|cached| {
+            pings(Rates { cached: crate::billing::Price(cached), ..RATES }, waiting(Wait::Person), &Gaps::default())
+        });
         assert!(counts[0] > counts[1] && counts[1] > 0 && counts[2] == 0, "{counts:?}");
     }
 
     #[test]
     fn a_young_conversation_risks_little_on_the_person() {
-        let young = |wait, cost| pings(RATES, PingBalance { returns: 0, cost, ..waiting(wait) }, &Gaps::default());
+        let young = |wait, cost| {
+            pings(RATES, PingBalance { returns: 0, cost: Dollars(cost), ..waiting(wait) }, &Gaps::default())
+        };
         assert_eq!([young(Wait::Person, 0.4), young(Wait::Person, 0.6)], [0, 1]);
         assert!(young(Wait::Tool, 0.0) > 1);
     }
@@ -171,24 +170,5 @@ mod tests {
             pings(RATES, waiting(Wait::Person), &gaps)
         };
         assert_eq!([after(None), after(Some(Duration::from_mins(40)))], [0, 9]);
-    }
-
-    #[test]
-    fn a_simulation_charges_every_ping_and_credits_only_what_they_reach() {
-        let step = |minutes: i64, waits_for| Recorded {
-            at: Timestamp(minutes * 60_000),
-            duration: Duration::ZERO,
-            usage: usage(),
-            rates: RATES,
-            lifetimes: LIFETIMES,
-            is_long: false,
-            lapsed_tokens: 100_000,
-            waits_for,
-        };
-        let saving = |minutes| simulate([step(0, Some(Wait::Tool)), step(minutes, None)], &mut Gaps::default());
-        let all = f64::from(pings(RATES, waiting(Wait::Tool), &Gaps::default()));
-        for (minutes, expected) in [(4, 0.0), (12, 0.24 * 0.97 - 0.02), (600, -0.01 * all)] {
-            assert!((saving(minutes) - expected).abs() < 1e-9, "{minutes}: {}", saving(minutes));
-        }
     }
 }

@@ -7,7 +7,8 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Mutex, PoisonError};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
 use serde::Deserialize;
@@ -17,8 +18,6 @@ pub use self::model::{Cache, Model};
 use self::table::{Alias, OwnModel, Table, fits};
 use crate::text::start_of;
 
-/// Agents' histories of code and JSON run at about this. It serves where a provider reports no usage.
-pub const BYTES_PER_TOKEN: f64 = 3.8;
 /// What to tell someone whose price is a guess.
 pub const HOW_TO_SET_A_PRICE: &str = "To set a price, add a [[model]] with name, matches, input, cached and output to models.toml in the data directory.";
 /// Requests choose the names, so those that are remembered are bounded in length and number.
@@ -57,6 +56,15 @@ impl Models {
         }
         found.insert(key, model.clone());
         model
+    }
+
+    /// Finds one host's models, which is quick for a run of the same name.
+    pub fn by_name<'a>(&'a self, host: &'a str) -> impl FnMut(&Arc<str>) -> Rc<Model> + 'a {
+        let mut last: Option<(Arc<str>, Rc<Model>)> = None;
+        move |name| {
+            last.take_if(|(known, _)| known != name);
+            last.get_or_insert_with(|| (name.clone(), self.find(host, name).into())).1.clone()
+        }
     }
 
     fn search(&self, host: &str, name: &str) -> Model {

@@ -5,30 +5,26 @@ use std::time::Duration;
 
 use super::schedule::Schedule;
 use super::table::CacheRules;
-use crate::bill::{Rates, Tier, Usage};
+use crate::billing::{Rates, Tier, Tokens, Usage};
 use crate::history::History;
 use crate::time::Timestamp;
 
 /// Where the list has no price for a read there may still be a cache, so decisions take it to be a valuable one.
 const UNLISTED_READ_SHARE: f64 = 0.02;
 
-/// The fields hold the prices that decisions weigh, in dollars for a million tokens. A bill takes [`Model::rates`].
 #[derive(Clone, Debug)]
 pub struct Model {
     /// What it is priced as: a name from the price list or from `models.toml`, and never from a request.
     pub name: String,
-    pub input: f64,
-    pub cached: f64,
-    write: f64,
-    long_write: f64,
-    pub output: f64,
+    /// The prices that decisions weigh. A bill takes [`Model::rates`].
+    pub weighed: Rates,
     is_guessed: bool,
     schedule: Arc<Schedule>,
     rules: Arc<CacheRules>,
 }
 
 /// The state of the provider's prompt cache when a request arrives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Cache {
     Warm,
     /// This request writes everything anew in any case.
@@ -41,8 +37,7 @@ impl Model {
     pub(super) fn new(name: &str, schedule: Schedule, rules: CacheRules, is_guessed: bool) -> Self {
         let schedule = Arc::new(schedule.with_long_write(rules.long_write_factor));
         let (name, rules) = (name.to_owned(), rules.into());
-        let [input, cached, write, long_write, output] = [0.0; 5];
-        Self { name, input, cached, write, long_write, output, is_guessed, schedule, rules }.at(Timestamp(0))
+        Self { name, weighed: Rates::default(), is_guessed, schedule, rules }.at(Timestamp(0))
     }
 
     /// Whether no price is known for the model, so that its dollars are a guess.
@@ -56,21 +51,15 @@ impl Model {
     }
 
     /// The prices of a request that was made `at` a time.
-    pub fn rates(&self, at: Timestamp, usage: &Usage) -> Rates {
-        let summarised = usage.billed().input() - usage.input();
-        self.schedule.rates(at, usage.tier, usage.input().max(summarised))
+    pub fn rates(&self, at: Timestamp, tier: Tier, prompt: Tokens) -> Rates {
+        self.schedule.rates(at, tier, prompt)
     }
 
     /// The model at the prices of one moment.
     pub fn at(self, now: Timestamp) -> Self {
-        let Rates { input, cached, write, long_write, output } = self.schedule.rates(now, Tier::Standard, 0);
-        let cached = if self.schedule.prices_reads() { cached } else { input * UNLISTED_READ_SHARE };
-        Self { input, cached, write, long_write, output, ..self }
-    }
-
-    /// The price of a token that is not yet cached. `long` is whether the request asks for the long cache lifetime.
-    pub fn write(&self, long: bool) -> f64 {
-        if long { self.long_write } else { self.write }
+        let rates = self.schedule.rates(now, Tier::Standard, Tokens::ZERO);
+        let cached = if self.schedule.prices_reads() { rates.cached } else { rates.input * UNLISTED_READ_SHARE };
+        Self { weighed: Rates { cached, ..rates }, ..self }
     }
 
     /// The idle time after which the cache has surely lapsed, if there is one.

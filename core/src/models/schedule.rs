@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::bill::{Rates, Tier};
+use crate::billing::{Rates, Tier, Tokens};
 use crate::time::Timestamp;
 
 /// Each tier's periods, oldest first. The standard tier has at least one.
@@ -23,7 +23,7 @@ struct Period {
 /// The prices of a whole request whose prompt has more than `above` tokens.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Band {
-    pub above: u64,
+    pub above: Tokens,
     pub input: f64,
     pub cached: Option<f64>,
     pub write: Option<f64>,
@@ -40,15 +40,8 @@ pub struct OffPeak {
 
 impl Band {
     fn rates(&self) -> Rates {
-        let Self { input, output, .. } = *self;
-        let write = self.write.unwrap_or(input);
-        Rates {
-            input,
-            cached: self.cached.unwrap_or(input),
-            write,
-            long_write: self.long_write.unwrap_or(write),
-            output,
-        }
+        let write = self.write.unwrap_or(self.input);
+        Rates::of([self.input, self.cached.unwrap_or(self.input), write, self.long_write.unwrap_or(write), self.output])
     }
 }
 
@@ -79,13 +72,13 @@ impl Schedule {
     }
 
     /// A tier without prices gets the standard ones, and a time before the first period gets that period's.
-    pub fn rates(&self, at: Timestamp, tier: Tier, prompt_tokens: u64) -> Rates {
+    pub fn rates(&self, at: Timestamp, tier: Tier, prompt: Tokens) -> Rates {
         let tier = if self.has(tier) { tier } else { Tier::Standard };
         let periods = self.0.iter().filter(|period| period.tier == tier);
         let Some(period) = periods.reduce(|old, new| if new.from <= at { new } else { old }) else {
             return Rates::default();
         };
-        let band = period.bands.iter().reduce(|small, large| if prompt_tokens > large.above { large } else { small });
+        let band = period.bands.iter().reduce(|small, large| if prompt > large.above { large } else { small });
         let is_off = |off_peak: &&OffPeak| !at.weekday_hour().is_some_and(|hour| off_peak.peak_hours.contains(&hour));
         let factor = period.off_peak.as_ref().filter(is_off).map_or(1.0, |off_peak| off_peak.factor);
         band.map(Band::rates).unwrap_or_default().times(factor)
@@ -94,10 +87,7 @@ impl Schedule {
     /// Whether there are standard prices, and every price is a number from 0 up.
     pub fn is_sound(&self) -> bool {
         let is_price = |price: f64| price.is_finite() && price >= 0.0;
-        let has_prices = |band: &Band| {
-            let Rates { input, cached, write, long_write, output } = band.rates();
-            [input, cached, write, long_write, output].into_iter().all(is_price)
-        };
+        let has_prices = |band: &Band| band.rates().all().into_iter().all(is_price);
         self.has(Tier::Standard)
             && self.0.iter().all(|period| {
                 !period.bands.is_empty()

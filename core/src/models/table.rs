@@ -90,7 +90,10 @@ impl OwnModel {
 
     pub fn schedule(&self) -> Schedule {
         let Self { input, cached, write, long_write, output, .. } = *self;
-        Schedule::flat(Band { above: 0, input, cached: Some(cached), write, long_write, output }, self.off_peak.clone())
+        Schedule::flat(
+            Band { above: Default::default(), input, cached: Some(cached), write, long_write, output },
+            self.off_peak.clone(),
+        )
     }
 
     pub fn rules(&self) -> CacheRules {

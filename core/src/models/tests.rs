@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::bill::{Rates, Tier, Usage};
+use crate::billing::{Tier, Tokens, Usage};
 use crate::history::History;
 use crate::time::Timestamp;
 
@@ -16,9 +16,8 @@ fn with_own(own: &str) -> Models {
 }
 
 /// Input, read, write, long write and output.
-fn prices(model: &Model, usage: Usage) -> [f64; 5] {
-    let Rates { input, cached, write, long_write, output } = model.rates(Timestamp(FRIDAY), &usage);
-    [input, cached, write, long_write, output]
+fn prices(model: &Model) -> [f64; 5] {
+    model.rates(Timestamp(FRIDAY), Tier::Standard, Tokens::ZERO).all()
 }
 
 #[test]
@@ -39,16 +38,16 @@ fn a_model_has_its_makers_prices_however_it_is_spelt() {
     ] {
         for name in names.split(' ') {
             let model = models.find(GATEWAY, name);
-            assert_eq!((prices(&model, Usage::default()), model.is_guessed()), (expected, false), "{name}");
+            assert_eq!((prices(&model), model.is_guessed()), (expected, false), "{name}");
         }
     }
-    assert_eq!(models.find("open.bigmodel.cn", "glm-5.2").input, 1.103);
+    assert_eq!(models.find("open.bigmodel.cn", "glm-5.2").weighed.input.0, 1.103);
 }
 
 #[test]
 fn prices_follow_the_prompts_size_the_tier_and_the_date() {
     let models = with_own("");
-    let of = |name, new, tier| prices(&models.find(GATEWAY, name), Usage { new, tier, ..Usage::default() });
+    let of = |name, new, tier| models.find(GATEWAY, name).rates(Timestamp(FRIDAY), tier, Tokens(new)).all();
     assert_eq!(of("claude-haiku-5-5", 100_000, Tier::Standard), [0.1, 0.01, 0.125, 0.2, 0.5]);
     assert_eq!(of("claude-haiku-5-5", 100_001, Tier::Standard), [0.5, 0.05, 0.625, 1.0, 2.5]);
     assert_eq!(of("claude-opus-5-6", 1, Tier::Fast), [8.0, 0.4, 10.0, 16.0, 40.0]);
@@ -58,14 +57,17 @@ fn prices_follow_the_prompts_size_the_tier_and_the_date() {
     assert!(models.find(GATEWAY, "kimi-k2.5").guesses(&Usage { tier: Tier::Fast, ..Usage::default() }));
 
     // Opus 4.6 lost its surcharge for long prompts in March 2026.
-    let (opus, long) = (models.find(GATEWAY, "claude-opus-4-6"), Usage { new: 300_000, ..Usage::default() });
-    assert_eq!([320, 0].map(|days| opus.rates(Timestamp(FRIDAY - days * 24 * HOUR), &long).input), [10.0, 5.0]);
+    let (opus, long) = (models.find(GATEWAY, "claude-opus-4-6"), Tokens(300_000));
+    assert_eq!(
+        [320, 0].map(|days| opus.rates(Timestamp(FRIDAY - days * 24 * HOUR), Tier::Standard, long).input.0),
+        [10.0, 5.0]
+    );
 }
 
 #[test]
 fn deepseeks_own_host_is_cheaper_off_peak_and_answers_to_claudes_names() {
     let models = with_own("");
-    let price = |host, name, hours: i64| models.find(host, name).at(Timestamp(FRIDAY + hours * HOUR)).input;
+    let price = |host, name, hours: i64| models.find(host, name).at(Timestamp(FRIDAY + hours * HOUR)).weighed.input.0;
     assert_eq!([2, 5, 26].map(|hours| price("api.deepseek.com", "deepseek-flash", hours)), [0.3, 0.15, 0.15]);
     assert_eq!(price(GATEWAY, "deepseek-flash", 5), 0.3);
     assert_eq!(["claude-opus-5-6", "claude-haiku-5-5"].map(|name| price("api.deepseek.com", name, 2)), [1.32, 0.3]);
@@ -89,7 +91,7 @@ fn an_unlisted_model_is_a_guess_and_has_near_names() {
 #[test]
 fn an_unlisted_read_is_billed_as_input_and_still_worth_keeping() {
     let model = with_own("").find(GATEWAY, "claude-2");
-    assert_eq!((prices(&model, Usage::default())[1], model.cached), (8.0, 0.16));
+    assert_eq!((prices(&model)[1], model.weighed.cached.0), (8.0, 0.16));
 }
 
 #[test]
@@ -109,7 +111,7 @@ fn binding_follows_the_version_however_it_is_spelt() {
 fn a_users_own_entry_wins_whole() {
     let own = "[[model]]\nname = 'ours'\nmatches = 'sonnet'\ninput = 1\ncached = 0.5\noutput = 3\nlookback = 7\n";
     let model = with_own(&format!("{own}lifetime_minutes = 0.5")).find(GATEWAY, "claude-sonnet-5-6");
-    assert_eq!((prices(&model, Usage::default()), &*model.name), ([1.0, 0.5, 1.0, 1.0, 3.0], "ours"));
+    assert_eq!((prices(&model), &*model.name), ([1.0, 0.5, 1.0, 1.0, 3.0], "ours"));
     assert_eq!((model.lifetime(true), model.lookback(&History::default())), (Some(Duration::from_secs(30)), Some(7)));
     assert!(with_own(&own.replace("0.5", "nan")).check().unwrap_err().contains("ours"));
 }

@@ -107,9 +107,9 @@ pub fn costs(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> CostModel {
         (size as i64 - results.map(TrackedResult::removed).sum::<i64>()).max(0) as usize
     };
     CostModel {
-        cached: model.cached,
-        write: model.write(long_cache),
-        output: model.output,
+        cached: model.weighed.cached,
+        write: model.weighed.write(long_cache),
+        output: model.weighed.output,
         cache,
         lookback: model.lookback(history),
         turn: history.turns,

@@ -1,6 +1,6 @@
 //! Counts what a plan takes off the prompt, and what it adds.
 
-use super::{Plan, Removed, Timeline, skills};
+use super::{Cut, Plan, Removed, Timeline, skills};
 use crate::decision::Decision;
 use crate::history::History;
 use crate::pricing::RecallCount;
@@ -31,6 +31,14 @@ pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
             (result.is(Decision::Recall) && !result.profile.says_unchanged) || timeline.is_fetched_back(index)
         });
 
+    let found = timeline.positions.iter().filter_map(|at| at.step.as_ref().filter(|step| at.is_new || step.is_pending));
+    for step in found.chain(plan.steps.iter().filter(|step| step.is_pending)).filter(|step| step.changes_anything()) {
+        plan.batch = plan.batch.or(step.batch);
+        for (subject, form) in step.forms.iter().filter_map(|(subject, form)| Some((*subject, form.as_ref()?))) {
+            let bytes = timeline.index_of(subject).map_or(0, |index| timeline.results[index].removed().max(0) as usize);
+            plan.cuts.push(Cut { decision: form.decision, hides: form.hides, bytes });
+        }
+    }
     for hidden in plan.applied.iter().filter_map(|rewrite| rewrite.form.hides) {
         plan.recall_counts.entry(hidden).or_default().cuts += 1;
     }

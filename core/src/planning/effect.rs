@@ -1,12 +1,16 @@
 //! What the ledger is told about a request's decisions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::bill::Usage;
+use serde::{Deserialize, Serialize};
+
+use crate::billing::{Counts, Tokens, Usage};
 use crate::decision::Decision;
 use crate::history::{Hidden, Rewrite};
-use crate::models::{Cache, Model};
+use crate::models::{Cache, Model, Models};
 use crate::pricing::RecallCount;
+use crate::reason::Reason;
 use crate::repair::Repair;
 use crate::secret::Secret;
 use crate::time::Timestamp;
@@ -21,6 +25,8 @@ pub struct Effect {
     /// As the request names it.
     pub model_name: String,
     pub model: Model,
+    pub models: Arc<Models>,
+    /// Whether it asks for the long cache lifetime.
     pub long_cache: bool,
     pub has_results: bool,
     /// The prompt as it would be without trommel.
@@ -38,9 +44,9 @@ pub struct Effect {
     pub observed_batch: Option<Batch>,
     pub repair: Repair,
     /// What kept the decisions from shortening anything, if something did.
-    pub hindrance: Option<&'static str>,
-    /// How many of its new results were given hidden text back.
-    pub recalls: usize,
+    pub reason: Option<Reason>,
+    /// The forms that no earlier request of its history had.
+    pub cuts: Vec<Cut>,
     /// Whether the request exists only because the model had to recall something.
     pub is_recall_trip: bool,
 }
@@ -60,8 +66,16 @@ pub struct Rewrites {
     pub observed: Vec<Rewrite>,
 }
 
-/// A forgetting batch that landed in this request.
 #[derive(Clone, Copy, Debug)]
+pub struct Cut {
+    pub decision: Decision,
+    pub hides: Option<Hidden>,
+    /// What it takes off a result.
+    pub bytes: usize,
+}
+
+/// What forgetting expected of the cache. The journal stores this as JSON.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Batch {
     /// The bytes of the previous request that it was expected to take out of the cache.
     pub spoiled: usize,
@@ -77,12 +91,32 @@ pub struct Removed {
 }
 
 impl Effect {
-    /// Where the provider does not say how long it keeps what was written, that is as long as the request asked.
-    pub fn with_lifetime(&self, usage: Usage) -> Usage {
-        Usage { long_written: usage.long_written.or(Some(if self.long_cache { usage.written } else { 0 })), ..usage }
+    /// Some bytes of a prompt that had `input` tokens as it was sent.
+    pub fn tokens(&self, bytes: i64, input: Tokens) -> Tokens {
+        input * (bytes as f64 / self.sent_bytes().max(1) as f64)
     }
 
-    /// The report of a ping, which sends the same prompt again and decides nothing.
+    /// The previous request, as it was sent.
+    pub fn known_bytes(&self) -> usize {
+        let removed: i64 = self.removed.values().map(|removed| removed.before).sum();
+        (self.size as i64 - self.new_size as i64 - removed).max(0) as usize
+    }
+
+    /// Stands in for counts that the provider did not give. The cache is taken to hold the previous request.
+    pub fn likely_usage(&self, reported: Usage) -> Usage {
+        let lost = self.batch.map_or(0, |batch| if batch.cache == Cache::Warm { batch.spoiled } else { usize::MAX });
+        let input = Tokens::of_bytes(self.sent_bytes());
+        let cached = Tokens::of_bytes(self.known_bytes().saturating_sub(lost)).min(input);
+        let counts = Counts { cached, written: input - cached, output: reported.counts.output, ..Counts::default() };
+        Usage { counts, tells_reads: true, tells_lifetime: false, ..reported }.as_asked(self.long_cache)
+    }
+
+    /// How often the model got hidden text back in it, or made a call again to get it.
+    pub fn recalls(&self) -> usize {
+        self.cuts.iter().filter(|cut| cut.decision == Decision::Recall).count().max(self.is_recall_trip.into())
+    }
+
+    /// That of a ping, which sends the same prompt again and decides nothing.
     pub fn repeated(&self) -> Self {
         Self {
             size: self.sent_bytes(),
@@ -92,7 +126,7 @@ impl Effect {
             would_remove: BTreeMap::new(),
             observed_batch: None,
             repair: Repair::default(),
-            recalls: 0,
+            cuts: Vec::new(),
             is_recall_trip: false,
             ..self.clone()
         }

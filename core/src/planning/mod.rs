@@ -18,7 +18,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::effect::{Batch, Effect, Removed, Rewrites};
+pub use self::effect::{Batch, Cut, Effect, Removed, Rewrites};
 pub use self::first_tools::{Entry, FirstTools};
 pub use self::recovery::Recovery;
 pub use self::skills::{SkillPassage, skill_passages};
@@ -107,7 +107,9 @@ pub struct Plan {
     pub shortened_tools: Vec<(String, i64)>,
     /// Whether the tools go in the conversation's first order.
     pub keeps_order: bool,
+    /// These two follow from the steps, so a request that is tried again has them too.
     pub batch: Option<Batch>,
+    pub cuts: Vec<Cut>,
     pub removed: BTreeMap<Decision, Removed>,
     /// The same two, as they would be if the decisions that observe were active.
     pub observed_batch: Option<Batch>,
@@ -148,7 +150,9 @@ impl Plan {
         timeline.apply(position, &forms);
         timeline.observe(&observed);
         let (key, batches) = (timeline.positions[position].key, Some(timeline.batches.clone()));
-        self.steps.push(Arc::new(Step { observed, ..Step::new(key, forms, batches, now) }.pending_if(is_untried)));
+        self.steps.push(Arc::new(
+            Step { observed, batch: self.batch.take(), ..Step::new(key, forms, batches, now) }.pending_if(is_untried),
+        ));
     }
 }
 

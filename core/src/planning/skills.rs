@@ -158,8 +158,8 @@ fn new_catalog(inputs: &Inputs<'_>, passage: usize, catalog: &Catalog) -> NewCat
         task: history.task(),
         said: history.asked().map(|(_, words)| words + "\n").collect(),
         prices: Prices {
-            cached: model.cached,
-            write: model.write(inputs.long_cache),
+            cached: model.weighed.cached,
+            write: model.weighed.write(inputs.long_cache),
             shared_bytes: from_its_passage.saturating_sub(intact),
         },
         markers: inputs.markers.clone(),

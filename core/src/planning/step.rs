@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 
+use super::Batch;
 use crate::decision::Decision;
 use crate::history::{Form, Key};
 use crate::time::Timestamp;
@@ -20,6 +21,8 @@ pub struct Step {
     pub forms: Forms,
     /// The positions of the batches that hold from here on. Format 1 did not record them.
     pub batches: Option<Arc<[Key]>>,
+    /// Set if it has stubs of a new batch.
+    pub batch: Option<Batch>,
     pub observed: Vec<Observed>,
     pub decided_at: Timestamp,
     /// Whether it has edits to which no successful reply has begun.
@@ -39,6 +42,7 @@ impl Step {
             position,
             forms,
             batches,
+            batch: None,
             observed: Vec::new(),
             decided_at,
             is_pending: false,
@@ -61,7 +65,7 @@ impl Step {
     }
 
     pub fn confirmed(&self) -> Self {
-        Self { held_by: self.held_by.load(Relaxed).into(), ..self.with_forms(self.forms.clone()) }
+        Self { batch: self.batch, held_by: self.held_by.load(Relaxed).into(), ..self.with_forms(self.forms.clone()) }
     }
 
     /// Its own subjects go whole, and those of its batch keep the forms that they had.

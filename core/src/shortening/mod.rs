@@ -84,7 +84,9 @@ impl NewResult {
     pub(crate) fn cut_pays(&self, hidden: Hidden, removed: usize) -> bool {
         let seen = self.recall_counts.get(&hidden).copied().unwrap_or_default();
         let chance = seen.chance(if hidden == Hidden::Log { LOG_RECALL_CHANCE } else { ANSWER_RECALL_CHANCE });
-        self.settings.always_cut || self.costs.gain(removed, chance, seen.fetched(removed.min(FETCHED_BYTES))) > 0.0
+        self.settings.always_cut
+            || self.costs.gain(removed, chance, seen.fetched(removed.min(FETCHED_BYTES)))
+                > crate::billing::Dollars::ZERO
     }
 
     pub(crate) fn refer_back(&self, draft: &mut Draft, spared: usize) {

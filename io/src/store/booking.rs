@@ -118,7 +118,7 @@ impl Booking {
         }
         for RewriteRow { summary: row, conversation, .. } in &self.rewrites {
             let (applied, observed) = (row.applied, 1 - row.applied);
-            let observed_tokens = observed * (row.tokens_before - row.tokens_after);
+            let observed_tokens = (row.tokens_before - row.tokens_after) * observed as f64;
             let sums = DecisionSums { applied, observed, observed_tokens, ..DecisionSums::default() };
             totals.add(Dimension::DECISION, &row.decision, &people[conversation.as_str()], row.at, &sums);
         }
@@ -144,7 +144,7 @@ impl Booking {
             let (session, model) = (row.session.clone(), row.model.clone());
             accumulate(&mut totals, &*row.conversation, &ConversationSums { session, model, ..part(row.at, sums) });
         }
-        for row in self.judgments.iter().filter(|row| row.cost > 0.0) {
+        for row in self.judgments.iter().filter(|row| row.cost.0 > 0.0) {
             accumulate(
                 &mut totals,
                 &row.conversation,

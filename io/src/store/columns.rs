@@ -1,6 +1,7 @@
 //! Structs whose fields are a table's columns, so that each column's name is written once.
 
 use serde::Serialize;
+use trommel_core::billing::{Dollars, Tokens};
 use trommel_core::time::Timestamp;
 
 use super::Result;
@@ -86,6 +87,9 @@ single_columns! {
     i64: |number| *number, Value::Integer(number) => number;
     // SQLite would store NaN as null, and refuse the row for good.
     f64: |number| if number.is_finite() { *number } else { 0.0 }, Value::Real(number) => number;
+    Dollars: |amount| if amount.0.is_finite() { amount.0 } else { 0.0 }, Value::Real(amount) => Dollars(amount);
+    // A count has to stay far from overflowing its total, or the database would refuse all rows from then on.
+    Tokens: |count| count.0.clamp(-1 << 48, 1 << 48), Value::Integer(count) => Tokens(count);
     bool: |flag| i64::from(*flag), Value::Integer(number) => number != 0;
     String: |text| text, Value::Text(text) => text;
     Vec<u8>: |bytes| bytes.clone(), Value::Blob(bytes) => bytes;
@@ -125,6 +129,8 @@ macro_rules! single_totals {
 single_totals! {
     i64: |old, new| old.saturating_add(*new), "{old} + {new}";
     f64: |old, new| old + new, "{old} + {new}";
+    Dollars: |old, new| *old + *new, "{old} + {new}";
+    Tokens: |old, new| *old + *new, "{old} + {new}";
     String: |old, new| if new.is_empty() { old } else { new }.clone(), "COALESCE(NULLIF({new}, ''), {old})";
     Earliest: |old, new| Earliest(old.0.min(new.0)), "CASE WHEN {new} < {old} THEN {new} ELSE {old} END";
     Latest: |old, new| Latest(old.0.max(new.0)), "CASE WHEN {new} > {old} THEN {new} ELSE {old} END";

@@ -50,7 +50,7 @@ impl Store {
 
     fn steps(&self, column: &str, keys: &[Key]) -> Result<Vec<Step>> {
         let statement = format!(
-            "SELECT point, subject, form, decided_at, batches, observed, pending FROM journal WHERE {column} IN ({})",
+            "SELECT point, subject, form, decided_at, batches, observed, pending, batch FROM journal WHERE {column} IN ({})",
             placeholders(1, KEYS_AT_ONCE)
         );
         let rows =
@@ -168,13 +168,24 @@ fn insert(sql: &mut dyn Sql, step: &Step, now: Timestamp) -> Result<bool> {
     let mut batches = step.batches.as_ref().map(|batches| batches.iter().flat_map(|key| key.0).collect::<Vec<_>>());
     let observed = Some(&step.observed).filter(|observed| !observed.is_empty());
     let mut observed = observed.map(serde_json::to_vec).transpose().map_err(Error::of)?;
+    let mut batch = step.batch.as_ref().map(serde_json::to_vec).transpose().map_err(Error::of)?;
     let pending = step.is_pending.then_some(1_i64);
     for (subject, form) in &step.forms {
         let form = form.as_ref().map(serde_json::to_vec).transpose().map_err(Error::of)?;
         let inserted = sql.execute(
-            "INSERT INTO journal (point, subject, form, decided_at, used_at, batches, observed, pending)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (point, subject) DO NOTHING",
-            params![step.position, *subject, form, step.decided_at, now, batches.take(), observed.take(), pending],
+            "INSERT INTO journal (point, subject, form, decided_at, used_at, batches, observed, pending, batch)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (point, subject) DO NOTHING",
+            params![
+                step.position,
+                *subject,
+                form,
+                step.decided_at,
+                now,
+                batches.take(),
+                observed.take(),
+                pending,
+                batch.take()
+            ],
         )?;
         if inserted == 0 {
             return Ok(false);
@@ -187,6 +198,9 @@ fn add_row(step: &mut Step, row: &Row) -> Result<()> {
     step.forms.push((row.key(1)?, row.blob(2).map(serde_json::from_slice).transpose().map_err(Error::of)?));
     if let Some(observed) = row.blob(5) {
         step.observed = serde_json::from_slice(observed).map_err(Error::of)?;
+    }
+    if let Some(batch) = row.blob(7) {
+        step.batch = serde_json::from_slice(batch).map_err(Error::of)?;
     }
     if let Some(batches) = row.blob(4) {
         step.batches = Some(batches.as_chunks().0.iter().copied().map(Key).collect());

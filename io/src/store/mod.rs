@@ -43,7 +43,7 @@ pub use self::listing::{ListedConversation, Listing, Sort};
 pub use self::overview::Overview;
 pub use self::period::Period;
 use self::pool::{Location, Pool};
-pub use self::prefix::{PrefixItem, PrefixSums};
+pub use self::prefix::PrefixSums;
 pub use self::retention::Size;
 pub use self::rows::{CostSplit, JUDGE, JudgmentRow, RequestRow, RewriteRow, RewriteSummary, SavingRow};
 use self::sql::{Row, Sql, Value, params};

@@ -34,15 +34,15 @@ impl Store {
     /// Everything from `since` on.
     pub fn overview(&self, since: Timestamp, now: Timestamp) -> Result<Overview> {
         let period = Period::new(since, None, now);
-        let models = self.sums_by(Dimension::MODEL, period)?;
+        let models: BTreeMap<_, Sums> = self.by_name(Dimension::MODEL, period)?;
         let is_whole = self.viewer().is_empty();
         Ok(Overview {
             totals: Sums::of(models.values()),
             models,
-            users: self.sums_by(Dimension::USER, period)?,
-            outcomes: self.sums_by(Dimension::OUTCOME, period)?,
-            reasons: self.sums_by(Dimension::REASON, period)?,
-            unread: self.sums_by(Dimension::UNREAD, period)?,
+            users: self.by_name(Dimension::USER, period)?,
+            outcomes: self.by_name(Dimension::OUTCOME, period)?,
+            reasons: self.by_name(Dimension::REASON, period)?,
+            unread: self.by_name(Dimension::UNREAD, period)?,
             timeline: self.timeline(period, now)?,
             decisions: self.decision_sums(period)?,
             judgments: self.by_name(Dimension::JUDGMENT, period)?,

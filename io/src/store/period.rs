@@ -23,6 +23,12 @@ impl Period {
         Self { start, end: start + count * DAY }
     }
 
+    /// The days (in UTC) that a stretch of time touches.
+    pub fn whole_days(since: Option<Timestamp>, until: Option<Timestamp>) -> Self {
+        let end = until.map_or(i64::MAX / 2, |until| until.0.clamp(0, i64::MAX / 2));
+        Self { start: floor(since.map_or(0, |since| since.0.max(0)), DAY), end: ceil(end, DAY) }
+    }
+
     /// Each end moves on to the next whole minute, or to the next whole hour if it is over eight days back.
     pub fn new(since: Timestamp, until: Option<Timestamp>, now: Timestamp) -> Self {
         let last = floor(i64::MAX / 2, DAY);

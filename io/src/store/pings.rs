@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use trommel_core::billing::Dollars;
 use trommel_core::keep_warm::{Gaps, Wait};
 use trommel_core::time::Timestamp;
 
@@ -24,7 +25,12 @@ const GAPS: &str = "
 impl Store {
     /// Counts a ping's `worst` price towards the day of `at`, in UTC, if its `usual` price fits under `cap`. So a day
     /// can pass the cap by one ping at most, however many are under way. Returns whether it fits.
-    pub fn reserve_ping(&self, at: Timestamp, [usual, worst]: [f64; 2], cap: f64) -> Result<bool> {
+    pub fn reserve_ping(
+        &self,
+        at: Timestamp,
+        [Dollars(usual), Dollars(worst)]: [Dollars; 2],
+        cap: f64,
+    ) -> Result<bool> {
         let day = floor(at.0, DAY);
         self.write(|sql| {
             sql.execute("DELETE FROM ping_days WHERE at < $1", params![day - DAY])?;
@@ -35,7 +41,7 @@ impl Store {
     }
 
     /// Gives back what a ping that was reserved `at` a time has not cost.
-    pub fn refund_ping(&self, at: Timestamp, dollars: f64) -> Result<()> {
+    pub fn refund_ping(&self, at: Timestamp, Dollars(dollars): Dollars) -> Result<()> {
         let refund = "UPDATE ping_days SET dollars = dollars - $2 WHERE at = $1";
         self.write(|sql| Ok(sql.execute(refund, params![floor(at.0, DAY), dollars])? > 0)).map(drop)
     }

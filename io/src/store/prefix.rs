@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use trommel_core::billing::{Dollars, PrefixPart, Tokens};
 use trommel_core::conversation::server_of;
 
 use super::columns::{self, columns};
@@ -16,8 +16,8 @@ columns! {
         /// Those that offered it.
         pub requests: i64,
         pub conversations: i64,
-        pub tokens: i64,
-        pub cost: f64,
+        pub tokens: Tokens,
+        pub cost: Dollars,
         pub calls: i64,
     }
 }
@@ -40,44 +40,33 @@ impl PrefixAdditions {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct PrefixItem {
-    /// `tool`, `system`, `rules`, `skills`, or `server`, which sums an MCP server's tools a second time.
-    pub kind: String,
-    pub name: String,
-    /// In an average request that offered it.
-    pub tokens: i64,
-    pub cost: f64,
-    pub calls: i64,
-    pub requests: i64,
-    pub conversations: i64,
-}
-
 impl Store {
     /// The dearest first, over the whole days (in UTC) that the period touches.
-    pub fn prefix_items(&self, period: Period) -> Result<Vec<PrefixItem>> {
+    pub fn prefix_parts(&self, period: Period) -> Result<Vec<PrefixPart>> {
         let statement = "
             SELECT kind, name, CAST(SUM(requests) AS BIGINT), CAST(SUM(conversations) AS BIGINT),
                 CAST(SUM(tokens) AS BIGINT), SUM(cost), CAST(SUM(calls) AS BIGINT)
             FROM prefix_totals WHERE at >= $1 AND at < $2 AND ($3 = '' OR user_name = $3) GROUP BY kind, name";
-        let (mut items, mut servers) = (Vec::new(), BTreeMap::<String, PrefixItem>::new());
+        let (mut items, mut servers) = (Vec::new(), BTreeMap::<String, PrefixPart>::new());
         for mut row in
             self.read(|sql| sql.query(statement, params![floor(period.start, DAY), period.end, self.viewer()]))?
         {
             let (kind, name) = (row.text(0).to_owned(), row.text(1).to_owned());
             row.0.drain(..2);
             let PrefixSums { requests, conversations, tokens, cost, calls } = columns::read(row);
-            let tokens = tokens / requests.max(1);
+            let calls = (kind == "tool").then_some(calls as u64);
+            let (tokens, requests, conversations) =
+                (Tokens(tokens.0 / requests.max(1)), requests as u64, conversations as u64);
             if let Some(name) = server_of(&name) {
                 let server = servers.entry(name.to_owned()).or_default();
-                (server.tokens, server.cost) = (server.tokens + tokens, server.cost + cost);
-                (server.calls, server.requests) = (server.calls + calls, server.requests.max(requests));
+                (server.tokens, server.dollars) = (server.tokens + tokens, server.dollars + cost);
+                *server.calls.get_or_insert(0) += calls.unwrap_or(0);
                 server.conversations = server.conversations.max(conversations);
             }
-            items.push(PrefixItem { kind, name, tokens, cost, calls, requests, conversations });
+            items.push(PrefixPart { kind, name, tokens, dollars: cost, calls, requests, conversations });
         }
-        items.extend(servers.into_iter().map(|(name, sums)| PrefixItem { kind: "server".to_owned(), name, ..sums }));
-        items.sort_by(|a, b| b.cost.total_cmp(&a.cost));
+        items.extend(servers.into_iter().map(|(name, sums)| PrefixPart { kind: "server".to_owned(), name, ..sums }));
+        items.sort_by(|a, b| b.dollars.0.total_cmp(&a.dollars.0));
         Ok(items)
     }
 }

@@ -1,19 +1,13 @@
-//! What a report reads, besides the totals by name.
+//! What a report reads.
 
 use std::collections::BTreeMap;
 
+use trommel_core::billing::{Counts, Dollars, Group, Purpose, Record, Slots, Tier, Tokens, Usage};
+use trommel_core::conversation::{Cause, Miss, Role};
 use trommel_core::time::Timestamp;
 
 use super::period::HOUR;
-use super::totals::accumulate;
-use super::{DecisionSums, Dimension, ListedConversation, Period, RequestRow, Result, Store, Sums, params};
-
-/// In these, `$1` and `$2` are a period's ends. A conversation lies within it, or across one of them.
-const DURING: &str = "at >= $1 AND at < $2";
-const WITHIN: &str = "first_at >= $1 AND last_at < $2";
-const ACROSS: &str = "last_at >= $1 AND first_at < $2 AND (first_at < $1 OR last_at >= $2)";
-/// `$3` is the viewer.
-const VISIBLE: &str = "($3 = '' OR user_name = $3)";
+use super::{DecisionSums, Dimension, Period, RequestRow, Result, Store, Sums, params};
 
 impl Store {
     pub fn has_requests(&self) -> Result<bool> {
@@ -24,44 +18,89 @@ impl Store {
         self.by_name(Dimension::DECISION, period)
     }
 
-    /// Sums the period by the names that `name` gives to its hours.
-    pub fn sums_by_time(&self, period: Period, name: impl Fn(Timestamp) -> String) -> Result<BTreeMap<String, Sums>> {
-        self.gather(Dimension::MODEL, period, HOUR, |at, _| name(Timestamp(at)))
+    /// Those who have requests in the period.
+    pub fn people(&self, period: Period) -> Result<Vec<String>> {
+        Ok(self.by_name::<Sums>(Dimension::USER, period)?.into_keys().collect())
     }
 
-    /// Rows are read only for the conversations that cross an end of the period.
-    pub fn sums_by_conversation(&self, period: Period) -> Result<BTreeMap<String, Sums>> {
-        let ends = params![period.start, period.end, self.viewer()];
-        let whole = format!("{} AND {WITHIN} AND {VISIBLE}", super::listing::CONVERSATIONS);
-        let whole = self.select::<ListedConversation>(&whole, ends)?;
-        let mut sums: BTreeMap<_, _> = whole.into_iter().map(|row| (row.conversation, row.totals.sums)).collect();
-        let across = format!("SELECT conversation FROM conversation_totals WHERE {ACROSS}");
-        let rows = format!("FROM requests WHERE conversation IN ({across}) AND {DURING} AND {VISIBLE}");
-        for row in self.select::<RequestRow>(&rows, ends)? {
-            accumulate(&mut sums, row.conversation.clone(), &Sums::from(&row));
+    /// Gives `take` all rows of each conversation that reaches into the period, the oldest first.
+    pub fn each_conversation(&self, period: Period, mut take: impl FnMut(&[RequestRow])) -> Result<()> {
+        let ids =
+            "SELECT conversation FROM conversation_totals WHERE last_at >= $1 AND first_at < $2 ORDER BY first_at";
+        for id in self.read(|sql| sql.query(ids, params![period.start, period.end]))? {
+            take(&self.rows_of_conversation(id.text(0))?);
         }
-        Ok(sums)
+        Ok(())
     }
 
-    pub fn count_conversations(&self, period: Period) -> Result<u64> {
-        let statement = format!(
-            "SELECT COUNT(*) FROM conversation_totals AS own WHERE own.requests > 0 AND (({WITHIN}) OR ({ACROSS}
-             AND EXISTS (SELECT 1 FROM requests WHERE conversation = own.conversation AND {DURING})))
-             AND ($3 = '' OR own.conversation IN (SELECT id FROM conversations WHERE user_name = $3))"
-        );
-        Ok(self.read(|sql| sql.query(&statement, params![period.start, period.end, self.viewer()]))?[0].integer(0)
-            as u64)
+    pub fn rows_of_conversation(&self, id: &str) -> Result<Vec<RequestRow>> {
+        self.select(
+            "FROM requests WHERE conversation = $1 AND ($2 = '' OR user_name = $2) ORDER BY at",
+            params![id, self.viewer()],
+        )
     }
 
-    pub fn dearest_misses(&self, period: Period, most: usize) -> Result<Vec<RequestRow>> {
-        let rest = format!(
-            "FROM requests WHERE miss_cost > 0 AND {DURING} AND {VISIBLE} ORDER BY miss_cost DESC LIMIT {most}"
-        );
-        self.select(&rest, params![period.start, period.end, self.viewer()])
+    /// The period's totals. They also hold the judges' fees, and the requests whose rows have gone.
+    pub fn slots(&self, period: Period) -> Result<Slots> {
+        let mut slots = Slots::default();
+        for ((at, model), sums) in self.gather::<_, Sums>(Dimension::MODEL, period, HOUR, |at, model| (at, model))? {
+            let dollars = sums.cost.unwrap_or_default();
+            let [requests, pings, failures] =
+                [sums.requests - sums.pings - sums.failures, sums.pings, sums.failures].map(|it| it.max(0) as u64);
+            *slots.at(Timestamp(at), model.into()) = Group {
+                requests,
+                pings,
+                failures,
+                dollars,
+                saved: sums.saved.unwrap_or_default(),
+                tokens: counts([sums.new_tokens, sums.written_tokens, None, sums.cached_tokens, sums.output_tokens]),
+                spend: sums.split.spend(dollars),
+                guessed: sums.guessed_cost > Some(Dollars::ZERO),
+                ..Group::default()
+            };
+        }
+        Ok(slots)
     }
+}
 
-    pub fn latest_requests(&self, period: Period, most: usize) -> Result<Vec<RequestRow>> {
-        let rest = format!("FROM requests WHERE {DURING} AND {VISIBLE} ORDER BY at DESC LIMIT {most}");
-        self.select(&rest, params![period.start, period.end, self.viewer()])
+fn counts(columns: [Option<Tokens>; 5]) -> Counts {
+    let [new, written, long_written, cached, output] = columns.map(Option::unwrap_or_default);
+    Counts { new, written, long_written, cached, output }
+}
+
+impl From<&RequestRow> for Record {
+    fn from(row: &RequestRow) -> Self {
+        let miss = |cause| Miss { cause, detail: row.miss_detail.clone(), tokens: row.miss_tokens.unwrap_or_default() };
+        Self {
+            at: row.at,
+            purpose: match row.kind.as_str() {
+                _ if !(200..300).contains(&row.status) => Purpose::Failure,
+                "ping" => Purpose::Ping,
+                _ if row.role == Role::Side.name() => Purpose::Side,
+                _ => Purpose::Work,
+            },
+            model: row.model.as_str().into(),
+            usage: Usage {
+                counts: counts([
+                    row.new_tokens,
+                    row.written_tokens,
+                    row.long_written_tokens,
+                    row.cached_tokens,
+                    row.output_tokens,
+                ]),
+                tells_reads: row.cached_tokens.is_some(),
+                tells_lifetime: true,
+                tier: Tier::named(&row.service_tier).unwrap_or_default(),
+                ..Usage::default()
+            },
+            prefix: row.prefix_tokens.unwrap_or_default(),
+            miss: Cause::named(&row.miss_cause).map(miss).map(Box::new),
+            follows_tool: row.from_person == Some(false),
+            is_proxied: true,
+            spend: row.split.spend(row.cost),
+            is_guessed: row.guessed,
+            saved: row.saved,
+            ..Self::default()
+        }
     }
 }

@@ -1,5 +1,6 @@
-//! The ledger's rows. Money is in dollars. What is not known is an empty text or `None`.
+//! The ledger's rows. What is not known is an empty text or `None`.
 
+use trommel_core::billing::{Dollars, Spend, Tokens};
 use trommel_core::time::Timestamp;
 
 use super::columns::columns;
@@ -31,22 +32,23 @@ columns! {
         pub outcome: String,
         /// Why it saved nothing, if that is so.
         pub reason: String,
-        pub tokens_before: i64,
-        pub tokens_after: i64,
+        pub tokens_before: Tokens,
+        pub tokens_after: Tokens,
         /// The provider's counts. Cached, written and new tokens do not overlap.
-        pub cached_tokens: Option<i64>,
-        pub written_tokens: Option<i64>,
+        pub cached_tokens: Option<Tokens>,
+        pub written_tokens: Option<Tokens>,
         /// The part of the written tokens that is cached for an hour, and not for five minutes.
-        pub long_written_tokens: Option<i64>,
-        pub new_tokens: Option<i64>,
-        pub output_tokens: Option<i64>,
-        pub cost: f64,
-        pub saved: f64,
+        pub long_written_tokens: Option<Tokens>,
+        pub new_tokens: Option<Tokens>,
+        pub output_tokens: Option<Tokens>,
+        pub prefix_tokens: Option<Tokens>,
+        pub cost: Dollars,
+        pub saved: Dollars,
         #[serde(flatten)]
         pub split: CostSplit,
         pub miss_cause: String,
         pub miss_detail: String,
-        pub miss_tokens: Option<i64>,
+        pub miss_tokens: Option<Tokens>,
         pub batches: i64,
         pub recalls: i64,
         pub milliseconds: Option<i64>,
@@ -60,11 +62,27 @@ columns! {
     total
     /// Where the cost went.
     pub struct CostSplit {
-        pub prefix_cost: Option<f64>,
-        pub history_cost: Option<f64>,
-        pub new_input_cost: Option<f64>,
-        pub miss_cost: Option<f64>,
-        pub output_cost: Option<f64>,
+        pub prefix_cost: Option<Dollars>,
+        pub history_cost: Option<Dollars>,
+        pub new_input_cost: Option<Dollars>,
+        pub miss_cost: Option<Dollars>,
+        pub output_cost: Option<Dollars>,
+    }
+}
+
+impl CostSplit {
+    pub fn of(spend: Spend) -> Self {
+        let [prefix_cost, history_cost, new_input_cost, miss_cost, output_cost, _] = spend.parts().map(Some);
+        Self { prefix_cost, history_cost, new_input_cost, miss_cost, output_cost }
+    }
+
+    pub fn spend(&self, cost: Dollars) -> Spend {
+        let [prefix, history, new_input, misses, output] =
+            [self.prefix_cost, self.history_cost, self.new_input_cost, self.miss_cost, self.output_cost]
+                .map(Option::unwrap_or_default);
+        let split = Spend { prefix, history, new_input, misses, output, unsplit: Dollars::ZERO };
+        // A smaller difference comes from rounding.
+        Spend { unsplit: Some(cost - split.total()).filter(|rest| *rest > cost * 1e-9).unwrap_or_default(), ..split }
     }
 }
 
@@ -76,10 +94,10 @@ columns! {
         /// What the model was priced as.
         pub model: String,
         pub decision: String,
-        pub tokens: i64,
-        pub saved: f64,
+        pub tokens: Tokens,
+        pub saved: Dollars,
         /// What it would have saved, if it only observes.
-        pub would_save: f64,
+        pub would_save: Dollars,
     }
 }
 
@@ -95,8 +113,8 @@ columns! {
         pub applied: i64,
         pub label: String,
         pub reason: String,
-        pub tokens_before: i64,
-        pub tokens_after: i64,
+        pub tokens_before: Tokens,
+        pub tokens_after: Tokens,
     }
 }
 
@@ -121,8 +139,8 @@ columns! {
         pub judge: String,
         pub model: String,
         pub milliseconds: f64,
-        pub tokens: i64,
-        pub cost: f64,
+        pub tokens: Tokens,
+        pub cost: Dollars,
         pub outcome: String,
     }
 }

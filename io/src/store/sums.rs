@@ -1,5 +1,7 @@
 //! What the tables of totals add up.
 
+use trommel_core::billing::{Dollars, Tokens};
+
 use super::columns::{Earliest, Latest, Total, columns};
 use super::rows::{CostSplit, RequestRow};
 
@@ -11,18 +13,18 @@ columns! {
         /// Those without a status of 2xx.
         pub failures: i64,
         pub pings: i64,
-        pub cost: Option<f64>,
+        pub cost: Option<Dollars>,
         /// The part of the cost whose prices are a guess.
-        pub guessed_cost: Option<f64>,
-        pub saved: Option<f64>,
-        pub tokens_before: Option<i64>,
-        pub tokens_after: Option<i64>,
+        pub guessed_cost: Option<Dollars>,
+        pub saved: Option<Dollars>,
+        pub tokens_before: Option<Tokens>,
+        pub tokens_after: Option<Tokens>,
         /// What the cache's hit rate is a share of: the input of the requests that have a cached count.
-        pub input_tokens: Option<i64>,
-        pub cached_tokens: Option<i64>,
-        pub written_tokens: Option<i64>,
-        pub new_tokens: Option<i64>,
-        pub output_tokens: Option<i64>,
+        pub input_tokens: Option<Tokens>,
+        pub cached_tokens: Option<Tokens>,
+        pub written_tokens: Option<Tokens>,
+        pub new_tokens: Option<Tokens>,
+        pub output_tokens: Option<Tokens>,
         pub batches: Option<i64>,
         pub recalls: Option<i64>,
         pub person_messages: Option<i64>,
@@ -30,7 +32,7 @@ columns! {
         pub milliseconds: Option<i64>,
         #[serde(flatten)]
         pub split: CostSplit,
-        pub miss_tokens: Option<i64>,
+        pub miss_tokens: Option<Tokens>,
     }
 }
 
@@ -49,8 +51,8 @@ impl From<&RequestRow> for Sums {
             failures: (!(200..300).contains(&row.status)).into(),
             pings: (row.kind == "ping").into(),
             cost: Some(row.cost),
-            guessed_cost: Some(if row.guessed { row.cost } else { 0.0 }),
-            saved: (row.saved != 0.0).then_some(row.saved),
+            guessed_cost: Some(if row.guessed { row.cost } else { Dollars::ZERO }),
+            saved: (row.saved != Dollars::ZERO).then_some(row.saved),
             tokens_before: Some(row.tokens_before),
             tokens_after: Some(row.tokens_after),
             input_tokens: [row.cached_tokens, row.written_tokens, row.new_tokens].into_iter().sum(),
@@ -74,10 +76,10 @@ columns! {
     pub struct DecisionSums {
         pub applied: i64,
         pub observed: i64,
-        pub observed_tokens: i64,
-        pub tokens: i64,
-        pub saved: f64,
-        pub would_save: f64,
+        pub observed_tokens: Tokens,
+        pub tokens: Tokens,
+        pub saved: Dollars,
+        pub would_save: Dollars,
     }
 }
 
@@ -85,7 +87,7 @@ columns! {
     total
     pub struct JudgmentSums {
         pub count: i64,
-        pub cost: f64,
+        pub cost: Dollars,
         pub milliseconds: f64,
         pub last_at: Latest,
     }

@@ -6,7 +6,7 @@ use trommel_core::time::Timestamp;
 
 use super::columns::{self, Columns, Total};
 use super::period::{DAY, SPANS, floor};
-use super::{Period, RequestRow, Result, Sql, Store, Sums, Value};
+use super::{Period, RequestRow, Result, Sql, Store, Value};
 
 /// One way to divide a table's totals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,27 +19,15 @@ impl Dimension {
     /// The only one of the requests' dimensions that also holds judges' fees.
     pub const MODEL: Self = Self::of_requests("model");
     pub(super) const OUTCOME: Self = Self::of_requests("outcome");
-    pub const PROJECT: Self = Self::of_requests("project");
     pub const USER: Self = Self::of_requests("user");
     /// Only the requests that saved nothing.
     pub(super) const REASON: Self = Self::of_requests("reason");
-    /// Only the requests that missed the cache.
-    pub const MISS_CAUSE: Self = Self::of_requests("miss_cause");
     /// Only the requests that were not understood, most of which are in no other dimension.
     pub(super) const UNREAD: Self = Self::of_requests("unread");
     pub(super) const DECISION: Self = Self { table: "decision_totals", name: "decision" };
     pub(super) const JUDGMENT: Self = Self { table: "judgment_totals", name: "outcome" };
-    pub(super) const ALL: [Self; 9] = [
-        Self::MODEL,
-        Self::OUTCOME,
-        Self::PROJECT,
-        Self::USER,
-        Self::REASON,
-        Self::MISS_CAUSE,
-        Self::UNREAD,
-        Self::DECISION,
-        Self::JUDGMENT,
-    ];
+    pub(super) const ALL: [Self; 7] =
+        [Self::MODEL, Self::OUTCOME, Self::USER, Self::REASON, Self::UNREAD, Self::DECISION, Self::JUDGMENT];
 
     const fn of_requests(name: &'static str) -> Self {
         Self { table: "request_totals", name }
@@ -47,14 +35,8 @@ impl Dimension {
 
     /// The name under which a request counts, in each dimension in which it does.
     pub(super) fn names(row: &RequestRow) -> impl Iterator<Item = (Self, &str)> {
-        let always = [
-            (Self::MODEL, &*row.model),
-            (Self::OUTCOME, &row.outcome),
-            (Self::PROJECT, &row.project),
-            (Self::USER, &row.user_name),
-        ];
-        let sometimes = [(Self::REASON, &*row.reason), (Self::MISS_CAUSE, &row.miss_cause)];
-        always.into_iter().chain(sometimes.into_iter().filter(|(_, name)| !name.is_empty()))
+        let always = [(Self::MODEL, &*row.model), (Self::OUTCOME, &row.outcome), (Self::USER, &row.user_name)];
+        always.into_iter().chain((!row.reason.is_empty()).then_some((Self::REASON, &*row.reason)))
     }
 }
 
@@ -87,11 +69,6 @@ impl<'a, T: Total + Clone> Additions<'a, T> {
 }
 
 impl Store {
-    /// The period's requests, summed by their names in `dimension`.
-    pub fn sums_by(&self, dimension: Dimension, period: Period) -> Result<BTreeMap<String, Sums>> {
-        self.by_name(dimension, period)
-    }
-
     pub(super) fn by_name<T: Total + Clone>(
         &self,
         dimension: Dimension,

@@ -19,7 +19,7 @@ import { person } from "./viewer.js";
  * @property {{outcome: string, count: number, cost: number, milliseconds: number}[]} judgments
  * @property {Record<string, Record<string, {cuts: number, recalls: number}>>} recalls
  * @property {{name: string, health: string, latest: string | null}} judge
- * @property {{code: string, message: string} | null} explanation
+ * @property {{reason: string, message: string} | null} explanation
  * @property {string | null} data_dir
  */
 
@@ -87,7 +87,7 @@ function connect(status) {
   return card("Connect an agent",
     el("p", {}, "Start it through trommel, with its own login and settings:"),
     command(onOwnData(status, "trommel run -- claude")),
-    el("p", {}, "Or point Claude Code at the proxy that ", el("code", {}, "trommel serve"), " runs. The last two variables keep its tool search and its full window."),
+    el("p", {}, "Or point Claude Code at the proxy that ", el("code", {}, "trommel serve"), " runs. The last variable keeps its tool search on."),
     command(`ANTHROPIC_BASE_URL=${base}/anthropic ${CLAUDE}`),
     el("p", {}, "For an agent that calls OpenAI:"),
     command(`export OPENAI_BASE_URL=${base}/openai/v1`));

@@ -1,6 +1,7 @@
 //! Claude Code. A settings file's `env` outranks the shell's, so the redirection goes in `--settings`.
 
 mod clouds;
+mod log;
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::clouds::{BASES, Variables};
 use super::redirect::{FromShell, Redirect, upstream};
-use super::{Agent, Attach, Jobs, Launch, Mcp, Start, mcp};
+use super::{Advice, Agent, Attach, Jobs, Launch, Mcp, Start, mcp};
 use crate::files::{self, path_in, string, variable};
 
 pub const AGENT: Agent = Agent {
@@ -26,6 +27,15 @@ pub const AGENT: Agent = Agent {
         ..Attach::new(redirect, &["settings.json"])
     }),
     mcp: Some(Mcp { file: state_file, edit: mcp::in_json }),
+    log: Some(log::FORMAT),
+    advice: Advice {
+        long_cache: Some("ENABLE_PROMPT_CACHING_1H=1 claude"),
+        short_cache: Some("FORCE_PROMPT_CACHING_5M=1 claude"),
+        new_conversation: Some("/clear"),
+        tool_search: Some("ENABLE_TOOL_SEARCH=true claude"),
+        remove_server: Some("claude mcp remove"),
+        leave_out_tools: Some("claude --disallowedTools="),
+    },
 };
 
 const MANAGED: &str = if cfg!(target_os = "macos") {

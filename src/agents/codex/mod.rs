@@ -1,5 +1,6 @@
 //! Codex. Only the provider's address is overridden: under another provider id, Codex would hide earlier threads.
 
+mod log;
 mod mcp;
 
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::redirect::{FromShell, Redirect, upstream};
-use super::{Agent, Attach, Launch, Mcp, PLAIN, RECORD, Start};
+use super::{Advice, Agent, Attach, Launch, Mcp, PLAIN, RECORD, Start};
 use crate::address::RUN_HEADER;
 use crate::files::{self, path_in, string, variable};
 
@@ -22,6 +23,8 @@ pub const AGENT: Agent = Agent {
     compacts: true,
     attach: Some(Attach::new(redirect, &["config.toml"])),
     mcp: Some(Mcp { file: |home| folder(home).join("config.toml"), edit: mcp::edit }),
+    log: Some(log::FORMAT),
+    advice: Advice { new_conversation: Some("/new"), remove_server: Some("codex mcp remove"), ..PLAIN.advice },
     ..PLAIN
 };
 

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::redirect::{self, FromShell, Redirect};
-use super::{Agent, Attach, Launch, PLAIN, Start};
+use super::{Advice, Agent, Attach, Launch, PLAIN, Start};
 use crate::files::{self, path_in, string, variable};
 
 pub const AGENT: Agent = Agent {
@@ -21,6 +21,7 @@ pub const AGENT: Agent = Agent {
         new_file: &[("$schema", "https://opencode.ai/config.json")],
         ..Attach::new(redirect, &["opencode.jsonc", "opencode.json"])
     }),
+    advice: Advice { new_conversation: Some("/new"), ..PLAIN.advice },
     ..PLAIN
 };
 

@@ -1,6 +1,7 @@
 //! pi. A temporary extension reroutes its requests, and leaves each model's address as it is: pi tells from that
 //! address which dialect a provider speaks.
 
+mod log;
 mod mcp;
 
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::redirect::{Redirect, Script, upstream};
-use super::{Agent, Attach, Launch, Mcp, PLAIN, Start};
+use super::{Advice, Agent, Attach, Launch, Mcp, PLAIN, Start};
 use crate::files::{self, path_in};
 
 pub const AGENT: Agent = Agent {
@@ -19,6 +20,8 @@ pub const AGENT: Agent = Agent {
     launch: Some(launch),
     attach: Some(Attach::new(redirect, &["extensions/trommel-proxy.js"])),
     mcp: Some(Mcp { file: |home| folder(home).join("extensions").join("trommel.ts"), edit: mcp::edit }),
+    log: Some(log::FORMAT),
+    advice: Advice { long_cache: Some("PI_CACHE_RETENTION=long pi"), new_conversation: Some("/new"), ..PLAIN.advice },
     ..PLAIN
 };
 

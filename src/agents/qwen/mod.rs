@@ -5,11 +5,18 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{Agent, Launch, PLAIN, redirect};
+use super::{Advice, Agent, Launch, PLAIN, redirect};
 use crate::files::{self, path_in, string, variable};
 
-pub const AGENT: Agent =
-    Agent { name: "qwen-code", title: "Qwen Code", program: "qwen", folder, launch: Some(launch), ..PLAIN };
+pub const AGENT: Agent = Agent {
+    name: "qwen-code",
+    title: "Qwen Code",
+    program: "qwen",
+    folder,
+    launch: Some(launch),
+    advice: Advice { remove_server: Some("qwen mcp remove"), ..PLAIN.advice },
+    ..PLAIN
+};
 
 const SYSTEM: &str = "QWEN_CODE_SYSTEM_SETTINGS_PATH";
 const SYSTEM_DEFAULTS: &str = "QWEN_CODE_SYSTEM_DEFAULTS_PATH";

@@ -1,70 +1,47 @@
 //! What pings did for a request that has been answered, and what they can do after it.
 
-use trommel_core::bill::{Split, Usage};
-use trommel_core::conversation::{Cause, Circumstances, Miss, Role, Snapshot};
+use trommel_core::billing::{Tokens, Usage};
+use trommel_core::conversation::{CacheOutcome, Cause, Circumstances, Ending, Miss, Role, Snapshot};
 use trommel_core::keep_warm::{Cached, Wait};
 use trommel_core::planning::Effect;
-use trommel_core::time::{Moment, Timestamp};
+use trommel_core::time::Timestamp;
 
-use super::timer::PingPlan;
-use super::{KeepWarm, PingPermit};
-use crate::ledger::{Facts, Kept};
-
-/// Why the model stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    ToolCall,
-    /// It had written all that the request allowed.
-    Limit,
-    Other,
-}
+use super::KeepWarm;
 
 /// A request that the provider has answered.
-pub struct Outcome<'a> {
+pub struct Answered<'a> {
     pub previous: Option<&'a Snapshot>,
     pub circumstances: Circumstances,
     pub effect: &'a Effect,
-    pub usage: Usage,
+    pub usage: &'a Usage,
     pub ending: Option<Ending>,
     pub role: Role,
-    pub began: Moment,
 }
 
 impl KeepWarm {
-    /// Notes in `facts` what pings kept for the request, and in `snapshot` how the conversation stands after it.
-    pub fn settle(
-        &self,
-        outcome: &Outcome,
-        snapshot: &mut Snapshot,
-        facts: &mut Facts,
-        permit: Option<PingPermit>,
-    ) -> Option<PingPlan> {
-        let Outcome { previous, effect, usage, .. } = *outcome;
-        let is_active = permit.as_ref().is_some_and(|permit| permit.pinger.is_some());
-        let head_sent_at = is_active.then(|| self.note_head(snapshot)).flatten();
-        facts.kept = outcome.kept(snapshot, head_sent_at).unwrap_or_default();
-
-        let rates = effect.model.rates(effect.at, &usage);
-        let saved = (facts.kept.tokens + facts.kept.observed_tokens) as f64 * rates.rewrite(effect.long_cache) / 1e6;
-        let before = previous.map(|previous| previous.balance).unwrap_or_default();
-        snapshot.balance = before.after(Split::of(&usage, &rates, 0, 0).total(), saved, outcome.wait());
-        snapshot.balance.is_stopped |= outcome.is_harness_ping(snapshot);
-
-        let permit = permit?;
-        let lifetimes = [false, true].map(|long| effect.model.lifetime(long));
-        Some(PingPlan::new(Cached::after(&usage, &rates, lifetimes, effect.long_cache)?, permit, outcome, facts))
-    }
-
-    /// Returns when the request's head was sent before.
-    fn note_head(&self, snapshot: &Snapshot) -> Option<Timestamp> {
+    /// The tokens that pings spared the request a rewrite of, and those that observed ones would have.
+    pub fn kept(&self, answered: &Answered, snapshot: &Snapshot, is_active: bool) -> [Tokens; 2] {
         let head = (snapshot.digest.head_hash(), snapshot.model.clone());
-        let earlier = self.heads.get(&head);
-        self.heads.insert(head, snapshot.at);
-        earlier
+        let head_sent_at = is_active.then(|| self.heads.get(&head)).flatten();
+        if is_active {
+            self.heads.insert(head, snapshot.at);
+        }
+        answered.kept(snapshot, head_sent_at).unwrap_or_default()
     }
 }
 
-impl Outcome<'_> {
+impl Answered<'_> {
+    /// Notes in `snapshot` how the conversation stands after the request, and returns the cache that it left.
+    pub fn settle(&self, snapshot: &mut Snapshot, cache: &CacheOutcome) -> Option<Cached> {
+        let Self { effect, usage: Usage { counts, tier, .. }, .. } = *self;
+        let rates = effect.model.rates(effect.at, *tier, counts.input());
+        let saved = (cache.kept + cache.would_keep) * rates.rewrite(cache.is_long);
+        let before = self.previous.map(|previous| previous.balance).unwrap_or_default();
+        snapshot.balance = before.after(rates.cost(counts), saved, self.wait());
+        snapshot.balance.is_stopped |= self.is_harness_ping(snapshot);
+        Cached::after(counts, &rates, [false, true].map(|long| effect.model.lifetime(long)), cache.is_long)
+    }
+
     /// `None` for a side call, and for a subagent that has finished.
     fn wait(&self) -> Option<Wait> {
         match self.ending {
@@ -75,24 +52,24 @@ impl Outcome<'_> {
 
     fn is_harness_ping(&self, snapshot: &Snapshot) -> bool {
         let is_repeat = || self.previous.is_some_and(|previous| previous.digest.messages == snapshot.digest.messages);
-        self.usage.output <= 1 && self.ending.is_some_and(|ending| ending == Ending::Limit || is_repeat())
+        self.usage.counts.output.0 <= 1 && self.ending.is_some_and(|ending| ending == Ending::Limit || is_repeat())
     }
 
-    fn kept(&self, snapshot: &Snapshot, head_sent_at: Option<Timestamp>) -> Option<Kept> {
+    fn kept(&self, snapshot: &Snapshot, head_sent_at: Option<Timestamp>) -> Option<[Tokens; 2]> {
         let (previous, lifetime) = (self.previous?, self.circumstances.lifetime?);
         let is_recent = |at: Option<Timestamp>| at.is_some_and(|at| snapshot.at.since(at) <= lifetime);
         if is_recent(Some(previous.at)) || previous.model != snapshot.model {
             None
         } else if is_recent(previous.balance.pinged_at) {
-            let sent_bytes = self.effect.sent_bytes().max(1) as u64;
-            let head = snapshot.input_tokens.saturating_mul(self.effect.prefix_bytes as u64) / sent_bytes;
-            let cached_anyway = if is_recent(head_sent_at) { head } else { 0 };
-            Some(Kept { tokens: self.usage.cached?.saturating_sub(cached_anyway), ..Kept::default() })
+            let cached_anyway = if is_recent(head_sent_at) { self.effect.prefix_bytes } else { 0 };
+            Some([
+                self.usage.cached()?.less(self.effect.tokens(cached_anyway as i64, snapshot.input_tokens)),
+                Tokens::ZERO,
+            ])
         } else if is_recent(previous.balance.would_have_pinged_at) {
             // With the pause left out of account, any other cause shows that the cache would have been missed anyway.
             let miss = Miss::between(previous, snapshot, Circumstances { lifetime: None, ..self.circumstances })?;
-            matches!(miss.cause, Cause::Provider | Cause::Trommel)
-                .then_some(Kept { observed_tokens: miss.tokens, ..Kept::default() })
+            matches!(miss.cause, Cause::Provider | Cause::Trommel).then_some([Tokens::ZERO, miss.tokens])
         } else {
             None
         }

@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::LocalBoxFuture;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use trommel_core::bill::Usage;
+use trommel_core::billing::Usage;
 use trommel_core::decision::Mode;
 use trommel_core::history::Key;
 use trommel_core::keep_warm::{Cached, Gaps, PingBalance};
 use trommel_core::time::Timestamp;
 
-pub use self::credit::Ending;
-pub(super) use self::credit::Outcome;
+pub(super) use self::credit::Answered;
 pub(super) use self::timer::{Pause, PingPlan};
 use self::timer::{Reconsider, Stop};
 use super::{Conversations, PREFIXES};

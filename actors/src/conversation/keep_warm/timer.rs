@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
-use trommel_core::bill::{Split, Usage};
-use trommel_core::conversation::Snapshot;
+use trommel_core::billing::Dollars;
+use trommel_core::conversation::{CacheOutcome, Snapshot};
 use trommel_core::decision::Mode;
 use trommel_core::history::Key;
 use trommel_core::keep_warm::{Cached, PingBalance};
@@ -14,8 +14,8 @@ use trommel_core::time::{Moment, Timestamp};
 use trommel_io::store::{self, Progress, Store};
 
 use super::super::actor::{Conversation, IDLE_LIMIT};
-use super::{Outcome, PingPermit, PingSettings, Pinger};
-use crate::ledger::{Facts, Record};
+use super::{PingPermit, PingSettings, Pinger};
+use crate::ledger::{Facts, Proxied};
 
 /// Pings that are under way count at their worst price, so one that meets the cap may fit a moment later.
 const TRIES_AT_THE_CAP: u32 = 10;
@@ -50,17 +50,18 @@ pub struct Pause {
 }
 
 impl PingPlan {
-    pub(super) fn new(
+    pub(in super::super) fn new(
         cached: Cached,
         permit: PingPermit,
-        &Outcome { effect, began, .. }: &Outcome,
+        began: Moment,
+        effect: &Effect,
         facts: &Facts,
     ) -> Self {
         let hold = |pinger| {
             let Facts { host, role, harness, project, user, experiment_group, .. } = facts.clone();
             let facts =
                 Facts { host, role, harness, project, user, experiment_group, is_ping: true, ..Facts::default() };
-            Arc::new(HeldRequest { pinger, effect: effect.repeated(), facts })
+            Arc::new(HeldRequest { pinger, effect: effect.clone(), facts })
         };
         Self {
             cached,
@@ -217,18 +218,23 @@ impl Conversation {
         self.amend(&progress, |balance| (balance.net, balance.pinged_at) = (balance.net - price, Some(at)));
         context.spawn(held.pinger.ping().into_actor(self).map(move |(status, usage), this, context| {
             let is_billed = (200..300).contains(&status);
-            let outcome = match usage.filter(|_| is_billed) {
+            let outcome = match usage.as_ref().filter(|_| is_billed).map(|usage| usage.counts) {
                 // A gateway may take a limit of zero for no limit.
-                Some(Usage { output: 2.., .. }) => "answered",
-                Some(Usage { cached: Some(read @ 1..), written, .. }) if written <= read => "kept",
+                Some(counts) if counts.output.0 > 1 => "answered",
+                Some(counts) if counts.cached.0 > 0 && counts.written <= counts.cached => "kept",
                 Some(_) => "rewrote",
                 None => "failed",
             };
-            let effect = Effect { at, ..held.effect.clone() };
-            let billed = |usage| Split::of(&effect.with_lifetime(usage), &effect.model.rates(at, &usage), 0, 0).total();
+            // Nobody waits for a ping, so it has no duration.
+            let cache = CacheOutcome { is_long: held.effect.long_cache, ..CacheOutcome::default() };
+            let (effect, facts) = (Some(Effect { at, ..held.effect.clone() }), held.facts.clone());
+            let proxied = Proxied { at, effect, status, usage, cache, facts };
             // A ping that got no usable answer may have been billed all the same, and one that was turned away was not.
-            let unknown = if is_billed || [502, 504].contains(&status) { worst_price } else { 0.0 };
-            this.refund(paid_at, worst_price - usage.map_or(unknown, billed));
+            let unknown = if is_billed || [502, 504].contains(&status) { worst_price } else { Dollars::ZERO };
+            this.refund(
+                paid_at,
+                worst_price - proxied.usage.as_ref().map_or(unknown, |_| proxied.account().0.spend.total()),
+            );
             if outcome != "failed" {
                 this.all.keep_warm.memory.note_use(
                     &progress.identity.id,
@@ -243,9 +249,7 @@ impl Conversation {
                 (this.pause, this.is_stopped) = (None, true);
             }
             this.all.metrics.ping(outcome);
-            // Nobody waits for a ping, so it has no duration.
-            let facts = held.facts.clone();
-            this.all.keep_warm.ledger.record(Record { at, effect: Some(effect), status, usage, facts });
+            this.all.keep_warm.ledger.record(proxied);
             this.await_next_ping(progress.snapshot.at, context);
         }));
     }
@@ -265,7 +269,7 @@ impl Conversation {
         }
     }
 
-    fn refund(&self, paid_at: Timestamp, dollars: f64) {
+    fn refund(&self, paid_at: Timestamp, dollars: Dollars) {
         let all = self.all.clone();
         actix::spawn(async move {
             if let Err(error) = all.store.ask(move |store| store.refund_ping(paid_at, dollars)).await {

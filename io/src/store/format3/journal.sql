@@ -1,5 +1,7 @@
 -- Not null while no reply to the entry's edits has begun. Only such an entry can still change.
 ALTER TABLE journal ADD COLUMN pending BIGINT;
+-- On a position's own entry: JSON with what a forgetting batch there expected of the cache.
+ALTER TABLE journal ADD COLUMN batch BYTEA;
 
 -- The kinds of edit that a provider has refused. `route` is a hash of the address and the model.
 CREATE TABLE held_back (

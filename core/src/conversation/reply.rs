@@ -1,10 +1,46 @@
-//! A model's first reply, by which a conversation's second request is matched with its first.
+//! What is read from a provider's reply.
 
+use crate::billing::Usage;
 use crate::history::Key;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reply {
+    pub usage: Option<Usage>,
+    pub ending: Option<Ending>,
+    /// Whether the provider found the history changed, and refused it or withheld reasoning.
+    pub lost_reasoning: bool,
+    /// The error that it holds.
+    pub failure: Option<Failure>,
+    /// Read in a history's first reply only.
+    pub said: FirstReply,
+}
+
+/// Why the model stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    ToolCall,
+    /// It had written all that the request allowed.
+    Limit,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The same request would fail again.
+    Invalid,
+    Other,
+}
+
+impl Failure {
+    pub fn of_status(status: u16) -> Self {
+        if [400, 413, 422].contains(&status) { Self::Invalid } else { Self::Other }
+    }
+}
 
 /// Enough to tell replies apart. Agents trim a reply, so white space does not count.
 const LETTERS: usize = 64;
 
+/// A model's first reply, by which a conversation's second request is matched with its first.
 /// It comes out the same from a response, however that is split, and from the history that repeats it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FirstReply {

@@ -1,0 +1,20 @@
+//! The bill. A ledger or a log gives [`Record`]s, the [`Aggregator`] sums them into a [`Report`], and [`simulate`] says
+//! what they would have cost under another [`Policy`].
+
+mod aggregator;
+mod prices;
+mod record;
+mod remainder;
+mod report;
+mod simulator;
+mod units;
+mod usage;
+
+pub use self::aggregator::{Aggregator, Trial};
+pub use self::prices::{Rates, Spend, recall_trip};
+pub use self::record::{Conversation, Purpose, Record};
+pub use self::remainder::Slots;
+pub use self::report::{By, Compaction, DearMiss, Group, Misses, PrefixPart, Remedy, Report, Source};
+pub use self::simulator::{Outcome, Policy, Priced, simulate};
+pub use self::units::{Dollars, Price, Tokens, with_commas};
+pub use self::usage::{CACHEABLE_TOKENS, Counts, Pass, Tier, Usage};

@@ -1,0 +1,158 @@
+//! The whole bill: where it went, why the cache missed, and what would lower it. `docs/report.md` describes its JSON.
+
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, Dollars, Purpose, Record, Spend, Tokens};
+use crate::experiment::Comparison;
+use crate::time::Timestamp;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub source: Source,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// The times of the first and the last request.
+    #[serde(skip)]
+    pub ends: Option<(Timestamp, Timestamp)>,
+    pub sentence: String,
+    #[serde(flatten)]
+    pub whole: Group,
+    pub conversations: u64,
+    pub guessed_models: Vec<String>,
+    pub by: By,
+    pub groups: Vec<Group>,
+    pub prefix: Vec<PrefixPart>,
+    pub misses: Vec<Misses>,
+    pub dearest_misses: Vec<DearMiss>,
+    pub remedies: Vec<Remedy>,
+    /// Every size that was tried, whether it pays or not.
+    pub compaction: Vec<Compaction>,
+    /// What the figures cannot say.
+    pub notes: Vec<String>,
+    pub experiment: Option<Comparison>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    #[default]
+    Ledger,
+    Logs,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    Day,
+    Project,
+    #[default]
+    Model,
+    Conversation,
+    #[serde(alias = "person")]
+    User,
+}
+
+impl std::str::FromStr for By {
+    type Err = serde::de::value::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(text.trim().to_lowercase().into_deserializer())
+    }
+}
+
+/// The sums of some records.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    /// Those that did the work. The next three are counted apart, and are part of the dollars.
+    pub requests: u64,
+    pub side_calls: u64,
+    pub pings: u64,
+    pub failures: u64,
+    pub dollars: Dollars,
+    /// Net, and not part of `dollars`.
+    pub saved: Dollars,
+    pub tokens: Counts,
+    pub spend: Spend,
+    /// Whether any of its prices is a guess.
+    pub guessed: bool,
+}
+
+impl Group {
+    pub fn add(&mut self, record: &Record) {
+        let count = 1 + u64::from(record.others);
+        match record.purpose {
+            Purpose::Work => self.requests += count,
+            Purpose::Side => self.side_calls += count,
+            Purpose::Ping => self.pings += count,
+            Purpose::Failure => self.failures += count,
+            Purpose::Fee => {}
+        }
+        (self.tokens, self.spend) = (self.tokens + record.usage.billed(), self.spend + record.spend);
+        self.dollars += record.spend.total();
+        self.saved += record.saved;
+        self.guessed |= record.is_guessed;
+    }
+
+    /// Of every purpose.
+    pub fn all_requests(&self) -> u64 {
+        self.requests + self.side_calls + self.pings + self.failures
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct PrefixPart {
+    /// `tool`, `system`, `rules` or `skills`; `server`, which sums an MCP server's tools a second time; or `estimate`
+    /// for a prefix whose parts are not known.
+    pub kind: String,
+    pub name: String,
+    /// In an average request.
+    pub tokens: Tokens,
+    pub dollars: Dollars,
+    /// `None` for what cannot be called.
+    pub calls: Option<u64>,
+    /// Those that offered it.
+    #[serde(skip)]
+    pub requests: u64,
+    pub conversations: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Misses {
+    pub cause: &'static str,
+    pub count: u64,
+    pub tokens: Tokens,
+    pub dollars: Dollars,
+}
+
+#[derive(Serialize)]
+pub struct DearMiss {
+    pub at: Timestamp,
+    pub conversation: String,
+    pub cause: &'static str,
+    pub detail: String,
+    pub tokens: Tokens,
+    pub dollars: Dollars,
+}
+
+#[derive(Default, Serialize)]
+pub struct Remedy {
+    pub name: String,
+    pub title: String,
+    /// What it would have saved.
+    pub dollars: Dollars,
+    /// Of the whole bill, from 0 to 1.
+    pub share: f64,
+    pub command: String,
+    pub note: String,
+}
+
+/// What compacting at one size would have saved in all of an agent's conversations.
+#[derive(Serialize)]
+pub struct Compaction {
+    pub harness: String,
+    pub tokens: Tokens,
+    pub dollars: Dollars,
+    pub summaries: u64,
+}

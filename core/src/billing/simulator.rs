@@ -1,0 +1,228 @@
+//! What a conversation's requests would have cost under a policy, if the agent had taken the same steps.
+
+use std::time::Duration;
+
+use super::{Counts, Dollars, Rates, Tokens};
+use crate::conversation::Cause;
+use crate::keep_warm::{Cached, Gaps, PingBalance, Wait};
+use crate::time::Timestamp;
+
+/// Pings are sent in the Messages format only. A log does not name the format, but only those caches are so short-lived.
+const PINGED_LIFETIME: Duration = Duration::from_mins(5);
+/// In recorded conversations of Claude Code, the median by which the prompt after a compaction exceeded the first one.
+const KEPT_BY_SUMMARY: Tokens = Tokens(11_000);
+/// What the model writes for a summary. This is an assumption.
+const SUMMARY: Tokens = Tokens(5_000);
+/// A larger first request holds an earlier history, which a summary would replace too.
+const LARGEST_OPENING: Tokens = Tokens(60_000);
+/// A size that leaves less room than this after a summary is no use to a conversation.
+const LEAST_ROOM: Tokens = Tokens(20_000);
+
+/// Any combination of remedies. The default changes nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Policy {
+    /// Whether to ask for the long cache lifetime, or for the short one.
+    pub is_long: Option<bool>,
+    pub pings: bool,
+    /// Compactions that did happen still do, at the same cost.
+    pub compact_at: Option<Tokens>,
+    /// The share of the prefix that is left out.
+    pub prefix_cut: f64,
+    /// The person spares the history a miss of this cause: by a new conversation after a long break or a change of
+    /// model, or by tools that stay the same.
+    pub avoids: Option<Cause>,
+}
+
+impl Policy {
+    pub const NONE: Self = Self { is_long: None, pings: false, compact_at: None, prefix_cut: 0.0, avoids: None };
+}
+
+/// A request as it was made, with its prices.
+#[derive(Clone, Copy, Default)]
+pub struct Priced {
+    pub at: Timestamp,
+    pub duration: Duration,
+    pub counts: Counts,
+    pub rates: Rates,
+    /// How long the model's cache lasts, by default and when the long lifetime is asked for.
+    pub lifetimes: [Option<Duration>; 2],
+    pub is_long: bool,
+    pub prefix: Tokens,
+    /// What the cache should have held and did not, and why.
+    pub lost: Tokens,
+    pub cause: Option<Cause>,
+    /// What followed it. `None` if nothing could.
+    pub waits_for: Option<Wait>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outcome {
+    /// Net, and may be negative.
+    pub saved: Dollars,
+    /// How many more summaries there would have been.
+    pub summaries: u64,
+}
+
+/// Only the requests at times that are `counted` add to the outcome. Afterwards `gaps` has this conversation's too.
+pub fn simulate(requests: &[Priced], policy: Policy, gaps: &mut Gaps, counted: impl Fn(Timestamp) -> bool) -> Outcome {
+    let Some(first) = requests.first() else { return Outcome::default() };
+    let summarised = first.counts.input().min(LARGEST_OPENING).max(first.prefix) + KEPT_BY_SUMMARY;
+    let policy = Policy { compact_at: policy.compact_at.filter(|size| summarised + LEAST_ROOM <= *size), ..policy };
+    let mut run = Run { policy, summarised, gaps: gaps.clone(), ..Run::default() };
+    let mut outcome = Outcome::default();
+    for (index, request) in requests.iter().enumerate() {
+        let gap = requests.get(index + 1).map(|next| next.at.since(request.at));
+        let (cost, is_summarised) = run.send(request, requests[..index].last(), gap);
+        request.waits_for.into_iter().for_each(|wait| gaps.add(wait, gap));
+        if counted(request.at) {
+            outcome.saved += request.rates.cost(&request.counts) - cost;
+            outcome.summaries += u64::from(is_summarised);
+        }
+    }
+    outcome
+}
+
+/// The conversation that would have been.
+#[derive(Default)]
+struct Run {
+    policy: Policy,
+    /// The size of a prompt just after a summary.
+    summarised: Tokens,
+    /// What the history lacks of the real one.
+    gone: Tokens,
+    /// How long the cache outlasts the previous request, with its pings.
+    cache_lasts: Option<Duration>,
+    balance: PingBalance,
+    gaps: Gaps,
+}
+
+impl Run {
+    /// The cost of a request with the pings after it, and whether a summary came before it.
+    fn send(&mut self, request: &Priced, previous: Option<&Priced>, gap: Option<Duration>) -> (Dollars, bool) {
+        let Priced { counts, rates, prefix, .. } = *request;
+        // Where the long lifetime has no price of its own, it is not known to be free.
+        let asked = self.policy.is_long.filter(|_| rates.long_write > rates.write);
+        let cut = prefix.min(counts.input()) * self.policy.prefix_cut;
+        let prompt = |size: Tokens, read: Tokens| resized(&counts, size.less(cut), read.less(cut), asked);
+
+        // What the history really lost is taken to be its oldest part.
+        let (size, before) = (counts.input(), previous.map(|previous| previous.counts.input()).unwrap_or_default());
+        self.gone = self.gone.less(before.less(size)).min(size.less(self.summarised));
+        let held = previous.map_or(counts.cached, |previous| self.held(request, previous));
+        let mut sent = prompt(size - self.gone, held.less(self.gone).max(held.min(prefix)));
+        let mut cost = rates.cost(&sent);
+        let compacts =
+            previous.is_some() && self.policy.compact_at.is_some_and(|limit| size - self.gone - cut >= limit);
+        if compacts {
+            // That request asks for the summary instead, and this one follows with only its prefix cached.
+            sent = prompt(self.summarised, prefix);
+            cost += SUMMARY * rates.output + rates.input_cost(&sent);
+            self.gone = size - self.summarised;
+        }
+        let is_long = asked.unwrap_or(request.is_long);
+        self.cache_lasts = request.lifetimes[usize::from(is_long)];
+        if self.policy.pings {
+            let kept = held.less(counts.cached).less(self.gone) * rates.rewrite(is_long);
+            self.balance = self.balance.after(cost, kept, request.waits_for);
+            cost += self.ping(request, &sent, is_long, gap);
+        }
+        (cost, compacts)
+    }
+
+    /// How much of the real prompt the cache would have held.
+    fn held(&self, request: &Priced, previous: &Priced) -> Tokens {
+        let (pause, cached) = (request.at.since(previous.at), request.counts.cached);
+        let lapses = |lifetime: Option<Duration>| lifetime.is_some_and(|lifetime| pause > lifetime);
+        let history = request.lost.less(request.prefix.less(cached));
+        match request.cause.filter(|cause| self.policy.avoids == Some(*cause)) {
+            Some(Cause::Tools) => cached + request.lost,
+            Some(cause) if cause != Cause::Idle || lapses(request.lifetimes[1]) => cached + history,
+            _ => match [previous.lifetimes[usize::from(previous.is_long)], self.cache_lasts].map(lapses) {
+                [false, true] => Tokens::ZERO,
+                [true, false] if request.cause == Some(Cause::Idle) => {
+                    cached + request.lost * (1.0 - previous.waits_for.unwrap_or(Wait::Person).lost_anyway())
+                }
+                _ => cached,
+            },
+        }
+    }
+
+    /// The price of the pings after a request, which make its cache last longer.
+    fn ping(&mut self, request: &Priced, sent: &Counts, is_long: bool, gap: Option<Duration>) -> Dollars {
+        let can_ping = request.lifetimes[0].is_some_and(|lifetime| lifetime <= PINGED_LIFETIME);
+        // A ping follows a reply, and some replies outlast their cache.
+        let cached = Cached::after(sent, &request.rates, request.lifetimes, is_long);
+        let Some(cached) = cached.filter(|it| can_ping && request.duration < it.lifetime) else { return Dollars::ZERO };
+        let due = gap.map_or(u32::MAX, |gap| gap.div_duration_f64(cached.interval()) as u32);
+        let pings = if due > 0 { cached.pings(&self.balance, &self.gaps).min(due) } else { 0 };
+        self.cache_lasts = Some(cached.interval() * pings + cached.lifetime);
+        self.balance.net -= cached.ping_price * f64::from(pings);
+        cached.ping_price * f64::from(pings)
+    }
+}
+
+/// `counts` for a prompt of another size. Its writes are kept as long as the real ones, unless `is_long` says otherwise.
+fn resized(counts: &Counts, size: Tokens, read: Tokens, is_long: Option<bool>) -> Counts {
+    let cached = read.min(size);
+    let new = counts.new.min(size - cached);
+    let written = size - cached - new;
+    let long_share = is_long.map_or(counts.long_written.share_of(counts.written), f64::from);
+    Counts { new, written, long_written: written * long_share, cached, output: counts.output }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn request(minutes: i64, size: i64, lost: i64) -> Priced {
+        let written = Tokens(lost.max(1000));
+        Priced {
+            at: Timestamp(minutes * 60_000),
+            counts: Counts { cached: Tokens(size).less(written), written, ..Counts::default() },
+            rates: Rates::of([2.0, 0.1, 2.5, 4.0, 10.0]),
+            lifetimes: [Some(Duration::from_mins(5)), Some(Duration::from_hours(1))],
+            prefix: Tokens(1000),
+            lost: Tokens(lost),
+            cause: (lost > 0).then_some(Cause::Idle),
+            ..Priced::default()
+        }
+    }
+
+    fn saved(requests: &[Priced], policy: Policy) -> f64 {
+        simulate(requests, policy, &mut Gaps::default(), |_| true).saved.0
+    }
+
+    #[test]
+    fn every_ping_is_charged_and_only_what_they_reach_is_credited() {
+        let first = Priced { waits_for: Some(Wait::Tool), ..request(0, 100_000, 0) };
+        let pings = Policy { pings: true, ..Policy::default() };
+        assert_eq!(saved(&[first, request(4, 100_000, 0)], pings), 0.0);
+        let bridged = [first, request(12, 100_000, 100_000)];
+        assert!((saved(&bridged, pings) - (0.24 * 0.97 - 0.02)).abs() < 1e-9);
+        assert!(saved(&[first, request(600, 100_000, 100_000)], pings) < -0.02);
+
+        // With the long lifetime the same pause needs no ping, so the two do not add up.
+        let long = Policy { is_long: Some(true), ..Policy::default() };
+        assert_eq!(saved(&bridged, Policy { pings: true, ..long }), saved(&bridged, long));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn no_policy_saves_nothing_and_none_saves_more_than_the_bill(
+            steps in prop::collection::vec((0..90i64, 1000..60_000i64, any::<bool>()), 1..20),
+            (is_long, pings, limit, prefix_cut) in (any::<Option<bool>>(), any::<bool>(), 50_000..300_000i64, 0.0..1.0),
+        ) {
+            let requests = Vec::from_iter(steps.iter().scan((0, 0), |(minutes, size), &(pause, growth, is_lost)| {
+                (*minutes, *size) = (*minutes + pause, *size + growth);
+                Some(Priced { waits_for: Some(Wait::Person), ..request(*minutes, *size, if is_lost { *size } else { 0 }) })
+            }));
+            prop_assert_eq!(saved(&requests, Policy::default()), 0.0);
+            let policy = Policy { is_long, pings, compact_at: Some(Tokens(limit)), prefix_cut, avoids: None };
+            prop_assert!(saved(&requests, policy) <= requests.iter().map(|it| it.rates.cost(&it.counts).0).sum());
+        }
+    }
+}
