@@ -17,7 +17,7 @@ const REFUSAL_WINDOW: Duration = Duration::from_secs(60);
 
 pub async fn deliver(
     call: &Call<'_>,
-    editable: Editable<'_>,
+    editable: Editable,
     first: Outgoing,
     pending: Pending,
     exchange: &mut Exchange,
@@ -26,8 +26,8 @@ pub async fn deliver(
     let mut sending = pin!(try_once(call, first.clone(), format));
     let (answer, failure) = match tokio::time::timeout(REFUSAL_WINDOW, &mut sending).await {
         Ok(Ok((refusal, Some(Failure::Invalid)))) => {
-            let (planned, withdrawal) = editable.plan_without(&pending).await;
-            let second = editable.outgoing(planned, exchange);
+            let (planned, withdrawal) = call.thread.planner.plan_without(&editable.request, &pending).await;
+            let second = editable.splice(planned, call, exchange);
             if second.body.concat() == first.body.concat() {
                 return Ok(refusal);
             }

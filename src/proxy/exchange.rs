@@ -8,7 +8,7 @@ use actix_web::http::header::HeaderMap;
 use actix_web::http::{Method, StatusCode};
 use trommel_actors::conversation::Visit;
 use trommel_actors::ledger::{Facts, Proxied, RunTotals};
-use trommel_core::conversation::{Clues, Group, Identity, Role};
+use trommel_core::conversation::{Clues, Group, Reply, Role};
 use trommel_core::history::History;
 use trommel_core::planning::Effect;
 use trommel_core::reason::Reason;
@@ -51,8 +51,7 @@ impl Exchange {
         }
     }
 
-    /// Notes the request's conversation, and returns who that is.
-    pub fn joined(&mut self, visit: Visit, clues: &Clues, history: &History) -> Arc<Identity> {
+    pub fn joined(&mut self, visit: Visit, clues: &Clues, history: &History) {
         let (facts, identity) = (&mut self.facts, visit.identity.clone());
         let new_results = history.results.iter().rev().take_while(|result| history.is_new(result.turn));
         facts.role = Some(visit.role);
@@ -66,7 +65,6 @@ impl Exchange {
         facts.from_person = clues.is_prompted && visit.role == Role::Main;
         self.service.shared.metrics.runs.assign(&identity.id, self.run_totals.as_ref());
         self.visit = Some(visit);
-        identity
     }
 
     pub async fn learn_past(&mut self) {
@@ -126,47 +124,41 @@ impl Exchange {
     pub fn fault(&self, kind: &'static str, cause: &dyn Display) {
         self.service.shared.metrics.fault(kind, cause);
     }
+
+    /// Tells the conversation and the planner what came of the request, and gives it to the ledger.
+    fn book(&mut self, reply: Reply) {
+        let conversation = self.effect.as_ref().map(|effect| effect.conversation.as_str());
+        tracing::debug!(status = self.status, conversation, "request ended");
+        let (at, status, effect, service) = (self.at, self.status, self.effect.take(), &self.service);
+        let facts = Facts { duration: Timestamp::now().since(at), ..std::mem::take(&mut self.facts) };
+        // A request that failed left nothing in the provider's cache.
+        let answered = self.visit.take().zip(effect.as_ref()).filter(|_| (200..300).contains(&status));
+        let cache = answered.map(|(visit, effect)| visit.finish(&service.conversations, effect, &reply, &facts));
+        if let Some((effect, cached)) = effect.as_ref().zip(reply.usage.as_ref().and_then(|usage| usage.cached())) {
+            service.shared.memory.note_cached(effect, cached);
+        }
+        let (usage, cache) = (reply.usage, cache.unwrap_or_default());
+        service.shared.ledger.record(Proxied { at, effect, status, usage, cache, facts });
+    }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let metrics = &self.service.shared.metrics;
-        metrics.request(self.endpoint.map_or("other", |endpoint| endpoint.format.name()), self.status);
-        if let Some(mut totals) = self.run_totals.as_ref().map(|run_totals| run_totals.lock()) {
+        let format = self.endpoint.map_or("other", |endpoint| endpoint.format.name());
+        self.service.shared.metrics.request(format, self.status);
+        if let Some(mut totals) = self.run_totals.as_ref().map(|totals| totals.lock()) {
             totals.requests += 1;
             totals.known_requests += u64::from(self.endpoint.is_some());
             totals.successes += u64::from(self.status / 100 == 2);
             totals.upstream_failures += u64::from(self.facts.reason == Some(Reason::Unreachable));
         }
         let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
-        if let Some((effect, cached)) = self.effect.as_ref().zip(reply.usage.as_ref().and_then(|usage| usage.cached()))
-        {
-            self.service.shared.memory.note_cached(effect, cached);
-        }
         if reply.lost_reasoning {
-            metrics.fault(
-                "history_mismatch",
-                &"the provider found an earlier part of a history changed, and refused it or dropped reasoning",
-            );
+            let cause = "the provider found an earlier part of a history changed, and refused it or dropped reasoning";
+            self.fault("history_mismatch", &cause);
         }
-        if self.endpoint.is_some_and(|endpoint| endpoint.generates) {
-            let conversation = self.effect.as_ref().map(|effect| effect.conversation.as_str());
-            tracing::debug!(status = self.status, conversation, "request ended");
-            let mut facts = std::mem::take(&mut self.facts);
-            facts.duration = Timestamp::now().since(self.at);
-            // A request that failed left nothing in the provider's cache.
-            let answered = self.visit.take().zip(self.effect.as_ref()).filter(|_| (200..300).contains(&self.status));
-            let cache =
-                answered.map(|(visit, effect)| visit.finish(&self.service.conversations, effect, &reply, &facts));
-            let (at, effect, status, usage) = (self.at, self.effect.take(), self.status, reply.usage);
-            self.service.shared.ledger.record(Proxied {
-                at,
-                effect,
-                status,
-                usage,
-                cache: cache.unwrap_or_default(),
-                facts,
-            });
+        if self.endpoint.is_some_and(Endpoint::is_billed) {
+            self.book(reply);
         }
     }
 }

@@ -1,9 +1,10 @@
-//! The proxy route: recognise, parse, rewrite, forward, relay, record.
+//! The proxy route. A request is routed, received, parsed, identified, planned, spliced, delivered, relayed and booked.
 
 mod body;
 mod deliver;
 mod edit;
 mod exchange;
+mod identify;
 mod ping;
 mod refusal;
 mod relay;
@@ -16,13 +17,15 @@ use std::time::Instant;
 
 use actix_web::http::Method;
 use actix_web::{HttpRequest, HttpResponse, web};
+use bytes::Bytes;
+use trommel_actors::planner::Pending;
+use trommel_core::conversation::Kind;
 
 use self::deliver::deliver;
 use self::edit::Editable;
 use self::exchange::Exchange;
 use self::refusal::Refusal;
 use self::relay::{Call, Outgoing};
-use self::route::Sender;
 use crate::service::ServerThread;
 use crate::wire::{Endpoint, Format};
 
@@ -40,8 +43,7 @@ pub async fn handle(request: HttpRequest, payload: web::Payload, thread: web::Da
         }
         Err(refusal) => {
             exchange.refused(&refusal);
-            let likely =
-                if request.headers().contains_key("anthropic-version") { Format::Messages } else { Format::Chat };
+            let likely = Format::of_client(|name| request.headers().contains_key(name));
             refusal.respond(endpoint.map_or(likely, |endpoint| endpoint.format))
         }
     }
@@ -54,36 +56,28 @@ async fn forward(
     endpoint: Option<Endpoint>,
     exchange: &mut Exchange,
 ) -> Result<relay::Answer, Refusal> {
-    let loaded = thread.service.settings();
-    let mut sender = Sender::default();
-    let routed = route::route(request, &thread.service, &loaded, &mut sender).await;
-    (exchange.facts.user, exchange.run_totals) = (sender.person.unwrap_or_default(), sender.run_totals);
-    let mut target = routed?;
-    exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
-    let limit = loaded.settings.limits.body_mib as usize * (1 << 20);
-    let mut reservation = thread.service.budget.reserve();
-    let received = body::read(request.headers(), payload, limit, &mut reservation).await?;
-    let is_bound = endpoint.is_some() && workspace::is_bound(&loaded.settings, &target, request.headers());
+    let (loaded, headers) = (&thread.service.settings(), request.headers());
+    let mut target = route::route(request, &thread.service, loaded, exchange).await?;
+
+    let (limit, mut reservation) =
+        (loaded.settings.limits.body_mib as usize * (1 << 20), thread.service.budget.reserve());
+    let received = body::read(headers, payload, limit, &mut reservation).await?;
+    let is_bound = endpoint.is_some() && workspace::is_bound(&loaded.settings, &target, headers);
     if is_bound {
-        Box::pin(workspace::follow(&thread.client, &mut target, request.headers())).await?;
+        Box::pin(workspace::follow(&thread.client, &mut target, headers)).await?;
     }
     let arrived = Instant::now();
     let decoded = match endpoint {
-        Some(_) => body::decode(request.headers(), received.clone(), limit, &mut reservation).await?,
+        Some(_) => body::decode(headers, received.clone(), limit, &mut reservation).await?,
         None => None,
     };
-    let (call, mut outgoing) =
-        (Call { client: &thread.client, request, target: &target }, Outgoing::as_received(received, reservation));
-    let mut unconfirmed = None;
-    if let Some((endpoint, decoded)) = endpoint.zip(decoded) {
-        let _turn = thread.service.budget.turn_to_plan(decoded.len()).await;
-        let body = (outgoing.clone(), decoded);
-        if let Some(editable) = Editable::read(&call, body, endpoint, &loaded, thread, exchange).await? {
-            let (planned, pending) = editable.plan().await?;
-            outgoing = editable.outgoing(planned, exchange);
-            unconfirmed = pending.map(|pending| (editable, pending));
-        }
-    }
+
+    let (call, received) =
+        (Call { thread, loaded, request, target: &target }, Outgoing::as_received(received, reservation));
+    let (outgoing, unconfirmed) = match endpoint.zip(decoded) {
+        Some((endpoint, decoded)) => rewrite(&call, endpoint, received, decoded, exchange).await?,
+        None => (received, None),
+    };
     thread.service.shared.metrics.added_latency(arrived.elapsed());
     let answer = match unconfirmed {
         Some((editable, pending)) => Box::pin(deliver(&call, editable, outgoing, pending, exchange)).await?,
@@ -93,4 +87,24 @@ async fn forward(
         workspace::check_answer(answer.status())?;
     }
     Ok(answer)
+}
+
+/// The body to send. If it has edits that the provider has yet to accept, they come with it.
+async fn rewrite(
+    call: &Call<'_>,
+    endpoint: Endpoint,
+    received: Outgoing,
+    decoded: Bytes,
+    exchange: &mut Exchange,
+) -> Result<(Outgoing, Option<(Editable, Pending)>), Refusal> {
+    let _turn = call.thread.service.budget.turn_to_plan(decoded.len()).await;
+    let Some(parsed) = identify::parse(call, endpoint, &decoded, exchange).await else { return Ok((received, None)) };
+    let (format, kind, can_ping) = (endpoint.format, parsed.shape.kind, parsed.can_ping);
+    let request = identify::identify(call, endpoint, parsed, exchange).await;
+    if kind == Kind::HeldNext && format.has_threads && endpoint.generates {
+        identify::refuse_thread(&request, exchange)?;
+    }
+    let (planned, pending) = call.thread.planner.plan(&request).await.map_err(Refusal::busy)?;
+    let editable = Editable { format, received, decoded, request, can_ping };
+    Ok((editable.splice(planned, call, exchange), pending.map(|pending| (editable, pending))))
 }

@@ -22,19 +22,19 @@ use super::tap::Tap;
 use super::upstreams::{Target, client_keys};
 use crate::service::Service;
 use crate::service::budget::Reservation;
-use crate::wire::{self, Format};
+use crate::wire::Format;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What a conversation needs to keep this request's cache warm, if it may. `edited` is what is sent in place of `body`.
 pub fn permit(
-    service: &Arc<Service>,
-    mode: Mode,
     call: &Call<'_>,
+    mode: Mode,
+    format: Format,
     body: &Bytes,
     edited: Option<&[Bytes]>,
 ) -> Option<PingPermit> {
-    let (target, headers) = (call.target, call.request.headers());
+    let (service, target, headers) = (&call.thread.service, call.target, call.request.headers());
     let pinger: Option<Arc<dyn Pinger>> = match mode {
         Mode::Off => return None,
         _ if !has_api_key(headers) => return None,
@@ -50,7 +50,7 @@ pub fn permit(
             };
             let headers = relay::passed_on(headers, true).map(|(name, value)| (name.clone(), value.clone())).collect();
             let (network, target) = (service.network.clone(), target.clone());
-            Some(Arc::new(HeldRequest { network, target, headers, body: pieces.to_vec(), _room: room }))
+            Some(Arc::new(HeldRequest { format, network, target, headers, body: pieces.to_vec(), _room: room }))
         }
     };
     Some(PingPermit { settings: service.clone(), pinger, token: personal_token(service, headers) })
@@ -87,6 +87,7 @@ impl PingSettings for Service {
 }
 
 struct HeldRequest {
+    format: Format,
     network: Arc<Network>,
     target: Target,
     headers: HeaderMap,
@@ -99,16 +100,16 @@ impl Pinger for HeldRequest {
         // There is no second try, so it takes no connection that may have gone stale in a pool.
         let mut request = Client::new(&self.network).request_path(Method::POST, &self.target.origin, &self.target.path);
         self.headers.iter().for_each(|(name, value)| request.headers_mut().append(name.clone(), value.clone()));
-        let answer = tokio::time::timeout(PATIENCE, send(request, self.body.clone()));
+        let answer = tokio::time::timeout(PATIENCE, send(request, self.format, self.body.clone()));
         answer.map(|answer| answer.ok().flatten().unwrap_or((StatusCode::BAD_GATEWAY.as_u16(), None))).boxed_local()
     }
 }
 
-async fn send(request: awc::ClientRequest, pieces: Vec<Bytes>) -> Option<(u16, Option<Usage>)> {
+async fn send(request: awc::ClientRequest, format: Format, pieces: Vec<Bytes>) -> Option<(u16, Option<Usage>)> {
     let size = pieces.iter().map(Bytes::len).sum::<usize>();
-    let rewrite = move || wire::without_output(&pieces.concat().into()).map(|pieces| pieces.concat());
+    let rewrite = move || (format.without_output)(&pieces.concat().into()).map(|pieces| pieces.concat());
     let mut answer = request.send_body(isolated(size / super::SCAN_SPEEDUP, rewrite).await.ok()??).await.ok()?;
-    let mut tap = Tap::new(Format::Messages, answer.headers(), false)?;
+    let mut tap = Tap::new(format, answer.headers(), false)?;
     tap.read(&answer.body().await.ok()?).ok()?;
     Some((answer.status().as_u16(), tap.finish().usage))
 }

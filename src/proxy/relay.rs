@@ -22,7 +22,9 @@ use super::refusal::Refusal;
 use super::tap::Tap;
 use super::upstreams::Target;
 use super::workspace::ROUTING_HEADER;
+use crate::service::ServerThread;
 use crate::service::budget::Reservation;
+use crate::settings::Loaded;
 use crate::wire::Format;
 
 /// The body goes to awc in pieces of this size, because it copies each into a buffer that lives as long as the response.
@@ -47,7 +49,8 @@ const FIRST_BYTES_WAIT: Duration = Duration::from_millis(500);
 
 /// A client's request, and where it is to go.
 pub struct Call<'a> {
-    pub client: &'a Client,
+    pub thread: &'a ServerThread,
+    pub loaded: &'a Loaded,
     pub request: &'a HttpRequest,
     pub target: &'a Target,
 }
@@ -98,7 +101,7 @@ impl Answer {
 
 impl Call<'_> {
     pub async fn send(&self, Outgoing { body, is_rewritten, reservation }: Outgoing) -> Result<Answer, Refusal> {
-        let Self { client, request, target } = *self;
+        let Self { thread: ServerThread { client, .. }, request, target, .. } = *self;
         let attempt = |client: &Client, body: Upload| {
             let mut upstream = client.request_path(request.method().clone(), &target.origin, &target.path);
             for (name, value) in passed_on(request.headers(), is_rewritten) {

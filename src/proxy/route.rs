@@ -2,8 +2,8 @@
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpMessage, HttpRequest};
-use trommel_actors::ledger::RunTotals;
 
+use super::exchange::Exchange;
 use super::refusal::Refusal;
 use super::upstreams::{self, Target};
 use crate::access;
@@ -11,19 +11,12 @@ use crate::service::Service;
 use crate::service::runs::{OfRun, RunAddress};
 use crate::settings::Loaded;
 
-/// Whose request it is. This is known even of one that is then refused.
-#[derive(Default)]
-pub struct Sender {
-    pub person: Option<String>,
-    /// That of the run whose request this is.
-    pub run_totals: Option<RunTotals>,
-}
-
+/// `exchange` learns whose request it is, even of one that is then refused.
 pub async fn route(
     request: &HttpRequest,
     service: &Service,
     loaded: &Loaded,
-    sender: &mut Sender,
+    exchange: &mut Exchange,
 ) -> Result<Target, Refusal> {
     let (data_dir, headers) = (&loaded.data_dir, request.headers());
     let run = RunAddress::at(data_dir, request.path(), headers).map(|run| run.followed(data_dir, headers));
@@ -31,10 +24,11 @@ pub async fn route(
         if run.has_secret {
             request.extensions_mut().insert(OfRun);
         }
-        sender.run_totals = Some(service.runs.totals_of(run));
+        exchange.run_totals = Some(service.runs.totals_of(run));
     }
     let caller = access::admit_to_proxy(&loaded.settings.access, request, &service.people).await;
-    sender.person = caller.map_err(|(status, why)| Refusal::new(status, why))?.person().map(str::to_owned);
+    exchange.facts.user =
+        caller.map_err(|(status, why)| Refusal::new(status, why))?.person().unwrap_or_default().to_owned();
     let upgrade = headers.get(header::UPGRADE);
     if upgrade.is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
         let message = "trommel does not carry WebSockets; send the request over HTTP";
@@ -42,5 +36,7 @@ pub async fn route(
     }
     let known =
         upstreams::Known { settings: &loaded.settings, keys: &loaded.keys, is_chosen: loaded.is_set("upstream") };
-    upstreams::route(&known, run.as_ref(), request.uri(), headers)
+    let target = upstreams::route(&known, run.as_ref(), request.uri(), headers)?;
+    exchange.facts.host = target.origin.host_str().unwrap_or_default().to_owned();
+    Ok(target)
 }

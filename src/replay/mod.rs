@@ -23,9 +23,9 @@ use trommel_io::net::Client;
 
 use self::summary::Played;
 pub use self::summary::{Row, Summary};
+use crate::agents;
 use crate::logs::{self, Logged, Transcript};
 use crate::service::Service;
-use crate::{agents, wire};
 
 /// About the share of forgotten results that a later action quoted, in recorded runs.
 const FORGOTTEN_RECALL_CHANCE: f64 = 0.05;
@@ -81,7 +81,7 @@ impl Player<'_> {
         for Transcript { format, frame, messages } in transcripts {
             let members =
                 ["system", "tools"].into_iter().filter_map(|name| Some(format!("\"{name}\":{},", frame.get(name)?)));
-            let list = if format == wire::Format::Responses { "input" } else { "messages" };
+            let list = format.history_key;
             let (mut body, mut fetched) = (format!("{{{}\"{list}\":[", String::from_iter(members)), [Tokens::ZERO; 2]);
             for message in messages {
                 // A turn without usage was not billed.

@@ -22,7 +22,6 @@ use trommel_core::output::Tools;
 pub use self::event_stream::Unframer;
 use self::format::Purpose;
 pub use self::format::{FORMATS, Format};
-pub use self::messages::ping::without_output;
 use self::reader::Reader;
 pub use self::usage::ReplyReader;
 
@@ -55,6 +54,10 @@ impl Endpoint {
             let (generates, compacts) = (purpose == Purpose::Generate, purpose == Purpose::Compact);
             Some(Self { format, generates, compacts, names_model: own.is_none() })
         })
+    }
+
+    pub fn is_billed(self) -> bool {
+        self.generates || self.compacts
     }
 
     /// The model that `path` names.

@@ -150,7 +150,7 @@ fn status_says_why_nothing_is_saved() {
     };
     expect("no_traffic".into(), "No request has arrived");
     proxy.forward(&Message::post(Format::Chat.path(), r#"{"prompt":"hello"}"#));
-    expect("unknown_format".into(), "pass unchanged");
+    expect("not_understood".into(), "pass unchanged");
     proxy.results(chat.shell("pwd", "/home"));
     expect("nothing_to_cut".into(), "all of it was short");
     assert!(is_cut(&proxy, &mut chat, 1));

@@ -248,7 +248,7 @@ fn what_is_not_understood_is_counted_by_kind_and_harmless_calls_are_not(store: &
         status["not_understood"].as_array().unwrap().iter().map(|row| row["count"].as_u64().unwrap()).sum::<u64>()
     };
     eventually("they are counted", || total(proxy.admin("status")) == 4);
-    assert_eq!(proxy.admin("status")["explanation"]["reason"], "unknown_format");
+    assert_eq!(proxy.admin("status")["explanation"]["reason"], "not_understood");
 
     let nova = Message::post("/model/amazon.nova-pro/invoke", r#"{"messages": [{"role": "user", "content": "Go."}]}"#);
     assert_eq!(proxy.forward(&nova).body, nova.body);
