@@ -68,9 +68,17 @@ pub fn toml(path: &Path) -> anyhow::Result<Value> {
 }
 
 pub fn parse_toml(text: &str) -> anyhow::Result<Value> {
-    // The parser's full report quotes the line, which may hold a key.
-    let table = text.parse::<toml::Table>().map_err(|error| anyhow!("{}", error.message()));
-    Ok(serde_json::to_value(table?)?)
+    Ok(serde_json::to_value(toml_table(text)?)?)
+}
+
+pub fn toml_table(text: &str) -> anyhow::Result<toml::Table> {
+    text.parse().map_err(|error: toml::de::Error| toml_error(text, error.span(), error.message()))
+}
+
+/// A parser's own report quotes the line, which may hold a key.
+pub fn toml_error(text: &str, span: Option<std::ops::Range<usize>>, message: &str) -> anyhow::Error {
+    let before = text.bytes().take(span.map_or(0, |span| span.start));
+    anyhow!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), message.replace('\n', "; "))
 }
 
 /// The agents' own readers skip a line that they do not understand.

@@ -4,17 +4,19 @@ pub mod sign_in;
 
 use std::net::IpAddr;
 
-use actix_web::dev::ServiceRequest;
+use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::error::{ErrorForbidden, InternalError};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderName, HeaderValue};
-use actix_web::{HttpMessage, HttpRequest, HttpResponse, Result};
+use actix_web::middleware::Next;
+use actix_web::{HttpMessage, HttpRequest, HttpResponse, Result, web};
 use base64::prelude::*;
 use subtle::ConstantTimeEq;
 use trommel_core::secret::Secret;
 use trommel_io::store::TOKEN_PREFIX;
 
 use self::sign_in::SignedIn;
+use crate::service::ServerThread;
 use crate::service::people::{self, People};
 use crate::service::runs::OfRun;
 use crate::settings::access::{Settings, TOKEN_HEADER, UserHeader};
@@ -113,8 +115,16 @@ pub enum Audience {
     Viewers,
 }
 
+/// Middleware that lets in an audience, and leaves the `Caller` in the request's extensions.
+pub async fn guard<B>(audience: Audience, request: ServiceRequest, next: Next<B>) -> Result<ServiceResponse<B>> {
+    let service = &request.app_data::<web::Data<ServerThread>>().ok_or_else(|| ErrorForbidden("not ready\n"))?.service;
+    let caller = check(request.request(), &service.settings().settings.access, &service.people, audience).await?;
+    request.extensions_mut().insert(caller);
+    next.call(request).await
+}
+
 /// Who sends a request to one of trommel's own routes, if they are of its audience.
-pub async fn check(request: &HttpRequest, settings: &Settings, people: &People, audience: Audience) -> Result<Caller> {
+async fn check(request: &HttpRequest, settings: &Settings, people: &People, audience: Audience) -> Result<Caller> {
     let host = host(request);
     if !is_own_host(host, settings) {
         return Err(ErrorForbidden("trommel is not known under this host name; add the name to access.hosts\n"));

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use jsonc_parser::cst::CstRootNode;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::edit::json::{entry, object, set};
+use crate::edit::Syntax;
+use crate::edit::json::entry;
 use crate::files::JSON_SYNTAX;
 
 /// What agents call the server. Markers point to `recall` only if its full name holds this word.
 pub const NAME: &str = "trommel";
-const SERVERS: &str = "mcpServers";
 
 pub struct Mcp {
     /// Given the home folder.
@@ -29,30 +30,27 @@ pub struct Server {
 
 /// For an agent that lists its servers under `mcpServers` in a JSON file.
 pub fn in_json(text: Option<&str>, server: Option<&Server>) -> anyhow::Result<Option<String>> {
-    let root = CstRootNode::parse(text.unwrap_or_default(), &JSON_SYNTAX)?;
-    match server {
-        Some(server) => register(&root, server)?,
-        None => {
-            let servers = root.object_value().and_then(|top| entry(&top, SERVERS)?.object_value());
-            while let Some(own) = servers.as_ref().and_then(|servers| entry(servers, NAME)) {
-                own.remove();
-            }
-        }
+    let text = text.unwrap_or_default();
+    if let Some(server) = server {
+        return register(Syntax::Json, text, "mcpServers", server);
+    }
+    let root = CstRootNode::parse(text, &JSON_SYNTAX)?;
+    let servers = root.object_value().and_then(|top| entry(&top, "mcpServers")?.object_value());
+    while let Some(own) = servers.as_ref().and_then(|servers| entry(servers, NAME)) {
+        own.remove();
     }
     Ok(Some(root.to_string()))
 }
 
-fn register(root: &CstRootNode, server: &Server) -> anyhow::Result<()> {
-    let entry = object(root, [SERVERS, NAME])?;
-    if entry.get("url").is_some() {
-        return Err(reached_by_url());
+/// Enters the server in `table`. A value that is right already keeps its layout.
+pub fn register(syntax: Syntax, text: &str, table: &str, server: &Server) -> anyhow::Result<Option<String>> {
+    let (own, mut text) = (syntax.parse(Some(text))?[table][NAME].clone(), text.to_owned());
+    // An entry with both a URL and a command would stop its agent from starting.
+    ensure!(own["url"].is_null(), "its server `{NAME}` is reached by URL; to replace it, run this with --remove first");
+    for (key, value) in [("command", json!(server.command)), ("args", json!(server.args))] {
+        if own[key] != value {
+            text = syntax.put(&text, &[table, NAME, key].map(str::to_owned), Some(&value))?;
+        }
     }
-    set(&entry, "command", server.command.as_str());
-    set(&entry, "args", server.args.clone());
-    Ok(())
-}
-
-/// An entry with both a URL and a command would stop its agent from starting.
-pub fn reached_by_url() -> anyhow::Error {
-    anyhow::anyhow!("its server `{NAME}` is reached by URL; to replace it, run this with --remove first")
+    Ok(Some(text))
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::Value;
 
+use crate::edit::Syntax;
 use crate::files;
 
 #[derive(Default)]
@@ -28,9 +29,7 @@ impl Start {
             Some((file, text)) if file == path => text.clone(),
             _ => files::text(path)?,
         };
-        let is_toml = path.extension().is_some_and(|extension| extension == "toml");
-        let parse = if is_toml { files::parse_toml } else { files::parse_json };
-        parse(&text).with_context(|| path.display().to_string())
+        Syntax::of(&path.to_string_lossy()).parse(Some(&text)).with_context(|| path.display().to_string())
     }
 
     /// The agent's arguments, up to a `--`.

@@ -1,6 +1,7 @@
 //! What the service runs, written as a systemd unit or as a launchd property list. Neither holds a secret.
 
-use super::{DISTRUST, STOP_SECONDS};
+use super::{DISTRUST, Manager, STOP_SECONDS};
+use crate::files::path_in;
 use crate::invocation::{Invocation, spell};
 use crate::settings::Loaded;
 
@@ -9,31 +10,25 @@ pub const LOG: &str = "service.log";
 /// Libraries read these paths from the process's own environment.
 const PATHS: [&str; 3] = ["SSL_CERT_FILE", "SSL_CERT_DIR", "XDG_CACHE_HOME"];
 
-pub struct Definition {
-    invocation: Invocation,
-    variables: Vec<(&'static str, String)>,
-    log: String,
+pub fn text(manager: Manager, loaded: &Loaded) -> anyhow::Result<String> {
+    let invocation = Invocation::new("serve", Some(&loaded.data_dir), &loaded.sources)?;
+    let mut variables = vec![(DISTRUST.0, DISTRUST.1.to_owned())];
+    for (name, path) in PATHS.into_iter().filter_map(|name| Some((name, path_in(name)?))) {
+        variables.push((name, spell(&path)?));
+    }
+    Ok(match manager {
+        Manager::Launchd => plist(&invocation, &variables, &spell(&loaded.data_dir.join(LOG))?),
+        Manager::Systemd => unit(&invocation, &variables),
+    })
 }
 
-impl Definition {
-    pub fn new(loaded: &Loaded) -> anyhow::Result<Self> {
-        let invocation = Invocation::new("serve", Some(&loaded.data_dir), &loaded.sources)?;
-        let mut variables = vec![(DISTRUST.0, DISTRUST.1.to_owned())];
-        for name in PATHS {
-            if let Some(path) = std::env::var_os(name).filter(|path| !path.is_empty()) {
-                variables.push((name, spell(path.as_ref())?));
-            }
-        }
-        Ok(Self { invocation, variables, log: spell(&loaded.data_dir.join(LOG))? })
-    }
-
-    pub fn unit(&self) -> String {
-        let program = quoted(&self.invocation.command);
-        let arguments = Vec::from_iter(self.invocation.args.iter().map(|text| unit_argument(text))).join(" ");
-        let variable = |(name, value): &(&str, String)| format!("Environment={}", quoted(&format!("{name}={value}")));
-        let variables = Vec::from_iter(self.variables.iter().map(variable)).join("\n");
-        format!(
-            "# Written by `trommel service install`, which replaces it.
+fn unit(invocation: &Invocation, variables: &[(&str, String)]) -> String {
+    let program = quoted(&invocation.command);
+    let arguments = Vec::from_iter(invocation.args.iter().map(|text| unit_argument(text))).join(" ");
+    let variable = |(name, value): &(&str, String)| format!("Environment={}", quoted(&format!("{name}={value}")));
+    let variables = Vec::from_iter(variables.iter().map(variable)).join("\n");
+    format!(
+        "# Written by `trommel service install`, which replaces it.
 [Unit]
 Description=trommel, a proxy for coding agents
 StartLimitIntervalSec=0
@@ -48,16 +43,16 @@ TimeoutStopSec={STOP_SECONDS}
 [Install]
 WantedBy=default.target
 "
-        )
-    }
+    )
+}
 
-    pub fn plist(&self) -> String {
-        let words = [&self.invocation.command].into_iter().chain(&self.invocation.args);
-        let words = String::from_iter(words.map(|word| format!("    {}\n", plist_string(word))));
-        let variable = |(name, value): &(&str, String)| format!("    <key>{name}</key>{}\n", plist_string(value));
-        let (variables, log) = (String::from_iter(self.variables.iter().map(variable)), plist_string(&self.log));
-        format!(
-            r#"<?xml version="1.0" encoding="UTF-8"?>
+fn plist(invocation: &Invocation, variables: &[(&str, String)], log: &str) -> String {
+    let words = [&invocation.command].into_iter().chain(&invocation.args);
+    let words = String::from_iter(words.map(|word| format!("    {}\n", plist_string(word))));
+    let variable = |(name, value): &(&str, String)| format!("    <key>{name}</key>{}\n", plist_string(value));
+    let (variables, log) = (String::from_iter(variables.iter().map(variable)), plist_string(log));
+    format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
 <plist version="1.0">
 <dict>
@@ -77,8 +72,7 @@ WantedBy=default.target
 </dict>
 </plist>
 "#
-        )
-    }
+    )
 }
 
 fn quoted(text: &str) -> String {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, anyhow, ensure};
 use etcetera::BaseStrategy;
 
-use super::definition::{self, Definition, LOG, NAME};
+use super::definition::{self, LOG, NAME};
 use crate::invocation::spell;
 use crate::server::running;
 
@@ -49,13 +49,6 @@ impl Manager {
             Self::Launchd => folders.home_dir().join(format!("Library/LaunchAgents/{NAME}.plist")),
             Self::Systemd => folders.config_dir().join("systemd/user").join(UNIT),
         })
-    }
-
-    pub fn render(self, definition: &Definition) -> String {
-        match self {
-            Self::Launchd => definition.plist(),
-            Self::Systemd => definition.unit(),
-        }
     }
 
     /// Whether the installed definition names this data directory.

@@ -9,11 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 
-use self::definition::Definition;
 use self::manager::Manager;
-use crate::private;
 use crate::server::{self, running};
 use crate::settings::{Environment, Loaded, Sources};
+use crate::{agents, attach, private};
 
 const TOKEN: &str = "TROMMEL_ACCESS__ADMIN_TOKEN";
 /// The service runs all day, also while other people are logged in, so no settings file can make it trust them.
@@ -61,7 +60,7 @@ fn manager_of(data_dir: &Path) -> Option<Manager> {
 
 fn install(loaded: &Loaded) -> anyhow::Result<String> {
     let (manager, data_dir) = (Manager::find()?, &loaded.data_dir);
-    let (file, text) = (manager.file()?, manager.render(&Definition::new(loaded)?));
+    let (file, text) = (manager.file()?, definition::text(manager, loaded)?);
     let is_new = !is_installed(data_dir);
     if is_new {
         if file.exists() {
@@ -102,9 +101,8 @@ fn install(loaded: &Loaded) -> anyhow::Result<String> {
             kept.display()
         ));
     }
-    report.push(
-        "Next, send your agent's requests through it: `trommel attach claude` (or codex, opencode, pi).".to_owned(),
-    );
+    let agents = agents::list(attach::PROGRAMS, ", ").replacen(", ", "` (or ", 1);
+    report.push(format!("Next, send your agent's requests through it: `trommel attach {agents})."));
     Ok(report.join("\n"))
 }
 

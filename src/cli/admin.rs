@@ -1,12 +1,12 @@
 //! `trommel admin`.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
 use crate::access::sign_in;
+use crate::files::{self, path_in};
 use crate::private;
 use crate::server::peers::Peer;
 use crate::server::running;
@@ -36,11 +36,11 @@ pub fn print_token(sources: &Sources) -> anyhow::Result<()> {
 
 /// A browser in a sandbox, such as a snap, can read neither hidden folders nor the system's temporary one.
 fn page() -> Option<PathBuf> {
-    std::path::absolute(crate::files::home().ok()?.join("trommel-sign-in.html")).ok()
+    std::path::absolute(files::home().ok()?.join("trommel-sign-in.html")).ok()
 }
 
 /// Every account can see a program's arguments, so the browser gets a private file that leads on to the link.
-fn open(browser: OsString, page: &Path, link: &str) -> anyhow::Result<()> {
+fn open(browser: PathBuf, page: &Path, link: &str) -> anyhow::Result<()> {
     let text = format!(
         "<!doctype html>\n<meta http-equiv=\"refresh\" content=\"0;url={link}\">\n<title>trommel</title>\n\
          <p><a href=\"{link}\">Open trommel's admin page</a>. The link works once, and this file can then be deleted.\n"
@@ -53,12 +53,11 @@ fn open(browser: OsString, page: &Path, link: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn browser() -> Option<OsString> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    variable("BROWSER").or_else(|| match std::env::consts::OS {
+fn browser() -> Option<PathBuf> {
+    path_in("BROWSER").or_else(|| match std::env::consts::OS {
         "macos" => Some("open".into()),
         "windows" => Some("explorer".into()),
         // Without a desktop, a text browser would use the link up.
-        _ => variable("DISPLAY").or_else(|| variable("WAYLAND_DISPLAY")).map(|_| "xdg-open".into()),
+        _ => path_in("DISPLAY").or_else(|| path_in("WAYLAND_DISPLAY")).map(|_| "xdg-open".into()),
     })
 }

@@ -10,38 +10,23 @@ use crate::files::JSON_SYNTAX;
 pub fn put(text: &str, key: &[String], value: Option<&Value>) -> anyhow::Result<String> {
     let root = CstRootNode::parse(text, &JSON_SYNTAX)?;
     let (name, parents) = key.split_last().context("the key is empty")?;
-    let parent = object(&root, parents.iter().map(String::as_str))?;
-    if let Some(value) = value {
-        set(&parent, name, value.clone());
-    } else if let Some(entry) = entry(&parent, name) {
-        entry.remove();
+    let mut parent = root.object_value_or_create().context("it does not hold a JSON object")?;
+    for key in parents {
+        let inner = entry(&parent, key).map_or_else(|| parent.object_value_or_create(key), |it| it.object_value());
+        parent = inner.with_context(|| format!("`{key}` is not an object"))?;
+    }
+    match (entry(&parent, name), value) {
+        (Some(old), Some(value)) => old.set_value(input(value.clone())),
+        (None, Some(value)) => drop(parent.append(name, input(value.clone()))),
+        (old, None) => old.into_iter().for_each(CstObjectProp::remove),
     }
     Ok(root.to_string())
-}
-
-pub fn object<'a>(root: &CstRootNode, keys: impl IntoIterator<Item = &'a str>) -> anyhow::Result<CstObject> {
-    let mut object = root.object_value_or_create().context("it does not hold a JSON object")?;
-    for key in keys {
-        let inner = entry(&object, key).map_or_else(|| object.object_value_or_create(key), |it| it.object_value());
-        object = inner.with_context(|| format!("`{key}` is not an object"))?;
-    }
-    Ok(object)
 }
 
 /// Of two entries with one name, programs heed the last.
 pub fn entry(object: &CstObject, key: &str) -> Option<CstObjectProp> {
     let is_it = |entry: &CstObjectProp| entry.name().is_some_and(|name| name.decoded_value().is_ok_and(|it| it == key));
     object.properties().into_iter().rfind(is_it)
-}
-
-/// A value that is right already keeps its layout.
-pub fn set(object: &CstObject, key: &str, value: impl Into<Value>) {
-    let value = value.into();
-    match entry(object, key) {
-        Some(old) if old.value().and_then(|old| old.to_serde_value()).as_ref() == Some(&value) => {}
-        Some(old) => old.set_value(input(value)),
-        None => drop(object.append(key, input(value))),
-    }
 }
 
 fn input(value: Value) -> CstInputValue {

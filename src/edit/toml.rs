@@ -1,7 +1,9 @@
 //! Edits that keep a TOML file's layout.
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use toml_edit::{Document, DocumentMut, Item, Table, TableLike, TomlError, Value};
+
+use crate::files::toml_error;
 
 /// Sets a key, which is given from the outermost table inwards, or removes it.
 pub fn put(text: &str, key: &[String], value: Option<&serde_json::Value>) -> anyhow::Result<String> {
@@ -13,11 +15,23 @@ pub fn put(text: &str, key: &[String], value: Option<&serde_json::Value>) -> any
     change(text, |document| {
         let mut parent: &mut dyn TableLike = document.as_table_mut();
         for key in parents {
-            parent = table(parent, key)?;
+            if !parent.contains_key(key) {
+                let mut table = Table::new();
+                table.set_implicit(true);
+                parent.insert(key, Item::Table(table));
+            }
+            let inner = parent.get_mut(key).and_then(Item::as_table_like_mut);
+            parent = inner.with_context(|| format!("`{key}` is not a table"))?;
         }
-        match value {
-            Some(value) => set(parent, name, ::toml::Value::try_from(value)?.to_string().parse()?),
-            None => drop(parent.remove(name)),
+        let new = value.map(|value| anyhow::Ok(::toml::Value::try_from(value)?.to_string().parse::<Value>()?));
+        match (parent.get_mut(name).and_then(Item::as_value_mut), new.transpose()?) {
+            // The comments around the old value stay.
+            (Some(old), Some(mut new)) => {
+                *new.decor_mut() = old.decor().clone();
+                *old = new;
+            }
+            (None, Some(new)) => drop(parent.insert(name, Item::Value(new))),
+            (_, None) => drop(parent.remove(name)),
         }
         Ok(())
     })
@@ -33,39 +47,15 @@ fn line_of(text: &str, parents: &[String], name: &str) -> Option<std::ops::Range
 }
 
 pub fn change(text: &str, edit: impl FnOnce(&mut DocumentMut) -> anyhow::Result<()>) -> anyhow::Result<String> {
-    // The parser's own report quotes the line, which may hold a key.
-    let mut document: DocumentMut = text.parse().map_err(|error: TomlError| {
-        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-        anyhow!("line {}: {}", 1 + before.filter(|byte| *byte == b'\n').count(), error.message().replace('\n', "; "))
-    })?;
+    let mut document: DocumentMut =
+        text.parse().map_err(|error: TomlError| toml_error(text, error.span(), error.message()))?;
     let before = document.to_string();
     edit(&mut document)?;
     let after = document.to_string();
     // Printing turns CRLF into LF.
-    Ok(if after == before {
-        text.to_owned()
-    } else if text.contains("\r\n") {
-        after.replace("\r\n", "\n").replace('\n', "\r\n")
-    } else {
-        after
+    Ok(match text.contains("\r\n") {
+        _ if after == before => text.to_owned(),
+        true => after.replace("\r\n", "\n").replace('\n', "\r\n"),
+        false => after,
     })
-}
-
-pub fn table<'a>(parent: &'a mut dyn TableLike, key: &str) -> anyhow::Result<&'a mut dyn TableLike> {
-    if !parent.contains_key(key) {
-        let mut table = Table::new();
-        table.set_implicit(true);
-        parent.insert(key, Item::Table(table));
-    }
-    parent.get_mut(key).and_then(Item::as_table_like_mut).with_context(|| format!("`{key}` is not a table"))
-}
-
-/// Keeps the comments around a value that it replaces.
-pub fn set(entry: &mut dyn TableLike, key: &str, mut value: Value) {
-    if let Some(old) = entry.get_mut(key).and_then(Item::as_value_mut) {
-        *value.decor_mut() = old.decor().clone();
-        *old = value;
-    } else {
-        entry.insert(key, Item::Value(value));
-    }
 }

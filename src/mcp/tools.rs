@@ -82,11 +82,8 @@ async fn research_tool(
     let findings =
         research(service, parse(arguments)?, false, progress).await?.pop().ok_or("the research was cancelled")?;
     let value = serde_json::to_value(&findings).map_err(|error| error.to_string())?;
-    Ok(if findings.error.is_some() {
-        CallToolResult::structured_error(value)
-    } else {
-        CallToolResult::structured(value)
-    })
+    let result = if findings.error.is_some() { CallToolResult::structured_error } else { CallToolResult::structured };
+    Ok(result(value))
 }
 
 async fn evaluate(service: &Service, arguments: Map<String, Value>) -> Result<String, String> {

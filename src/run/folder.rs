@@ -16,28 +16,20 @@ const LOCK: &str = "lock";
 const GRACE: Duration = Duration::from_hours(7 * 24);
 
 pub struct Folder {
-    pub secret: String,
-    pub name: String,
     pub path: PathBuf,
     pub is_kept: bool,
     lock: Option<File>,
 }
 
 impl Folder {
-    pub fn create(data_dir: &Path) -> anyhow::Result<Self> {
-        let (all, secret) = (std::path::absolute(data_dir)?.join(runs::FOLDER), private::secret());
-        let name = runs::name_of(&secret);
+    pub fn create(data_dir: &Path, name: &str) -> anyhow::Result<Self> {
+        let all = std::path::absolute(data_dir)?.join(runs::FOLDER);
         sweep(&all);
-        let path = all.join(&name);
+        let path = all.join(name);
         private::write(&path.join(LOCK), "")?;
         let lock = File::open(path.join(LOCK)).and_then(|lock| lock.lock().map(|()| lock));
         let lock = Some(lock.with_context(|| format!("cannot lock {}", path.display()))?);
-        Ok(Self { secret, name, path, is_kept: false, lock })
-    }
-
-    /// The ids of the background jobs that use this folder, each with the command that restarts it.
-    pub fn jobs(&self) -> Vec<(String, &'static str)> {
-        jobs(&self.name)
+        Ok(Self { path, is_kept: false, lock })
     }
 }
 
@@ -50,7 +42,8 @@ impl Drop for Folder {
     }
 }
 
-fn jobs(name: &str) -> Vec<(String, &'static str)> {
+/// The ids of the background jobs that use a run, each with the command that restarts it.
+pub fn jobs(name: &str) -> Vec<(String, &'static str)> {
     let Ok(home) = files::home() else { return Vec::new() };
     let kinds = agents::ALL.iter().filter_map(|agent| agent.jobs.as_ref());
     kinds.flat_map(|jobs| (jobs.of_run)(&home, name).into_iter().map(|id| (id, jobs.restart))).collect()

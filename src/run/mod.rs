@@ -3,7 +3,6 @@
 //! No run uses another run's proxy, so sessions can end in any order.
 
 mod child;
-mod compaction;
 mod folder;
 mod session;
 mod summary;
@@ -30,7 +29,7 @@ const COMPACTING: Words = |agent| agent.compacts.then_some(agent.program);
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Have Claude Code or Codex summarise its history at this many tokens, such as 200k. A summary loses detail
-    #[arg(long, value_name = "TOKENS", value_parser = compaction::parse_size)]
+    #[arg(long, value_name = "TOKENS", value_parser = parse_size)]
     compact_at: Option<u64>,
     #[arg(value_name = "AGENT", help = format!("The agent's program: {}, or a path to one of them", agents::list(PROGRAMS, ", ")))]
     program: OsString,
@@ -87,7 +86,7 @@ fn through_server(loaded: &Loaded, mut session: Session, program: &OsStr) -> any
     let started_at = Timestamp::now();
     actix::System::new().block_on(async {
         let code = child::run(session.launch.command(program)).await;
-        session.folder.is_kept |= !session.folder.jobs().is_empty();
+        session.folder.is_kept |= !folder::jobs(&session.launch.name).is_empty();
         let code = code?;
         let progress = session.progress(loaded).await;
         match &progress {
@@ -127,7 +126,7 @@ fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Res
         handle.stop(false).await;
         service.shared.ledger.flush().await;
         let code = code?;
-        for (job, restart) in session.folder.jobs() {
+        for (job, restart) in folder::jobs(&session.launch.name) {
             session.folder.is_kept = true;
             let remedy = match session.bypass() {
                 Ok(()) => format!("`{restart} {job}` continues it without trommel"),
@@ -137,7 +136,7 @@ fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Res
                 "the background job {job} has lost this run's proxy; {remedy}. A service would outlive the run"
             ));
         }
-        say(&summary::line(service.runs.totals(&session.folder.name)));
+        say(&summary::line(service.runs.totals(&session.launch.name)));
         Ok(code)
     })
 }
@@ -155,4 +154,16 @@ fn recognise(program: &OsStr) -> anyhow::Result<&'static Agent> {
 /// A terminal that has closed is no reason to lose the exit code.
 fn say(line: &str) {
     writeln!(std::io::stderr(), "trommel: {line}").ok();
+}
+
+fn parse_size(text: &str) -> Result<u64, String> {
+    let text = text.trim().to_lowercase();
+    let scaled = |suffix, factor| Some((text.strip_suffix(suffix)?, factor));
+    let (number, factor) = scaled('k', 1e3).or_else(|| scaled('m', 1e6)).unwrap_or((&text, 1.0));
+    match number.parse::<f64>().map(|number| (number * factor).round()) {
+        // Below this an agent's own prefix leaves no room, and no model's window is larger.
+        Ok(tokens) if (20e3..=10e6).contains(&tokens) => Ok(tokens as u64),
+        Ok(_) => Err("expected from 20k to 10m tokens, such as 200k".to_owned()),
+        Err(_) => Err("expected a number of tokens, such as 200k, 200000 or 0.2m".to_owned()),
+    }
 }

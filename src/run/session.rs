@@ -2,9 +2,8 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use awc::http::Method;
 use awc::http::header::HeaderMap;
 use serde_json::json;
@@ -17,14 +16,11 @@ use crate::agents::launch::Launch;
 use crate::agents::start::Start;
 use crate::agents::{self, Agent};
 use crate::edit::change::{self, Change};
+use crate::server::peers::{self, Progress};
 use crate::server::running;
-use crate::server::runs::Progress;
 use crate::service::runs::{self, RunAddress};
 use crate::settings::Loaded;
 use crate::{address, files, private};
-
-/// A server answers once its ledger is written, which may wait for a busy store.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Session {
     pub launch: Launch,
@@ -42,7 +38,8 @@ impl Session {
              docs/run.md names the nearest setting of its own",
             agents::list(COMPACTING, " and ")
         );
-        let folder = Folder::create(&loaded.data_dir)?;
+        let secret = private::secret();
+        let folder = Folder::create(&loaded.data_dir, &runs::name_of(&secret))?;
         let (server, data_dir) = (running::accepting(&loaded.data_dir), loaded.data_dir.clone());
         let is_server = move |url: &Url| server.is_some_and(|server| address::is_at(url, server));
         let is_down = |url: &Url| address::is_trommel(url, None) && !address::is_listening(url);
@@ -56,8 +53,8 @@ impl Session {
                 ..Start::default()
             },
             proxy,
-            secret: folder.secret.clone(),
-            name: folder.name.clone(),
+            name: runs::name_of(&secret),
+            secret,
             folder: folder.path.clone(),
             is_trommel: Box::new(move |url| is_server(url) || is_run(url) || is_down(url)),
             upstreams: Vec::new(),
@@ -83,11 +80,9 @@ impl Session {
     }
 
     pub async fn progress(&self, loaded: &Loaded) -> anyhow::Result<Progress> {
-        let url = format!("http://{}/via/run-{}", self.launch.proxy, self.folder.secret).parse()?;
-        let request = Client::new(&loaded.network).own_request(Method::POST, &url).timeout(PATIENCE).force_close();
-        let mut response = request.send_json(&loaded.chosen_here()).await.map_err(|error| anyhow!("{error}"))?;
-        ensure!(response.status().is_success(), "status {}", response.status());
-        response.json().await.map_err(|error| anyhow!("{error}"))
+        let url = format!("http://{}/via/run-{}", self.launch.proxy, self.launch.secret).parse()?;
+        peers::ask(Client::new(&loaded.network).own_request(Method::POST, &url), Some(json!(loaded.chosen_here())))
+            .await
     }
 
     /// Takes the proxy out of the files that were written for the agent, for the jobs that outlive it.

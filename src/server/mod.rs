@@ -1,9 +1,7 @@
 //! The HTTP server and its routes.
 
-mod guards;
 pub mod peers;
 pub mod running;
-pub mod runs;
 mod socket;
 
 use std::net::TcpListener;
@@ -20,7 +18,7 @@ use tokio::net::TcpStream;
 
 use self::peers::Peer;
 use self::socket::Socket;
-use crate::access::{self, sign_in};
+use crate::access::{self, Audience, sign_in};
 use crate::service::{ServerThread, Service};
 use crate::{admin, proxy};
 
@@ -86,6 +84,7 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
     actix::spawn(service.people.clone().watch(service.shared.metrics.clone()));
     let app = move || {
         let user_header = service.settings().settings.access.user_header.clone();
+        let only = |audience| from_fn(move |request, next| access::guard(audience, request, next));
         App::new()
             .wrap_fn(move |mut request, routes| {
                 access::take_user_header(&user_header, &mut request);
@@ -94,23 +93,23 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
             })
             .app_data(web::Data::new(ServerThread::start(&service)))
             .app_data(web::Data::new(peer.clone()))
-            .service(web::resource(peers::ROUTE).wrap(from_fn(guards::anyone)).get(peers::answer))
-            .service(web::resource(runs::ROUTE).wrap(from_fn(guards::anyone)).post(runs::progress))
+            .service(web::resource(peers::ROUTE).wrap(only(Audience::Anyone)).get(peers::answer))
+            .service(web::resource(peers::RUN_ROUTE).wrap(only(Audience::Anyone)).post(peers::progress))
             .service(
                 web::resource(sign_in::ROUTE)
-                    .wrap(from_fn(guards::anyone))
+                    .wrap(only(Audience::Anyone))
                     .wrap(admin::headers())
                     .get(sign_in::exchange),
             )
-            .service(web::resource(sign_in::SIGN_OUT).wrap(from_fn(guards::anyone)).post(sign_in::sign_out))
+            .service(web::resource(sign_in::SIGN_OUT).wrap(only(Audience::Anyone)).post(sign_in::sign_out))
             .service(web::resource(sign_in::SIGNED_OUT).wrap(admin::headers()).to(sign_in::signed_out))
-            .service(web::resource("/healthz").wrap(from_fn(guards::anyone)).to(async || "ok\n"))
-            .service(web::resource("/metrics").wrap(from_fn(guards::monitors)).to(metrics))
-            .service(web::scope("/mcp").wrap(from_fn(guards::users)).service(mcp.clone().scope()))
+            .service(web::resource("/healthz").wrap(only(Audience::Anyone)).to(async || "ok\n"))
+            .service(web::resource("/metrics").wrap(only(Audience::Monitors)).to(metrics))
+            .service(web::scope("/mcp").wrap(only(Audience::Users)).service(mcp.clone().scope()))
             .service(
                 web::scope("/admin")
                     .wrap(from_fn(admin::name_viewer))
-                    .wrap(from_fn(guards::viewers))
+                    .wrap(from_fn(|request, next| access::guard(Audience::Viewers, request, next)))
                     .wrap(admin::headers())
                     .configure(admin::routes),
             )
@@ -136,10 +135,7 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
         };
         fn_service(accept).and_then(http)
     })?;
-    Ok(match signals {
-        Signals::Stop => server.run(),
-        Signals::Ignore => server.disable_signals().run(),
-    })
+    Ok(if let Signals::Stop = signals { server } else { server.disable_signals() }.run())
 }
 
 async fn metrics(thread: web::Data<ServerThread>) -> HttpResponse {

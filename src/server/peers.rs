@@ -11,19 +11,23 @@ use std::time::Duration;
 
 use actix_web::{HttpResponse, web};
 use anyhow::{anyhow, ensure};
-use awc::http::Method;
-use serde::{Deserialize, Serialize};
+use awc::{ClientRequest, http::Method};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use subtle::ConstantTimeEq;
+use trommel_actors::ledger::Totals;
 use trommel_core::decision::Mode;
+use trommel_core::time::Timestamp;
 use trommel_io::net::Client;
 
 use super::running::is_locked;
-use crate::service::ServerThread;
+use crate::service::{ServerThread, runs};
 use crate::{address, private};
 
 pub const ROUTE: &str = "/admin/servers/{secret}";
+pub const RUN_ROUTE: &str = "/via/run-{secret:[0-9a-f]{32}}";
 const FOLDER: &str = "servers";
-/// The answer comes from memory, so only a server that is stuck takes this long.
+/// A server answers a run once its ledger is written, which may wait for a busy store.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -68,11 +72,16 @@ impl Peer {
 
     pub async fn ask(&self, client: &Client) -> anyhow::Result<InForce> {
         let url = format!("http://{}{}", self.address, ROUTE.replace("{secret}", &self.secret)).parse()?;
-        let request = client.own_request(Method::GET, &url).timeout(PATIENCE).force_close();
-        let mut response = request.send().await.map_err(|error| anyhow!("{error}"))?;
-        ensure!(response.status().is_success(), "status {}", response.status());
-        response.json().await.map_err(|error| anyhow!("{error}"))
+        ask(client.own_request(Method::GET, &url), None).await
     }
+}
+
+pub async fn ask<T: DeserializeOwned>(request: ClientRequest, body: Option<Value>) -> anyhow::Result<T> {
+    let request = request.timeout(PATIENCE).force_close();
+    let sent = if let Some(body) = body { request.send_json(&body) } else { request.send() };
+    let mut response = sent.await.map_err(|error| anyhow!("{error}"))?;
+    ensure!(response.status().is_success(), "status {}", response.status());
+    response.json().await.map_err(|error| anyhow!("{error}"))
 }
 
 fn listed(data_dir: &Path) -> impl Iterator<Item = (PathBuf, Peer)> {
@@ -89,4 +98,31 @@ pub async fn answer(thread: web::Data<ServerThread>, own: web::Data<Peer>, secre
     }
     let modes = thread.service.settings().modes();
     HttpResponse::Ok().json(InForce { modes, refusal: thread.service.refusal() })
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    pub totals: Totals,
+    /// When the server started. It knows nothing of earlier requests.
+    pub since: Timestamp,
+    /// The settings that the run asked about, and that the server has otherwise.
+    pub differing: Vec<String>,
+}
+
+/// Tells a run what it has saved so far. It sends the settings that it was given, by key.
+pub async fn progress(
+    thread: web::Data<ServerThread>,
+    secret: web::Path<String>,
+    web::Json(chosen): web::Json<BTreeMap<String, Value>>,
+) -> HttpResponse {
+    let (service, loaded) = (&thread.service, thread.service.settings());
+    let name = runs::name_of(&secret);
+    if !runs::exists(&loaded.data_dir, &name) {
+        return HttpResponse::NotFound().body("there is no such run\n");
+    }
+    service.shared.ledger.flush().await;
+    service.runs.forget_ended(&loaded.data_dir);
+    let totals = service.runs.totals(&name);
+    let differing = loaded.differing(chosen);
+    HttpResponse::Ok().json(Progress { totals, since: service.runs.since, differing })
 }

@@ -75,16 +75,19 @@ impl Settings {
         }
         Ok(())
     }
+}
 
+impl super::Loaded {
     /// Opening a server to other machines takes two tokens that the user chose, so that it never happens in passing.
-    pub fn check_server(&self, address: SocketAddr, has_chosen_admin_token: bool) -> anyhow::Result<()> {
-        let has_tokens = self.user_token.get().is_some() && has_chosen_admin_token;
+    pub fn check_server(&self, address: SocketAddr) -> anyhow::Result<()> {
+        let Settings { user_token, gateway_token, user_header, .. } = &self.settings.access;
+        let has_tokens = user_token.get().is_some() && self.has_chosen_token();
         ensure!(
             has_tokens || address.ip().is_loopback(),
             "{address} is open to other machines; {TWO_TOKENS}, or listen on 127.0.0.1"
         );
         ensure!(
-            self.gateway_token.get().is_some() == self.user_header.0.is_some(),
+            gateway_token.get().is_some() == user_header.0.is_some(),
             "a gateway needs both access.user_header and access.gateway_token; set the other one too"
         );
         Ok(())

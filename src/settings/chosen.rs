@@ -7,27 +7,25 @@ use serde_json::{Value, json};
 use super::Loaded;
 use super::layers::{Source, is_secret};
 
-/// These say how a server is reached or where it leads, and a run brings its own upstreams.
-const OF_THE_SERVER: [&str; 6] = ["listen", "upstream", "access.", "log.", "network.", "judge.download"];
+/// The others say how a server is reached or where it leads, and a run brings its own upstreams.
+fn counts(key: &str) -> bool {
+    let of_the_server = ["listen", "upstream", "access.", "log.", "network.", "judge.download"];
+    !is_secret(key) && !of_the_server.iter().any(|start| key.starts_with(start))
+}
 
 impl Loaded {
-    pub fn comparable(&self) -> BTreeMap<String, Value> {
-        self.chosen(|_| true)
-    }
-
-    /// The values, apart from secrets, whose source `is_wanted`.
-    fn chosen(&self, is_wanted: impl Fn(&Source) -> bool) -> BTreeMap<String, Value> {
-        let counts = |key: &str| !is_secret(key) && !OF_THE_SERVER.iter().any(|start| key.starts_with(start));
-        let chosen = self.layers.0.iter().filter(|(key, (_, source))| counts(key) && is_wanted(source));
+    /// The values, apart from secrets, that this command got from a variable or from `--config`. Another may lack them.
+    pub fn chosen_here(&self) -> BTreeMap<String, Value> {
+        let is_here = |source: &Source| {
+            matches!((source, &self.sources.config), (Source::Variable(_), _) | (Source::File(_), Some(_)))
+        };
+        let chosen = self.layers.0.iter().filter(|(key, (_, source))| counts(key) && is_here(source));
         chosen.map(|(key, (value, _))| (key.clone(), json!(value))).collect()
     }
 
-    /// What this command got from a variable or from `--config`, and so another process may lack.
-    pub fn chosen_here(&self) -> BTreeMap<String, Value> {
-        self.chosen(|source| match source {
-            Source::Variable(_) => true,
-            Source::File(_) => self.sources.config.is_some(),
-            _ => false,
-        })
+    /// The keys of those values that are otherwise here. A secret always is, or a run could guess at it.
+    pub fn differing(&self, chosen: BTreeMap<String, Value>) -> Vec<String> {
+        let own = |key: &str| self.layers.0.get(key).filter(|_| counts(key)).map(|(value, _)| json!(value));
+        chosen.into_iter().filter(|(key, value)| own(key).as_ref() != Some(value)).map(|(key, _)| key).collect()
     }
 }

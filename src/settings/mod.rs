@@ -23,7 +23,6 @@ use trommel_core::conversation::{Experiment, Harnesses};
 use trommel_core::decision::Modes;
 use trommel_core::keys::Keys;
 use trommel_core::models::Models;
-use trommel_core::output::Tools;
 use trommel_core::secret::Secret;
 use trommel_core::{definitions, forgetting, keep_warm, shortening};
 use trommel_io::net::{self, BaseUrl, Network};
@@ -141,7 +140,7 @@ pub struct Loaded {
     pub data_dir: PathBuf,
     pub network: Arc<Network>,
     pub sources: Sources,
-    start: Start,
+    given: Given,
     layers: Layers,
     /// The keys in `saved.toml`, including those that a variable overrides.
     saved_keys: Vec<String>,
@@ -152,23 +151,12 @@ pub struct Loaded {
 /// The sources around the saved settings, as they were read.
 #[derive(Clone)]
 struct Given {
+    data_dir: PathBuf,
     /// The defaults and the settings file.
     below: Layers,
     environment: Arc<Environment>,
     /// The admin's token that a server has made.
     token: Option<String>,
-}
-
-/// What a process reads only when it starts.
-#[derive(Clone)]
-struct Start {
-    data_dir: PathBuf,
-    given: Given,
-    models: Arc<Models>,
-    tools: Arc<Tools>,
-    harnesses: Arc<Harnesses>,
-    keys: Arc<Keys>,
-    network: Arc<Network>,
 }
 
 impl Settings {
@@ -185,14 +173,13 @@ impl Sources {
     pub fn load(&self) -> anyhow::Result<Loaded> {
         let data_dir = self.data_dir()?;
         let (stamp, saved) = (saved::stamp(&data_dir), Saved::read(&data_dir)?);
-        self.load_with(data_dir, &saved, stamp)
+        self.assemble(self.given(&data_dir)?, &saved, stamp, None)
     }
 
     /// The store, if there is one yet, and the models. Most of the time of `load` goes into patterns that these lack.
     pub fn store_and_models(&self) -> anyhow::Result<Option<(Store, Models)>> {
         let data_dir = self.data_dir()?;
-        let settings: Settings =
-            self.layers(&self.given(&data_dir)?, &data_dir, &Saved::read(&data_dir)?)?.resolve()?;
+        let settings: Settings = self.layers(&self.given(&data_dir)?, &Saved::read(&data_dir)?)?.resolve()?;
         let store = match settings.store.url.get() {
             Some(url) => {
                 let network = Network::new(&settings.network).map_err(|problem| anyhow!(problem))?;
@@ -211,10 +198,10 @@ impl Sources {
         if let Some(table) = read_table(&file, self.config.is_some())? {
             below.merge(table, &Source::File(file))?;
         }
-        Ok(Given { below, environment, token: token::read(data_dir)? })
+        Ok(Given { data_dir: data_dir.to_owned(), below, environment, token: token::read(data_dir)? })
     }
 
-    fn layers(&self, given: &Given, data_dir: &Path, saved: &Saved) -> anyhow::Result<Layers> {
+    fn layers(&self, given: &Given, saved: &Saved) -> anyhow::Result<Layers> {
         let mut layers = given.below.clone();
         layers.merge(saved.settings.clone(), &Source::Saved)?;
         for (key, variable, value) in given.environment.settings() {
@@ -224,31 +211,27 @@ impl Sources {
             layers.set_text(key, value, Source::Flag(key))?;
         }
         if let Some(made) = given.token.as_ref().filter(|_| layers.0[token::KEY].0.as_str() == Some("")) {
-            layers.set_text(token::KEY, made, Source::File(token::file(data_dir)))?;
+            layers.set_text(token::KEY, made, Source::File(token::file(&given.data_dir)))?;
         }
         Ok(layers)
     }
 
-    fn load_with(&self, data_dir: PathBuf, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
-        let given = self.given(&data_dir)?;
-        let layers = self.layers(&given, &data_dir, saved)?;
-        let network = Network::new(&layers.resolve::<Settings>()?.network);
-        let start = Start {
-            models: Arc::new(models(&data_dir)?),
-            tools: knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?,
-            harnesses: knowledge(include_str!("../../config/harnesses.toml"), &data_dir.join("harnesses.toml"))?,
-            keys: knowledge(include_str!("../../config/keys.toml"), &data_dir.join("keys.toml"))?,
-            network: Arc::new(network.map_err(|problem| anyhow!(layers.with_sources(&problem)))?),
-            given,
-            data_dir,
-        };
-        self.assemble(start, saved, stamp)
-    }
-
-    /// Both a start and a reload end here, and so pass the same checks.
-    fn assemble(&self, start: Start, saved: &Saved, stamp: Stamp) -> anyhow::Result<Loaded> {
-        let (layers, environment) = (self.layers(&start.given, &start.data_dir, saved)?, &start.given.environment);
+    /// Both a start and a reload end here, and so pass the same checks. A reload keeps what is read only at the start.
+    fn assemble(&self, given: Given, saved: &Saved, stamp: Stamp, earlier: Option<&Loaded>) -> anyhow::Result<Loaded> {
+        let (layers, environment, data_dir) = (self.layers(&given, saved)?, &given.environment, &given.data_dir);
         let settings = Settings::resolve(&layers)?;
+        let (models, tools, harnesses, keys, network) = match earlier {
+            Some(Loaded { policy, harnesses, keys, network, .. }) => {
+                (policy.models.clone(), policy.tools.clone(), harnesses.clone(), keys.clone(), network.clone())
+            }
+            None => (
+                Arc::new(models(data_dir)?),
+                knowledge(include_str!("../../config/tools.toml"), &data_dir.join("tools.toml"))?,
+                knowledge(include_str!("../../config/harnesses.toml"), &data_dir.join("harnesses.toml"))?,
+                knowledge(include_str!("../../config/keys.toml"), &data_dir.join("keys.toml"))?,
+                Arc::new(Network::new(&settings.network).map_err(|problem| anyhow!(layers.with_sources(&problem)))?),
+            ),
+        };
         let policy = Policy {
             modes: settings.modes.clone(),
             overrides: saved.overrides(&settings.modes),
@@ -257,19 +240,19 @@ impl Sources {
             definitions: settings.tools.clone(),
             judge: Arc::new(settings.judge.clone()),
             secrets: environment.secrets().chain(layers.secrets()).collect::<Vec<Secret>>(),
-            tools: start.tools.clone(),
-            models: start.models.clone(),
+            tools,
+            models,
         };
         Ok(Loaded {
             evaluator: settings.judge.for_evaluate(environment.get("OPENROUTER_API_KEY")),
             settings,
             policy: Arc::new(policy),
-            harnesses: start.harnesses.clone(),
-            keys: start.keys.clone(),
-            network: start.network.clone(),
-            data_dir: start.data_dir.clone(),
+            harnesses,
+            keys,
+            network,
+            data_dir: data_dir.clone(),
             sources: self.clone(),
-            start,
+            given,
             layers,
             saved_keys: saved.settings.keys().cloned().collect(),
             stamp,
@@ -315,11 +298,11 @@ impl Loaded {
 
     /// These settings with what is saved now, and with the token if one has been made meanwhile.
     pub fn reloaded(&self) -> anyhow::Result<Self> {
-        let (stamp, saved, mut start) = (self.stamp_now(), Saved::read(&self.data_dir)?, self.start.clone());
-        if start.given.token.is_none() {
-            start.given.token = token::read(&self.data_dir)?;
+        let (stamp, saved, mut given) = (self.stamp_now(), Saved::read(&self.data_dir)?, self.given.clone());
+        if given.token.is_none() {
+            given.token = token::read(&self.data_dir)?;
         }
-        let new = self.sources.assemble(start, &saved, stamp)?;
+        let new = self.sources.assemble(given, &saved, stamp, Some(self))?;
         for (key, (value, source)) in &self.layers.0 {
             let Some((new_value, new_source)) = new.layers.0.get(key) else { continue };
             let was_saved = value != new_value && [source, new_source].contains(&&Source::Saved);
@@ -381,11 +364,6 @@ fn read_text(file: &Path, required: bool) -> anyhow::Result<Option<String>> {
 }
 
 fn read_table(file: &Path, required: bool) -> anyhow::Result<Option<toml::Table>> {
-    let Some(text) = read_text(file, required)? else { return Ok(None) };
-    // The parser's own report quotes the line, which may hold a key.
-    text.parse().map(Some).map_err(|error: toml::de::Error| {
-        let line =
-            1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count();
-        anyhow!("{}, line {line}: {}", file.display(), error.message().replace('\n', "; "))
-    })
+    let table = read_text(file, required)?.map(|text| crate::files::toml_table(&text));
+    table.transpose().map_err(|error| anyhow!("{}, {error}", file.display()))
 }

@@ -241,7 +241,7 @@ impl Sources {
         let _turn = lock(data_dir)?;
         let mut saved = Saved::read(data_dir)?;
         edit(&mut saved);
-        self.load_with(data_dir.to_owned(), &saved, None)?;
+        self.assemble(self.given(data_dir)?, &saved, None, None)?;
         private::write(&file(data_dir), &toml::to_string(&saved)?)
     }
 }

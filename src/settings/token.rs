@@ -28,11 +28,6 @@ impl Loaded {
         Ok(())
     }
 
-    /// What has to hold for a server at `address`, beyond what every command checks.
-    pub fn check_server(&self, address: std::net::SocketAddr) -> anyhow::Result<()> {
-        self.settings.access.check_server(address, self.has_chosen_token())
-    }
-
     /// Whether the admin's token is a setting of the user's.
     pub fn has_chosen_token(&self) -> bool {
         self.settings.access.admin_token.get().is_some() && self.layers.0[KEY].1 != Source::File(file(&self.data_dir))

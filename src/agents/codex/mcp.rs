@@ -1,37 +1,23 @@
 //! The entry in the `mcp_servers` of Codex.
 
 use toml_edit::visit_mut::{self, VisitMut};
-use toml_edit::{Array, DocumentMut, Item, RawString, Table, Value};
+use toml_edit::{DocumentMut, Item, RawString, Table};
 
-use crate::agents::mcp::{NAME, Server, reached_by_url};
-use crate::edit::toml::{change, set, table};
+use crate::agents::mcp::{NAME, Server, register};
+use crate::edit::Syntax;
+use crate::edit::toml::change;
 
 const SERVERS: &str = "mcp_servers";
 
 pub(super) fn edit(text: Option<&str>, server: Option<&Server>) -> anyhow::Result<Option<String>> {
-    let changed = change(text.unwrap_or_default(), |document| {
-        match server {
-            Some(server) => register(document, server)?,
-            None => remove(document),
-        }
-        Ok(())
-    });
-    changed.map(Some)
-}
-
-fn register(document: &mut DocumentMut, server: &Server) -> anyhow::Result<()> {
-    let entry = table(table(document.as_table_mut(), SERVERS)?, NAME)?;
-    if entry.contains_key("url") {
-        return Err(reached_by_url());
+    match (text.unwrap_or_default(), server) {
+        (text, Some(server)) => register(Syntax::Toml, text, SERVERS, server),
+        (text, None) => change(text, |document| {
+            remove(document);
+            Ok(())
+        })
+        .map(Some),
     }
-    if entry.get("command").and_then(Item::as_str) != Some(&server.command) {
-        set(entry, "command", server.command.as_str().into());
-    }
-    let is_right = |old: &Array| old.iter().map(Value::as_str).eq(server.args.iter().map(|arg| Some(arg.as_str())));
-    if !entry.get("args").and_then(Item::as_array).is_some_and(is_right) {
-        set(entry, "args", server.args.iter().collect());
-    }
-    Ok(())
 }
 
 fn remove(document: &mut DocumentMut) {
