@@ -7,18 +7,7 @@
 #[path = "../src/wire/mod.rs"]
 mod wire;
 
-// These stand in for the little that `wire` takes from the rest of the program, which would be slow to instrument.
-extern crate self as trommel_actors;
-
-mod conversation {
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    pub enum Ending {
-        ToolCall,
-        Limit,
-        Other,
-    }
-}
-
+// Stands in for the one function that `wire` takes from the rest of the program.
 mod address {
     pub fn split_via(_: &str) -> Option<(&str, &str)> {
         None
@@ -27,7 +16,9 @@ mod address {
 
 use std::io::Write;
 
-use self::wire::{FORMATS, Format, Reply, ReplyReader};
+use trommel_core::conversation::Reply;
+
+use self::wire::{FORMATS, Format, ReplyReader};
 
 libfuzzer_sys::fuzz_target!(|response: &[u8]| {
     let size = 1 + response.len() % 61;

@@ -1,10 +1,13 @@
 //! Chat Completions.
 
 use serde_json::json;
+use trommel_core::billing::{Counts, Usage};
+use trommel_core::conversation::FirstReply;
 use trommel_core::json::Value;
 
 use super::format::{Purpose, Spec};
 use super::reader::Reader;
+use super::usage::{count, note};
 
 pub const SPEC: Spec = Spec {
     name: "chat",
@@ -23,6 +26,10 @@ pub const SPEC: Spec = Spec {
     cache_settings: &[b"reasoning_effort", b"verbosity", b"response_format", b"parallel_tool_calls", b"service_tier"],
     read,
     without_output: |_| None,
+    envelope: None,
+    usage: |usage, known| read_usage(["prompt_tokens", "prompt_tokens_details", "completion_tokens"], usage, known),
+    ending: |_, _| None,
+    listen,
     error,
 };
 
@@ -54,6 +61,25 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     }
     reader.find_breakpoint_place(request);
     Some(())
+}
+
+/// The input's count includes what was read from the cache and written to it.
+pub fn read_usage([input, details, output]: [&str; 3], usage: Value<'_>, known: Usage) -> Usage {
+    let (own, details) = (|key| count(Some(usage), key), usage.get(details));
+    let read = own("prompt_cache_hit_tokens").or(count(details, "cached_tokens"));
+    let long = count(details.and_then(|details| details.get("cache_write_tokens_details")), "ttl_12h_tokens");
+    let [input, written, long_written, cached, output] =
+        [own(input), count(details, "cache_write_tokens"), long, read, own(output)].map(Option::unwrap_or_default);
+    let counts = Counts { new: input.less(cached + written), written, long_written, cached, output };
+    Usage { counts, tells_reads: read.is_some(), tells_lifetime: long.is_some(), ..known }
+}
+
+fn listen(event: Value<'_>, said: &mut FirstReply) {
+    if let Some(message) = event.list("choices").next().and_then(|choice| choice.get("delta").or(choice.get("message")))
+    {
+        note(said, None, message.get("content"));
+        message.list("tool_calls").for_each(|call| note(said, call.get("id"), None));
+    }
 }
 
 fn error(status: u16, message: &str) -> serde_json::Value {

@@ -3,6 +3,8 @@
 use std::ops::Deref;
 
 use bytes::Bytes;
+use trommel_core::billing::Usage;
+use trommel_core::conversation::{Ending, FirstReply};
 use trommel_core::json::Value;
 
 use super::reader::Reader;
@@ -72,6 +74,14 @@ pub struct Spec {
     /// Turns a request into one that only reads its cache, with every other byte as it was.
     pub without_output: fn(&Bytes) -> Option<Pieces>,
 
+    /// The key under which an event of a stream holds the response.
+    pub(super) envelope: Option<&'static str>,
+    /// Adds a response's `usage` to what earlier events have told.
+    pub(super) usage: fn(Value<'_>, Usage) -> Usage,
+    /// Why the model stopped, from an event and the response in it. Only pings need it.
+    pub(super) ending: fn(Value<'_>, Value<'_>) -> Option<Ending>,
+    /// Notes the calls and the text in an event, or in a whole response.
+    pub(super) listen: fn(Value<'_>, &mut FirstReply),
     /// One of trommel's own errors, from its status and its message.
     pub(super) error: fn(u16, &str) -> serde_json::Value,
 }

@@ -1,12 +1,13 @@
 //! OpenAI Responses.
 
-use trommel_core::conversation::Kind;
+use trommel_core::conversation::{FirstReply, Kind};
 use trommel_core::history::Text;
 use trommel_core::json::Value;
 
 use super::chat;
 use super::format::{Purpose, Spec};
 use super::reader::Reader;
+use super::usage::note;
 
 pub const SPEC: Spec = Spec {
     name: "responses",
@@ -23,6 +24,9 @@ pub const SPEC: Spec = Spec {
     opaque_parts: &[b"input_image", b"input_file"],
     cache_settings: &[b"reasoning", b"text", b"prompt_cache_key"],
     read,
+    envelope: Some("response"),
+    usage: |usage, known| chat::read_usage(["input_tokens", "input_tokens_details", "output_tokens"], usage, known),
+    listen,
     ..chat::SPEC
 };
 
@@ -77,4 +81,11 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
         }
     }
     Some(())
+}
+
+fn listen(event: Value<'_>, said: &mut FirstReply) {
+    let done = event.get("item").filter(|_| event.tag("type") == b"response.output_item.done");
+    for item in event.list("output").chain(done).filter(|item| item.tag("type") != b"reasoning") {
+        note(said, item.get("call_id"), item.list("content").find_map(|part| part.get("text")));
+    }
 }

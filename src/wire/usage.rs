@@ -3,8 +3,8 @@
 use std::io;
 
 use memchr::memmem;
-use trommel_core::billing::{Counts, Dollars, Pass, Tier, Tokens, Usage};
-use trommel_core::conversation::{Ending, Failure, FirstReply, Reply};
+use trommel_core::billing::{Dollars, Tier, Tokens, Usage};
+use trommel_core::conversation::{Failure, FirstReply, Reply};
 use trommel_core::json::{Outline, Value};
 
 use super::Format;
@@ -48,23 +48,19 @@ impl ReplyReader {
         }
         let Some(outline) = Outline::scan(event.strip_prefix(b"data:").unwrap_or(&event)) else { return };
         let root = outline.root();
-        let body = root.get("message").or(root.get("response")).unwrap_or(root);
+        let body = self.format.envelope.and_then(|key| root.get(key)).unwrap_or(root);
         if self.is_first {
-            listen(self.format, root, &mut self.reply.said);
+            (self.format.listen)(root, &mut self.reply.said);
         }
         let error = root.get("error").or(body.get("error")).or((root.tag("type") == b"error").then_some(root));
         self.reply.failure = self.reply.failure.or(error.map(failure));
         if let Some(usage) = body.get("usage") {
-            let counts = merge(self.format, usage, self.reply.usage.take().unwrap_or_default());
+            let counts = (self.format.usage)(usage, self.reply.usage.take().unwrap_or_default());
             let tier = tier(body, usage).unwrap_or(counts.tier);
             self.reply.usage = Some(Usage { tier, cost: cost(usage).or(counts.cost), ..counts });
         }
-        self.reply.ending = match root.get("delta").unwrap_or(body).tag("stop_reason") {
-            b"" => self.reply.ending,
-            b"tool_use" | b"pause_turn" => Some(Ending::ToolCall),
-            b"max_tokens" => Some(Ending::Limit),
-            _ => Some(Ending::Other),
-        };
+        self.reply.ending = (self.format.ending)(root, body).or(self.reply.ending);
+        // Gateways pass these on in any format.
         let is_dropped = |change: Value<'_>| change.tag("reason").starts_with(b"prefix_");
         self.reply.lost_reasoning |= body.list("input_transformations").any(is_dropped)
             || (root.get("error").is_some() && has("The block is bound to a different conversation"));
@@ -89,36 +85,13 @@ impl io::Write for ReplyReader {
     }
 }
 
-/// Notes the calls and the text in an event, or in a whole response.
-fn listen(format: Format, event: Value<'_>, said: &mut FirstReply) {
-    let mut note = |call: Option<Value<'_>>, text: Option<Value<'_>>| {
-        said.call(call.and_then(Value::decode).unwrap_or_default());
-        said.say(&text.and_then(Value::decode::<String>).unwrap_or_default());
-    };
-    match format {
-        Format::Messages => {
-            for block in event.list("content").chain(event.get("content_block")).chain(event.get("delta")) {
-                note(block.get("id").filter(|_| block.tag("type") == b"tool_use"), block.get("text"));
-            }
-        }
-        Format::Chat => {
-            for message in
-                event.list("choices").take(1).filter_map(|choice| choice.get("delta").or(choice.get("message")))
-            {
-                note(None, message.get("content"));
-                message.list("tool_calls").for_each(|call| note(call.get("id"), None));
-            }
-        }
-        Format::Responses => {
-            let done = event.get("item").filter(|_| event.tag("type") == b"response.output_item.done");
-            for item in event.list("output").chain(done).filter(|item| item.tag("type") != b"reasoning") {
-                note(item.get("call_id"), item.list("content").find_map(|part| part.get("text")));
-            }
-        }
-    }
+/// Notes a call's id and a piece of text.
+pub fn note(said: &mut FirstReply, call: Option<Value<'_>>, text: Option<Value<'_>>) {
+    said.call(call.and_then(Value::decode).unwrap_or_default());
+    said.say(&text.and_then(Value::decode::<String>).unwrap_or_default());
 }
 
-fn count(holder: Option<Value<'_>>, key: &str) -> Option<Tokens> {
+pub fn count(holder: Option<Value<'_>>, key: &str) -> Option<Tokens> {
     holder?.get(key)?.decode::<u32>().map(Tokens::from)
 }
 
@@ -137,51 +110,14 @@ fn cost(usage: Value<'_>) -> Option<Dollars> {
     Some(Dollars(dollars(usage.get("cost"))? + upstream))
 }
 
-/// Counts are disjoint here, and a stream's later events repeat or leave out the earlier ones.
-fn anthropic_counts(usage: Value<'_>, known: Counts) -> Counts {
-    let own = |key| count(Some(usage), key);
-    Counts {
-        cached: own("cache_read_input_tokens").unwrap_or(known.cached),
-        written: own("cache_creation_input_tokens").unwrap_or(known.written),
-        long_written: count(usage.get("cache_creation"), "ephemeral_1h_input_tokens").unwrap_or(known.long_written),
-        new: own("input_tokens").unwrap_or(known.new),
-        output: own("output_tokens").unwrap_or(known.output),
-    }
-}
-
-fn merge(format: Format, usage: Value<'_>, known: Usage) -> Usage {
-    let own = |key| count(Some(usage), key);
-    let (input, details, output) = match format {
-        Format::Messages => {
-            // The usage's own counts leave these out.
-            let passes = usage.list("iterations").filter(|iteration| iteration.tag("type") == b"compaction");
-            let passes =
-                Vec::from_iter(passes.map(|it| Pass { model: None, counts: anthropic_counts(it, Counts::default()) }));
-            return Usage {
-                counts: anthropic_counts(usage, known.counts),
-                tells_reads: known.tells_reads || own("cache_read_input_tokens").is_some(),
-                tells_lifetime: known.tells_lifetime || usage.get("cache_creation").is_some(),
-                passes: if passes.is_empty() { known.passes } else { passes },
-                ..known
-            };
-        }
-        Format::Chat => ("prompt_tokens", usage.get("prompt_tokens_details"), "completion_tokens"),
-        Format::Responses => ("input_tokens", usage.get("input_tokens_details"), "output_tokens"),
-    };
-    let read = own("prompt_cache_hit_tokens").or(count(details, "cached_tokens"));
-    let long = count(details.and_then(|details| details.get("cache_write_tokens_details")), "ttl_12h_tokens");
-    let [input, written, long_written, cached, output] =
-        [own(input), count(details, "cache_write_tokens"), long, read, own(output)].map(Option::unwrap_or_default);
-    let counts = Counts { new: input.less(cached + written), written, long_written, cached, output };
-    Usage { counts, tells_reads: read.is_some(), tells_lifetime: long.is_some(), ..known }
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+
+    use trommel_core::billing::Counts;
 
     use super::*;
 

@@ -4,11 +4,13 @@ mod cloud;
 pub mod ping;
 
 use serde_json::json;
-use trommel_core::conversation::Kind;
+use trommel_core::billing::{Counts, Pass, Usage};
+use trommel_core::conversation::{Ending, FirstReply, Kind};
 use trommel_core::json::Value;
 
 use super::format::{Purpose, Spec};
 use super::reader::Reader;
+use super::usage::{count, note};
 
 pub const SPEC: Spec = Spec {
     name: "messages",
@@ -27,6 +29,10 @@ pub const SPEC: Spec = Spec {
     cache_settings: &[b"thinking", b"tool_choice", b"output_config", b"speed"],
     read,
     without_output: ping::without_output,
+    envelope: Some("message"),
+    usage,
+    ending,
+    listen,
     error,
 };
 
@@ -66,6 +72,46 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     }
     reader.find_breakpoint_place(request);
     Some(())
+}
+
+fn usage(usage: Value<'_>, known: Usage) -> Usage {
+    // The usage's own counts leave these out.
+    let passes = usage.list("iterations").filter(|iteration| iteration.tag("type") == b"compaction");
+    let passes = Vec::from_iter(passes.map(|it| Pass { model: None, counts: counts(it, Counts::default()) }));
+    Usage {
+        counts: counts(usage, known.counts),
+        tells_reads: known.tells_reads || count(Some(usage), "cache_read_input_tokens").is_some(),
+        tells_lifetime: known.tells_lifetime || usage.get("cache_creation").is_some(),
+        passes: if passes.is_empty() { known.passes } else { passes },
+        ..known
+    }
+}
+
+/// Counts are disjoint here, and a stream's later events repeat or leave out the earlier ones.
+fn counts(usage: Value<'_>, known: Counts) -> Counts {
+    let own = |key| count(Some(usage), key);
+    Counts {
+        cached: own("cache_read_input_tokens").unwrap_or(known.cached),
+        written: own("cache_creation_input_tokens").unwrap_or(known.written),
+        long_written: count(usage.get("cache_creation"), "ephemeral_1h_input_tokens").unwrap_or(known.long_written),
+        new: own("input_tokens").unwrap_or(known.new),
+        output: own("output_tokens").unwrap_or(known.output),
+    }
+}
+
+fn ending(event: Value<'_>, response: Value<'_>) -> Option<Ending> {
+    match event.get("delta").unwrap_or(response).tag("stop_reason") {
+        b"" => None,
+        b"tool_use" | b"pause_turn" => Some(Ending::ToolCall),
+        b"max_tokens" => Some(Ending::Limit),
+        _ => Some(Ending::Other),
+    }
+}
+
+fn listen(event: Value<'_>, said: &mut FirstReply) {
+    for block in event.list("content").chain(event.get("content_block")).chain(event.get("delta")) {
+        note(said, block.get("id").filter(|_| block.tag("type") == b"tool_use"), block.get("text"));
+    }
 }
 
 fn error(status: u16, message: &str) -> serde_json::Value {
