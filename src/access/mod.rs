@@ -214,7 +214,7 @@ async fn identify(
     })
 }
 
-fn is_local(request: &HttpRequest) -> bool {
+pub fn is_local(request: &HttpRequest) -> bool {
     request.peer_addr().is_some_and(|peer| peer.ip().to_canonical().is_loopback())
         && !FORWARDED.iter().any(|name| request.headers().contains_key(*name))
         && !request.extensions().contains::<Named>()

@@ -19,9 +19,9 @@ use trommel_core::reason::Reason;
 use trommel_core::redact::mask;
 use trommel_io::store::{Listing, RequestRow, Store};
 
-use crate::access::{Caller, sign_in};
+use crate::access::{self, Caller, sign_in};
 use crate::mcp::{self, Question};
-use crate::report::{Window, csv};
+use crate::report::{AccountLogs, History, Window, csv};
 use crate::service::{ServerThread, Service, people};
 use crate::settings::Setter;
 use crate::status::{DecisionRow, Status, status};
@@ -136,11 +136,13 @@ async fn read<T: Send + 'static>(
     answer(thread, StatusCode::SERVICE_UNAVAILABLE, move |service| job(service, &store)).await
 }
 
-/// To a person, another's conversation is one that does not exist.
-async fn check_is_visible(thread: &ServerThread, caller: &Caller, id: &str) -> actix_web::Result<()> {
-    let id = id.to_owned();
-    let is_visible = read(thread, caller, move |_, store| Ok(store.may_see(&id)?)).await?.0;
-    is_visible.then_some(()).ok_or_else(|| not_found("conversation"))
+/// The ledger's id for a conversation. To a person, another's conversation is one that does not exist.
+async fn visible(thread: &ServerThread, caller: &Caller, id: String) -> actix_web::Result<String> {
+    let find = move |_: &Service, store: &Store| {
+        let id = store.ledger_id(&id)?;
+        Ok(store.may_see(&id)?.then_some(id))
+    };
+    read(thread, caller, find).await?.0.ok_or_else(|| not_found("conversation"))
 }
 
 async fn viewer(request: HttpRequest, caller: Who) -> web::Json<Value> {
@@ -167,7 +169,13 @@ struct Scope {
     by: By,
 }
 
-async fn report(thread: web::Data<ServerThread>, caller: Who, web::Query(scope): web::Query<Scope>) -> Reply<Report> {
+async fn report(
+    request: HttpRequest,
+    thread: web::Data<ServerThread>,
+    logs: web::Data<AccountLogs>,
+    caller: Who,
+    web::Query(scope): web::Query<Scope>,
+) -> Reply<Report> {
     let [since, until, user] =
         [&scope.since, &scope.until, &scope.user].map(|text| text.as_deref().filter(|text| !text.is_empty()));
     let window = Window::parse(since, until).map_err(|why| problem(StatusCode::BAD_REQUEST, why))?;
@@ -176,18 +184,27 @@ async fn report(thread: web::Data<ServerThread>, caller: Who, web::Query(scope):
         only_for_admins(&caller, "sees another person's bill")?;
     }
     let (viewer, by) = (user.map_or(caller.into_inner(), Caller::Person), scope.by);
-    read(&thread, &viewer, move |service, store| {
-        crate::report::report(Some(store), &[], &service.settings().policy, &window, by)
-    })
-    .await
+    // The account's logs are its owner's. An admin on another machine may be someone else.
+    let is_owner = viewer == Caller::Admin && access::is_local(&request);
+    let make = move |service: &Service, store: &Store| {
+        let history = if is_owner {
+            logs.history(service)?
+        } else {
+            History { store: Some(store.clone()), ..History::default() }
+        };
+        crate::report::report(history, &service.settings().policy, &window, by)
+    };
+    read(&thread, &viewer, make).await
 }
 
 async fn export(
+    request: HttpRequest,
     thread: web::Data<ServerThread>,
+    logs: web::Data<AccountLogs>,
     caller: Who,
     scope: web::Query<Scope>,
 ) -> actix_web::Result<HttpResponse> {
-    let rows = csv(&report(thread, caller, scope).await?.0);
+    let rows = csv(&report(request, thread, logs, caller, scope).await?.0);
     Ok(HttpResponse::Ok().content_type("text/csv; charset=utf-8").body(rows))
 }
 
@@ -196,7 +213,7 @@ async fn conversations(thread: web::Data<ServerThread>, caller: Who, listing: we
 }
 
 async fn delete_conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Path<String>) -> Reply {
-    check_is_visible(&thread, &caller, &id).await?;
+    let id = visible(&thread, &caller, id.into_inner()).await?;
     // A ping would put it back in the ledger.
     thread.service.conversations.stop_pings(&id, false);
     let reply = read(&thread, &caller, move |_, store| Ok(json!({"deleted": store.delete_conversation(&id)?})));
@@ -204,9 +221,10 @@ async fn delete_conversation(thread: web::Data<ServerThread>, caller: Who, id: w
 }
 
 async fn conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Path<String>) -> Reply {
+    let id = visible(&thread, &caller, id.into_inner()).await?;
     let reply = read(&thread, &caller, move |service, store| {
         let mut conversation = json!({
-            "conversation": *id,
+            "conversation": id,
             "summary": store.conversation(&id)?,
             "requests": Value::from_iter(store.requests_of(&id)?.iter().map(request)),
             "rewrites": store.rewrites_of(&id)?,
@@ -251,7 +269,7 @@ async fn set_mode(
     new: web::Json<NewMode>,
 ) -> Reply {
     let (id, decision) = path.into_inner();
-    check_is_visible(&thread, &caller, &id).await?;
+    let id = visible(&thread, &caller, id).await?;
     let decision = decision.parse().map_err(|why| problem(StatusCode::NOT_FOUND, why))?;
     let setter = if *caller == Caller::Admin { Setter::Admin } else { Setter::Owner };
     answer(&thread, StatusCode::BAD_REQUEST, move |service| {

@@ -41,6 +41,7 @@ pub fn run(mut sources: Sources, arguments: Arguments) -> anyhow::Result<()> {
         ensure!(!models.find("", name).is_guessed(), "no price is known for the model {name:?}; {}", advice());
     }
     let (files, model) = (logs::find(&arguments.paths, &agents::log_formats())?, model.map(str::to_owned));
+    anyhow::ensure!(!files.is_empty(), logs::NO_LOGS);
     let scratch = tempfile::tempdir()?;
     let store = Store::open(scratch.path(), &loaded.settings.store)?;
     let summary = start(loaded, store, async |service| {

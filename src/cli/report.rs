@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{bail, ensure};
 use trommel_core::billing::{By, Report};
 use trommel_io::store::Store;
 
 use super::print;
-use crate::report::{self, Window};
+use crate::report::{self, History, Window};
 use crate::service::people;
 use crate::settings::{Loaded, Sources};
 use crate::{agents, logs};
@@ -19,7 +19,7 @@ const FILES_WARNED_OF: usize = 10;
 pub struct Arguments {
     /// Agents' log files, or folders of them, to read instead
     paths: Vec<PathBuf>,
-    /// Read the agents' logs even if requests have gone through trommel
+    /// Read only the agents' logs, and not what went through trommel
     #[arg(long)]
     logs: bool,
     /// Start at a local date or time (2026-06-01, 2026-06-01T14:00, today), or a span back from now (12h, 7d, 2w)
@@ -45,18 +45,12 @@ pub struct Arguments {
 pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
     let window = Window::parse(arguments.since.as_deref(), arguments.until.as_deref())?;
     let (loaded, by) = (sources.load()?, arguments.by.unwrap_or_default());
-    let wants_logs = arguments.logs || !arguments.paths.is_empty();
-    let report = match if wants_logs { None } else { used_store(&loaded)? } {
-        Some(store) => {
-            let store = store.seen_by(arguments.user.as_deref());
-            report::report(Some(&store), &[], &loaded.policy, &window, by)?
-        }
-        None if by == By::User || arguments.user.is_some() => {
-            anyhow::bail!("agents' logs name no people; only requests that went through trommel do")
-        }
-        None if wants_logs => from_logs(&arguments.paths, &loaded, &window, by)?,
-        None => from_logs(&[], &loaded, &window, by).context("there is nothing to report yet")?,
-    };
+    let history = history(&arguments, &loaded)?;
+    ensure!(
+        history.store.is_some() || (by != By::User && arguments.user.is_none()),
+        "agents' logs name no people; only requests that went through trommel do"
+    );
+    let report = report::report(history, &loaded.policy, &window, by)?;
     let report = on_own_data(report, sources);
     print(&match (arguments.json, arguments.csv) {
         (true, _) => serde_json::to_string_pretty(&report)?,
@@ -86,21 +80,28 @@ fn used_store(loaded: &Loaded) -> anyhow::Result<Option<Store>> {
     Ok(store.has_requests()?.then_some(store))
 }
 
-fn from_logs(paths: &[PathBuf], loaded: &Loaded, window: &Window, by: By) -> anyhow::Result<Report> {
-    let formats = agents::log_formats();
+fn history(arguments: &Arguments, loaded: &Loaded) -> anyhow::Result<History> {
+    let Arguments { paths, user, .. } = arguments;
+    let only_logs = arguments.logs || !paths.is_empty();
+    let store = if only_logs { None } else { used_store(loaded)?.map(|store| store.seen_by(user.as_deref())) };
+    if user.is_some() {
+        return Ok(History { store, ..History::default() });
+    }
+    let (formats, mut cache) = (agents::log_formats(), logs::Cache::default());
     let mut files = logs::find(paths, &formats)?;
     files.retain(|file| paths.contains(file) || !logs::is_json(file));
-    let (logged, problems): (Vec<_>, Vec<_>) =
-        logs::each_file(&files, || |file: &_, bar: &_| logs::read(file, &formats, false, bar)).into_iter().unzip();
-    let damaged: Vec<_> = files.iter().zip(problems).filter(|(_, problems)| !problems.is_empty()).collect();
-    damaged.iter().take(FILES_WARNED_OF).for_each(|(file, problems)| problems.warn(file));
-    let mut conversations = logged.into_iter().flatten().map(|logged| logged.conversation).collect();
-    logs::settle(&mut conversations, &loaded.policy.models);
-    anyhow::ensure!(!conversations.is_empty(), "found no recorded usage in these logs");
-    let mut report = report::report(None, &conversations, &loaded.policy, window, by)?;
-    if !damaged.is_empty() {
-        let files = report::words::count(damaged.len() as u64, "file");
-        report.notes.push(format!("Parts of {files} could not be read, so the bill may be higher."));
+    cache.refresh(&files, &formats, true);
+    cache.problems().take(FILES_WARNED_OF).for_each(|(file, problems)| problems.warn(file));
+    let damaged = Some(cache.problems().count() as u64)
+        .filter(|count| *count > 0)
+        .map(|count| report::words::count(count, "file"));
+    let notes =
+        Vec::from_iter(damaged.map(|files| format!("Parts of {files} could not be read, so the bill may be higher.")));
+    let (logged, kept) =
+        (cache.conversations(&loaded.policy.models), (!only_logs).then(|| report::kept_file(&loaded.data_dir)));
+    if logged.is_empty() && store.is_none() && !kept.as_ref().is_some_and(|file| file.exists()) {
+        let why = if files.is_empty() { logs::NO_LOGS } else { "found no recorded usage in these logs" };
+        bail!("{}{why}", if only_logs { "" } else { "there is nothing to report yet: " });
     }
-    Ok(report)
+    Ok(History { store, logged, kept, notes })
 }

@@ -1,19 +1,21 @@
-//! `trommel statusline`. It reads the store, and so works with any proxy on this data directory.
+//! `trommel statusline`. It reads the conversation's log and the store, and so needs no running proxy.
 
 use std::io::{IsTerminal, Read};
 use std::mem::ManuallyDrop;
+use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Context;
-use serde_json::Value;
-use trommel_core::billing::{Aggregator, By, Group};
+use serde::Deserialize;
+use trommel_core::billing::{Aggregator, By, Conversation, Group, Merger};
 use trommel_core::models::Models;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{ListedConversation, Store};
 
 use crate::report::ledger;
 use crate::settings::Sources;
+use crate::{agents, logs};
 
 /// Claude Code's input has a few kilobytes.
 const MOST_BYTES: u64 = 1 << 20;
@@ -30,28 +32,50 @@ pub fn line(sources: Sources) -> String {
     receiver.recv_timeout(PATIENCE).ok().flatten().unwrap_or("trommel: no figures; see `trommel status`".to_owned())
 }
 
-fn session() -> Option<String> {
-    let (input, mut text) = (Some(std::io::stdin()).filter(|input| !input.is_terminal())?, String::new());
-    input.take(MOST_BYTES).read_to_string(&mut text).ok()?;
-    let input: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
-    input["session_id"].as_str().filter(|id| !id.is_empty()).map(str::to_owned)
+#[derive(Deserialize)]
+struct Session {
+    session_id: String,
+    transcript_path: Option<PathBuf>,
 }
 
-fn figures(sources: &Sources, session: &str) -> anyhow::Result<String> {
-    let Some((store, models)) = sources.store_and_models()? else { return Ok(NOTHING_YET.to_owned()) };
+fn session() -> Option<Session> {
+    let (input, mut text) = (Some(std::io::stdin()).filter(|input| !input.is_terminal())?, String::new());
+    input.take(MOST_BYTES).read_to_string(&mut text).ok()?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).ok().filter(|it: &Session| !it.session_id.is_empty())
+}
+
+/// The session's own log, and its subagents' in the folder of the same name.
+fn logged(session: &Session, models: &Models) -> Vec<Conversation> {
+    let paths =
+        session.transcript_path.iter().flat_map(|file| [file.clone(), file.with_extension("").join("subagents")]);
+    let (paths, formats, mut cache) =
+        (paths.filter(|path| path.exists()), agents::log_formats(), logs::Cache::default());
+    let files = Vec::from_iter(paths.flat_map(|path| logs::find(&[path], &formats).unwrap_or_default()));
+    cache.refresh(&files, &formats, false);
+    cache.conversations(models)
+}
+
+fn figures(sources: &Sources, session: &Session) -> anyhow::Result<String> {
+    let (store, models) = sources.store_and_models()?;
     // Closing it would wait for the disk, and nothing was written.
     let store = ManuallyDrop::new(store);
-    let conversations = store.conversations_of_session(session)?;
-    if conversations.is_empty() {
+    let mut aggregator = Aggregator::new([None; 2], By::Model, &models, &|_| String::new());
+    let (mut merger, mut conversations) = (Merger::new(logged(session, &models)), Vec::new());
+    if let Some(store) = &*store {
+        conversations = store.conversations_of_session(&session.session_id)?;
+        for own in &conversations {
+            let proxied = ledger::conversation(&store.rows_of_conversation(&own.conversation)?);
+            merger.merge(proxied).inspect(|unlogged| aggregator.add(unlogged));
+        }
+    }
+    merger.finish().for_each(|conversation| aggregator.add(&conversation));
+    let whole = aggregator.finish().0.whole;
+    if whole.all_requests() == 0 {
         return Ok(NOTHING_YET.to_owned());
     }
-    let mut aggregator = Aggregator::new([None; 2], By::Model, &models, &|_| String::new());
-    for own in &conversations {
-        aggregator.add(&ledger::conversation(&store.rows_of_conversation(&own.conversation)?));
-    }
-    let Group { dollars, saved, guessed, .. } = aggregator.finish().0.whole;
+    let Group { dollars, saved, guessed, .. } = whole;
     let mut line = format!("cost {dollars}{} · saved {saved}", if guessed { " (price guessed)" } else { "" });
-    if let Ok(left) = cache_left(&models, &store, &conversations) {
+    if let Some(Ok(left)) = store.as_ref().map(|store| cache_left(&models, store, &conversations)) {
         line += &match left.as_secs() {
             0 => " · cache lapsed".to_owned(),
             seconds @ ..60 => format!(" · cache {seconds}s"),

@@ -11,6 +11,8 @@ use indicatif::ProgressBar;
 use serde_json::value::RawValue;
 use trommel_core::text::printable;
 
+pub const NO_LOGS: &str =
+    "found no logs of an agent that trommel knows; name a .jsonl file or a folder that holds some";
 const MAX_FOLDER_DEPTH: usize = 12;
 /// A model's reply is far shorter. Longer lines hold pictures or tool output, and no usage.
 const MAX_LINE_BYTES: usize = 16 << 20;
@@ -34,12 +36,10 @@ pub fn find(paths: &[PathBuf], formats: Formats<'_>) -> anyhow::Result<Vec<PathB
             false => bail!("there is no file or folder {}", path.display()),
         }
     }
+    files.retain(|file| !paths.is_empty() || !is_json(file));
     files.sort();
     files.dedup();
-    ensure!(
-        !files.is_empty(),
-        "found no logs of an agent that trommel knows; name a .jsonl file or a folder that holds some"
-    );
+    ensure!(!files.is_empty() || paths.is_empty(), "{NO_LOGS}");
     Ok(files)
 }
 
@@ -72,7 +72,7 @@ fn open(file: &Path, bar: &ProgressBar) -> io::Result<Box<dyn Read>> {
 }
 
 /// What could not be read in one file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Problems {
     first: Vec<String>,
     more_lines: usize,

@@ -1,6 +1,7 @@
 //! Agents' logs, as a source of billed records. Each agent has a [`Reader`] for its own rows.
 
 mod builder;
+mod cache;
 mod files;
 mod messages;
 
@@ -15,7 +16,8 @@ use trommel_core::billing::Conversation;
 use trommel_core::models::Models;
 
 pub use self::builder::{Log, Logged, Transcript, hash};
-pub use self::files::{Problems, find, is_json};
+pub use self::cache::Cache;
+pub use self::files::{NO_LOGS, Problems, find, is_json};
 
 /// How one agent logs.
 pub struct LogFormat {
@@ -59,11 +61,16 @@ pub fn read(file: &Path, formats: Formats<'_>, keeps_text: bool, bar: &ProgressB
 /// Works through `files` on every core. `start` makes each thread's worker. The outcomes are in the files' order.
 pub fn each_file<T: Send, W: FnMut(&Path, &ProgressBar) -> T>(
     files: &[PathBuf],
+    shows_progress: bool,
     start: impl Fn() -> W + Sync,
 ) -> Vec<T> {
     let size = |file: usize| files[file].metadata().map_or(0, |metadata| metadata.len());
     let style = ProgressStyle::with_template("Reading logs {wide_bar} {bytes} of {total_bytes}").expect("it is valid");
-    let bar = ProgressBar::new((0..files.len()).map(size).sum()).with_style(style);
+    let bar = if shows_progress {
+        ProgressBar::new((0..files.len()).map(size).sum()).with_style(style)
+    } else {
+        ProgressBar::hidden()
+    };
     bar.tick();
     // The largest go first, so that no thread is left alone with one at the end.
     let (mut queue, next) = (Vec::from_iter(0..files.len()), AtomicUsize::new(0));

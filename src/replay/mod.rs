@@ -52,7 +52,7 @@ pub fn run(
             all.into_iter().map(|logged| system.block_on(player.play(logged))).collect::<anyhow::Result<Vec<_>>>()
         }
     };
-    let played = logs::each_file(files, start).into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    let played = logs::each_file(files, true, start).into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     let (conversations, played): (Vec<_>, Vec<_>) = played.into_iter().flatten().unzip();
     let summary = Summary::of(conversations, played.into_iter().flatten(), &service.settings().policy);
     let advice = "replay reads agents' logs, and Chat Completions messages";

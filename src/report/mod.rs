@@ -1,6 +1,8 @@
 //! Makes a report from the ledger or from logs, and puts it into words. `docs/report.md` describes it.
 
+mod account;
 mod csv;
+mod history;
 pub mod ledger;
 mod remedies;
 mod screen;
@@ -8,10 +10,11 @@ mod window;
 pub mod words;
 
 use trommel_actors::planner::Policy;
-use trommel_core::billing::{Aggregator, By, Conversation, Dollars, Report, Source};
-use trommel_io::store::Store;
+use trommel_core::billing::{Aggregator, By, Dollars, Report, Source};
 
+pub use self::account::AccountLogs;
 pub use self::csv::csv;
+pub use self::history::{History, kept_file};
 pub use self::screen::{heading, screen, table};
 pub use self::window::Window;
 use self::words::{between, count, percent};
@@ -20,21 +23,15 @@ use self::words::{between, count, percent};
 const NOTABLE_SHARE: f64 = 0.02;
 
 /// It blocks on the store.
-pub fn report(
-    store: Option<&Store>,
-    logged: &[Conversation],
-    policy: &Policy,
-    window: &Window,
-    by: By,
-) -> anyhow::Result<Report> {
+pub fn report(mut history: History, policy: &Policy, window: &Window, by: By) -> anyhow::Result<Report> {
     let day = |at| window.day(at);
     let mut aggregator = Aggregator::new([window.since, window.until], by, &policy.models, &day);
     aggregator.trials = remedies::trials();
-    logged.iter().for_each(|conversation| aggregator.add(conversation));
-    if let Some(store) = store {
-        ledger::each_conversation(store, window, by, |conversation| aggregator.add(conversation))?;
+    history.each_conversation(window, by, |conversation| aggregator.add(conversation))?;
+    let ((mut report, trials), store) = (aggregator.finish(), history.store.as_ref());
+    if store.is_some() && report.conversations == 0 {
+        report.source = Source::Ledger;
     }
-    let (mut report, trials) = aggregator.finish();
     let observed = store.map(|store| ledger::complete(&mut report, store, window)).transpose()?;
     remedies::advise(&mut report, &trials, observed.as_ref(), policy);
     if store.is_none() && report.whole.requests > 0 {
@@ -43,6 +40,7 @@ pub fn report(
         report.notes.push(note.to_owned());
     }
     report.notes.extend((!report.guessed_models.is_empty()).then(|| words::guessed_prices(&report.guessed_models)));
+    report.notes.append(&mut history.notes);
     report.sentence = sum_up(&report, window);
     Ok(report)
 }

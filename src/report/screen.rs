@@ -30,14 +30,13 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
             Source::Logs => {
                 "This is from your agents' logs, at list prices. On a subscription you do not pay these amounts, but they show what uses up your limits."
             }
-            Source::Ledger => {
-                "This is from the requests that went through trommel, at list prices. `--logs` reads your agents' own logs instead."
+            Source::Ledger => "This is from the requests that went through trommel, at list prices.",
+            Source::Both => {
+                "This is from your agents' logs and the requests that went through trommel, at list prices. A request that is in both counts once."
             }
         };
         let notes = std::iter::once(source).chain(report.notes.iter().map(String::as_str));
         sections.push(notes.map(|note| paragraph("", note)).collect::<Vec<_>>().join("\n"));
-    } else if report.source == Source::Ledger {
-        sections.push("`--logs` reads your agents' own logs instead.".to_owned());
     }
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
@@ -67,8 +66,8 @@ fn name(text: &str) -> String {
 }
 
 fn spend(report: &Report) -> String {
-    let prefix = match report.prefix.first().filter(|_| report.source == Source::Logs) {
-        Some(estimate) => format!("tools and rules, sent every time (about {} tokens)", estimate.tokens.to_string()),
+    let prefix = match report.prefix.first().filter(|part| part.kind == "estimate") {
+        Some(estimate) => format!("tools and rules, sent every time (about {} tokens)", estimate.tokens),
         None => "tools and rules, sent with every request".to_owned(),
     };
     let meanings = [
@@ -100,7 +99,7 @@ fn groups(report: &Report, most: usize) -> String {
     };
     let left_out = report.groups.len().saturating_sub(most);
     let shown = report.groups.iter().skip(if report.by == By::Day { left_out } else { 0 }).take(most);
-    let columns = if report.source == Source::Ledger { 6 } else { 5 };
+    let columns = if report.source == Source::Logs { 5 } else { 6 };
     let row = |group: &Group| {
         let cells = [
             format!("{}{}", name(&group.name), if group.guessed { " *" } else { "" }),
@@ -121,7 +120,7 @@ fn groups(report: &Report, most: usize) -> String {
 }
 
 fn prefix(report: &Report) -> String {
-    if report.source == Source::Logs || report.prefix.is_empty() {
+    if report.prefix.iter().all(|part| part.kind == "estimate") {
         return String::new();
     }
     // A server's row stands for its tools.

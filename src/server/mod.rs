@@ -19,6 +19,7 @@ use tokio::net::TcpStream;
 use self::peers::Peer;
 use self::socket::Socket;
 use crate::access::{self, Audience, sign_in};
+use crate::report::AccountLogs;
 use crate::service::{ServerThread, Service};
 use crate::{admin, proxy};
 
@@ -82,6 +83,8 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
     insist(&service, move |service| listed.register(&service.settings().data_dir).map(Some));
     let mcp = crate::mcp::over_http(&service);
     actix::spawn(service.people.clone().watch(service.shared.metrics.clone()));
+    let logs = web::Data::new(AccountLogs::default());
+    actix::spawn(logs.clone().into_inner().upkeep(service.clone()));
     let app = move || {
         let user_header = service.settings().settings.access.user_header.clone();
         let only = |audience| from_fn(move |request, next| access::guard(audience, request, next));
@@ -93,6 +96,7 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
             })
             .app_data(web::Data::new(ServerThread::start(&service)))
             .app_data(web::Data::new(peer.clone()))
+            .app_data(logs.clone())
             .service(web::resource(peers::ROUTE).wrap(only(Audience::Anyone)).get(peers::answer))
             .service(web::resource(peers::RUN_ROUTE).wrap(only(Audience::Anyone)).post(peers::progress))
             .service(

@@ -182,6 +182,8 @@ impl Service {
         conversation: Option<&str>,
         setter: Setter,
     ) -> anyhow::Result<()> {
+        let conversation = conversation.map(|id| self.shared.store.ledger_id(id)).transpose()?;
+        let conversation = conversation.as_deref();
         if let Some(id) = conversation.filter(|_| mode.is_some()) {
             let is_known = self.shared.store.conversation(id)?.is_some();
             anyhow::ensure!(is_known, "no conversation has the id {id:?}; the admin page lists them");

@@ -177,18 +177,18 @@ impl Sources {
     }
 
     /// The store, if there is one yet, and the models. Most of the time of `load` goes into patterns that these lack.
-    pub fn store_and_models(&self) -> anyhow::Result<Option<(Store, Models)>> {
+    pub fn store_and_models(&self) -> anyhow::Result<(Option<Store>, Models)> {
         let data_dir = self.data_dir()?;
         let settings: Settings = self.layers(&self.given(&data_dir)?, &Saved::read(&data_dir)?)?.resolve()?;
         let store = match settings.store.url.get() {
             Some(url) => {
                 let network = Network::new(&settings.network).map_err(|problem| anyhow!(problem))?;
-                Store::connect(url, &network, &settings.store)?
+                Some(Store::connect(url, &network, &settings.store)?)
             }
-            None if Store::file_in(&data_dir).exists() => Store::open(&data_dir, &settings.store)?,
-            None => return Ok(None),
+            None if Store::file_in(&data_dir).exists() => Some(Store::open(&data_dir, &settings.store)?),
+            None => None,
         };
-        Ok(Some((store, models(&data_dir)?)))
+        Ok((store, models(&data_dir)?))
     }
 
     fn given(&self, data_dir: &Path) -> anyhow::Result<Given> {

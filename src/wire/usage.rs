@@ -3,7 +3,7 @@
 use std::io;
 
 use memchr::memmem;
-use trommel_core::billing::{Dollars, Tier, Tokens, Usage};
+use trommel_core::billing::{Dollars, ReplyId, Tier, Tokens, Usage};
 use trommel_core::conversation::{Failure, FirstReply, Reply};
 use trommel_core::json::{Outline, Value};
 
@@ -57,7 +57,8 @@ impl ReplyReader {
         if let Some(usage) = body.get("usage") {
             let counts = (self.format.usage)(usage, self.reply.usage.take().unwrap_or_default());
             let tier = tier(body, usage).unwrap_or(counts.tier);
-            self.reply.usage = Some(Usage { tier, cost: cost(usage).or(counts.cost), ..counts });
+            let reply = body.get("id").and_then(|id| ReplyId::of(&id.decode::<String>()?)).or(counts.reply);
+            self.reply.usage = Some(Usage { tier, reply, cost: cost(usage).or(counts.cost), ..counts });
         }
         self.reply.ending = (self.format.ending)(root, body).or(self.reply.ending);
         // Gateways pass these on in any format.

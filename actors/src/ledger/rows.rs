@@ -52,6 +52,7 @@ pub fn enter_request(booking: &mut Booking, proxied: &Proxied, metrics: &Metrics
         new_tokens: counts.map(|counts| counts.new),
         output_tokens: counts.map(|counts| counts.output),
         prefix_tokens: Some(record.prefix),
+        reply_id: record.usage.reply.map(|id| id.0.get()),
         guessed: record.is_guessed,
         cost: record.spend.total(),
         saved: record.saved,

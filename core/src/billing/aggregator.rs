@@ -39,6 +39,8 @@ pub struct Aggregator<'a> {
     conversations: BTreeSet<String>,
     guessed: BTreeSet<String>,
     prefix_tokens: Tokens,
+    has_logged: bool,
+    has_proxied: bool,
 }
 
 impl<'a> Aggregator<'a> {
@@ -49,9 +51,22 @@ impl<'a> Aggregator<'a> {
         models: &'a Models,
         day: &'a dyn Fn(Timestamp) -> String,
     ) -> Self {
-        let (trials, groups, misses, conversations, guessed, prefix_tokens) = Default::default();
-        let report = Report { source: Source::Logs, since, until, by, ..Report::default() };
-        Self { trials, report, models, day, groups, misses, conversations, guessed, prefix_tokens }
+        let (trials, groups, misses, conversations, guessed, prefix_tokens, has_logged, has_proxied) =
+            Default::default();
+        let report = Report { since, until, by, ..Report::default() };
+        Self {
+            trials,
+            report,
+            models,
+            day,
+            groups,
+            misses,
+            conversations,
+            guessed,
+            prefix_tokens,
+            has_logged,
+            has_proxied,
+        }
     }
 
     pub fn add(&mut self, conversation: &Conversation) {
@@ -61,10 +76,9 @@ impl<'a> Aggregator<'a> {
         for record in conversation.records.iter().filter(|record| counted(record.at)) {
             self.add_record(conversation, record);
             is_proxied |= record.is_proxied;
+            self.has_logged |= !record.is_proxied && !conversation.id.is_empty();
         }
-        if is_proxied {
-            self.report.source = Source::Ledger;
-        }
+        self.has_proxied |= is_proxied;
         if self.report.whole.requests == before || conversation.id.is_empty() {
             return;
         }
@@ -130,6 +144,11 @@ impl<'a> Aggregator<'a> {
             ..PrefixPart::default()
         });
         let (guessed_models, prefix) = (Vec::from_iter(self.guessed), Vec::from_iter(estimate));
-        (Report { conversations, guessed_models, groups, misses, prefix, ..self.report }, self.trials)
+        let source = match (self.has_logged, self.has_proxied) {
+            (true, true) => Source::Both,
+            (false, true) => Source::Ledger,
+            _ => Source::Logs,
+        };
+        (Report { source, conversations, guessed_models, groups, misses, prefix, ..self.report }, self.trials)
     }
 }

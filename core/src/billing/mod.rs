@@ -2,6 +2,7 @@
 //! what they would have cost under another [`Policy`].
 
 mod aggregator;
+mod merge;
 mod prices;
 mod record;
 mod remainder;
@@ -11,10 +12,11 @@ mod units;
 mod usage;
 
 pub use self::aggregator::{Aggregator, Trial};
+pub use self::merge::Merger;
 pub use self::prices::{Rates, Spend, recall_trip};
 pub use self::record::{Conversation, Purpose, Record};
-pub use self::remainder::Slots;
+pub use self::remainder::Totals;
 pub use self::report::{By, Compaction, DearMiss, Group, Misses, PrefixPart, Remedy, Report, Source};
 pub use self::simulator::{Outcome, Policy, Priced, simulate};
 pub use self::units::{Dollars, Price, Tokens, with_commas};
-pub use self::usage::{CACHEABLE_TOKENS, Counts, Pass, Tier, Usage};
+pub use self::usage::{CACHEABLE_TOKENS, Counts, Pass, ReplyId, Tier, Usage};

@@ -38,7 +38,7 @@ pub enum Purpose {
 /// A gigabyte of logs can hold a million, so this is kept small.
 #[derive(Clone, Debug, Default)]
 pub struct Record {
-    /// The same in every source that has the request.
+    /// The same in every log that has the request.
     pub id: u64,
     /// Zero if its source has no times.
     pub at: Timestamp,

@@ -3,46 +3,98 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Conversation, Dollars, Group, Purpose, Record, Tokens, Usage};
 use crate::time::Timestamp;
 
 const DAY: i64 = 86_400_000;
 const HOUR: i64 = 3_600_000;
+/// Every time zone's midnight falls on one.
+const QUARTER_HOUR: i64 = HOUR / 4;
+/// Less than this is left over from rounding.
+const LEAST_DOLLARS: f64 = 1e-9;
 
-/// Sums by day in UTC, and within it by hour and by model.
-#[derive(Default)]
-pub struct Slots(BTreeMap<i64, Day>);
+/// Sums by day in UTC, and within it by quarter of an hour, agent and model.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<(Slot, Group)>", into = "Vec<(Slot, Group)>")]
+pub struct Totals {
+    days: BTreeMap<i64, Day>,
+    /// The ledger's go by whole hours, know no agents, and have the last word on what was saved.
+    is_ledgers: bool,
+}
 
-type Day = BTreeMap<(Timestamp, Arc<str>), Group>;
+type Slot = (Timestamp, Arc<str>, Arc<str>);
+type Day = BTreeMap<Slot, Group>;
 
-impl Slots {
-    pub fn at(&mut self, at: Timestamp, model: Arc<str>) -> &mut Group {
-        self.0.entry(at.0 / DAY).or_default().entry((Timestamp(at.0 / HOUR * HOUR), model)).or_default()
+impl Totals {
+    pub fn of_ledger() -> Self {
+        Self { is_ledgers: true, ..Self::default() }
+    }
+
+    pub fn at(&mut self, at: Timestamp, agent: Arc<str>, model: Arc<str>) -> &mut Group {
+        let (span, agent) = if self.is_ledgers { (HOUR, Arc::default()) } else { (QUARTER_HOUR, agent) };
+        self.days.entry(at.0 / DAY).or_default().entry((Timestamp(at.0 / span * span), agent, model)).or_default()
     }
 
     pub fn add(&mut self, conversation: &Conversation) {
-        conversation.records.iter().for_each(|record| self.at(record.at, record.model.clone()).add(record));
+        let agent = Arc::<str>::from(&*conversation.agent);
+        conversation
+            .records
+            .iter()
+            .for_each(|record| self.at(record.at, agent.clone(), record.model.clone()).add(record));
     }
 
-    /// Records for what these totals have and `left` lacks. Two sources may put one request into different slots, or
-    /// give its model another name, so a day gets no more than it lacks as a whole.
-    pub fn beyond(&self, left: &Self) -> Vec<Record> {
-        let (nothing, mut records) = (Day::new(), Vec::new());
-        for (day, slots) in &self.0 {
-            let left = left.0.get(day).unwrap_or(&nothing);
-            let lacking = |(key, all): (_, &Group)| difference(all, left.get(key).unwrap_or(&Group::default()));
-            let differences = Vec::from_iter(slots.iter().map(lacking));
-            let whole = size(slots.values()).less(size(left.values()));
-            let share = whole.share_of(size(differences.iter())).min(1.0);
-            for (((at, model), all), group) in slots.iter().zip(differences) {
-                if all.all_requests() == 0 && group.saved != Dollars::ZERO {
-                    let (at, model, saved) = (*at, model.clone(), group.saved);
-                    records.push(Record { at, model, saved, purpose: Purpose::Fee, ..Record::default() });
+    /// Takes out the days that a stretch of time touches.
+    pub fn take_days(&mut self, since: Option<Timestamp>, until: Option<Timestamp>) -> Self {
+        let [first, last] = [since.map_or(0, |at| at.0), until.map_or(i64::MAX, |at| at.0 - 1)].map(|at| at / DAY);
+        let mut days = self.days.split_off(&first);
+        self.days.append(&mut days.split_off(&(last + 1)));
+        Self { days, ..*self }
+    }
+
+    /// Takes the days of `other` in place of its own.
+    pub fn replace_days(&mut self, other: Self) {
+        self.days.extend(other.days);
+    }
+
+    /// Records for what these totals have and `left` lacks, by agent. Two sources may put one request into different
+    /// slots, or give its model another name, so a day gets no more than it lacks as a whole.
+    pub fn beyond(&self, left: &Self) -> Vec<Conversation> {
+        let mut alike = Self { days: BTreeMap::new(), ..*self };
+        for ((at, agent, model), group) in left.days.values().flatten() {
+            alike.at(*at, agent.clone(), model.clone()).absorb(group);
+        }
+        let (nothing, none, mut records) = (Day::new(), Group::default(), BTreeMap::<&str, Vec<Record>>::new());
+        for (day, slots) in &self.days {
+            let left = alike.days.get(day).unwrap_or(&nothing);
+            let differences =
+                Vec::from_iter(slots.iter().map(|(slot, all)| difference(all, left.get(slot).unwrap_or(&none))));
+            let share = size(slots.values()).less(size(left.values())).share_of(size(differences.iter())).min(1.0);
+            for (slot @ (at, agent, model), mut group) in slots.keys().zip(differences) {
+                if !self.is_ledgers && left.get(slot).is_some_and(|left| left.saved != Dollars::ZERO) {
+                    group.saved = Dollars::ZERO;
                 }
-                records.extend(as_records(*at, model, &group, share));
+                records.entry(agent).or_default().extend(as_records(*at, model, &group, share));
             }
         }
-        records
+        let of_agent =
+            |(agent, records): (&str, _)| Conversation { agent: agent.to_owned(), records, ..Conversation::default() };
+        records.into_iter().map(of_agent).collect()
+    }
+}
+
+impl From<Vec<(Slot, Group)>> for Totals {
+    fn from(slots: Vec<(Slot, Group)>) -> Self {
+        let mut totals = Self::default();
+        slots.into_iter().for_each(|((at, agent, model), group)| *totals.at(at, agent, model) = group);
+        totals
+    }
+}
+
+impl From<Totals> for Vec<(Slot, Group)> {
+    fn from(totals: Totals) -> Self {
+        totals.days.into_values().flatten().collect()
     }
 }
 
@@ -52,8 +104,11 @@ fn size<'a>(groups: impl Iterator<Item = &'a Group>) -> Tokens {
 }
 
 fn difference(all: &Group, left: &Group) -> Group {
+    // The ledger's totals count side calls as requests.
+    let side_calls = all.side_calls.saturating_sub(left.side_calls);
     Group {
-        requests: (all.requests + all.side_calls).saturating_sub(left.requests + left.side_calls),
+        requests: (all.requests + all.side_calls).saturating_sub(left.requests + left.side_calls + side_calls),
+        side_calls,
         pings: all.pings.saturating_sub(left.pings),
         failures: all.failures.saturating_sub(left.failures),
         saved: all.saved - left.saved,
@@ -63,17 +118,24 @@ fn difference(all: &Group, left: &Group) -> Group {
     }
 }
 
-/// One for each purpose that has requests. The first has all of the money.
+/// One for each purpose that has requests. The first has all of the money. No log has failures or savings, so those
+/// are not scaled to `share`.
 fn as_records(at: Timestamp, model: &Arc<str>, group: &Group, share: f64) -> Vec<Record> {
-    let counts = [(Purpose::Work, group.requests), (Purpose::Ping, group.pings), (Purpose::Failure, group.failures)];
-    let record = |(purpose, count): (Purpose, u64)| {
-        let others = ((count as f64 * share).round() as u32).checked_sub(1)?;
-        Some(Record { at, purpose, others, model: model.clone(), ..Record::default() })
+    let scaled = |count: u64| (count as f64 * share).round() as u32;
+    let record = |(purpose, count): (Purpose, u32)| {
+        Some(Record { at, purpose, others: count.checked_sub(1)?, model: model.clone(), ..Record::default() })
     };
+    let counts = [
+        (Purpose::Work, scaled(group.requests)),
+        (Purpose::Side, scaled(group.side_calls)),
+        (Purpose::Ping, scaled(group.pings)),
+        (Purpose::Failure, group.failures as u32),
+        (Purpose::Fee, u32::from(group.saved.0.abs() > LEAST_DOLLARS)),
+    ];
     let mut records = Vec::from_iter(counts.into_iter().filter_map(record));
     if let Some(first) = records.first_mut() {
         first.usage = Usage { counts: group.tokens.zip(group.tokens, |tokens, _| tokens * share), ..Usage::default() };
-        (first.spend, first.saved, first.is_guessed) = (group.spend.times(share), group.saved * share, group.guessed);
+        (first.spend, first.saved, first.is_guessed) = (group.spend.times(share), group.saved, group.guessed);
     }
     records
 }

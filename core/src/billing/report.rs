@@ -39,6 +39,7 @@ pub enum Source {
     #[default]
     Ledger,
     Logs,
+    Both,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +94,14 @@ impl Group {
         self.dollars += record.spend.total();
         self.saved += record.saved;
         self.guessed |= record.is_guessed;
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        (self.requests, self.side_calls) = (self.requests + other.requests, self.side_calls + other.side_calls);
+        (self.pings, self.failures) = (self.pings + other.pings, self.failures + other.failures);
+        (self.dollars, self.saved) = (self.dollars + other.dollars, self.saved + other.saved);
+        (self.tokens, self.spend) = (self.tokens + other.tokens, self.spend + other.spend);
+        self.guessed |= other.guessed;
     }
 
     /// Of every purpose.

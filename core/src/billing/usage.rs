@@ -1,10 +1,12 @@
 //! What a provider says that a request used.
 
+use std::num::NonZeroI64;
 use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Dollars, Tokens};
+use crate::history::Key;
 
 /// No provider caches a shorter prompt.
 pub const CACHEABLE_TOKENS: Tokens = Tokens(1024);
@@ -62,6 +64,18 @@ pub struct Usage {
     /// What the provider says that it charged.
     pub cost: Option<Dollars>,
     pub tier: Tier,
+    pub reply: Option<ReplyId>,
+}
+
+/// Stands for the id that the provider gave its reply, which both the proxy and the agent see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReplyId(pub NonZeroI64);
+
+impl ReplyId {
+    pub fn of(id: &str) -> Option<Self> {
+        let hash = i64::from_le_bytes(*Key::of([id]).0.first_chunk()?);
+        NonZeroI64::new(hash).filter(|_| !id.is_empty()).map(Self)
+    }
 }
 
 /// A pass of the provider's over a history, such as to summarise it before it answers.

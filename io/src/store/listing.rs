@@ -85,6 +85,16 @@ impl Store {
         self.select(&format!("{CONVERSATIONS} AND session = $1 ORDER BY last_at DESC"), params![session])
     }
 
+    /// The ledger's id for a conversation that may be named by its agent's id.
+    pub fn ledger_id(&self, id: &str) -> Result<String> {
+        let is_meant = |own: &ListedConversation| {
+            own.role.as_deref() == Some("main")
+                && self.person.as_deref().is_none_or(|it| own.user_name.as_deref() == Some(it))
+        };
+        let found = if id.is_empty() { None } else { self.conversations_of_session(id)?.into_iter().find(is_meant) };
+        Ok(found.map_or_else(|| id.to_owned(), |own| own.conversation))
+    }
+
     pub fn requests_of(&self, conversation: &str) -> Result<Vec<RequestRow>> {
         self.rows_of("requests", conversation)
     }

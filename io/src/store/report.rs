@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trommel_core::billing::{Counts, Dollars, Group, Purpose, Record, Slots, Tier, Tokens, Usage};
+use trommel_core::billing::{Counts, Dollars, Group, Purpose, Record, ReplyId, Tier, Tokens, Totals, Usage};
 use trommel_core::conversation::{Cause, Miss, Role};
 use trommel_core::time::Timestamp;
 
@@ -41,13 +41,13 @@ impl Store {
     }
 
     /// The period's totals. They also hold the judges' fees, and the requests whose rows have gone.
-    pub fn slots(&self, period: Period) -> Result<Slots> {
-        let mut slots = Slots::default();
+    pub fn totals(&self, period: Period) -> Result<Totals> {
+        let mut totals = Totals::of_ledger();
         for ((at, model), sums) in self.gather::<_, Sums>(Dimension::MODEL, period, HOUR, |at, model| (at, model))? {
             let dollars = sums.cost.unwrap_or_default();
             let [requests, pings, failures] =
                 [sums.requests - sums.pings - sums.failures, sums.pings, sums.failures].map(|it| it.max(0) as u64);
-            *slots.at(Timestamp(at), model.into()) = Group {
+            *totals.at(Timestamp(at), "".into(), model.into()) = Group {
                 requests,
                 pings,
                 failures,
@@ -59,7 +59,7 @@ impl Store {
                 ..Group::default()
             };
         }
-        Ok(slots)
+        Ok(totals)
     }
 }
 
@@ -91,6 +91,7 @@ impl From<&RequestRow> for Record {
                 tells_reads: row.cached_tokens.is_some(),
                 tells_lifetime: true,
                 tier: Tier::named(&row.service_tier).unwrap_or_default(),
+                reply: row.reply_id.and_then(|id| id.try_into().ok()).map(ReplyId),
                 ..Usage::default()
             },
             prefix: row.prefix_tokens.unwrap_or_default(),

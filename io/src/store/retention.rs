@@ -59,7 +59,7 @@ impl Store {
         self.delete("DELETE FROM conversation_keys WHERE key = $1 AND conversation = $2", &orphans)
     }
 
-    /// A total goes once the last of the rows in it has.
+    /// A total goes once the last of the rows in it has, except for those that make up the bill.
     fn expire_ledger(&self, now: Timestamp) -> Result<()> {
         let oldest = now.minus(days(self.shared.settings.ledger_days)).0;
         let delete = |table: &str, part: &str, time: &str, before: i64| {
@@ -75,8 +75,8 @@ impl Store {
         }
         delete("held_back", "TRUE", "ends_at", now.0)?;
         delete("conversation_totals", "TRUE", "last_at", oldest)?;
-        for Dimension { table, name } in Dimension::ALL {
-            for span in SPANS {
+        for dimension @ Dimension { table, name } in Dimension::ALL {
+            for span in SPANS.into_iter().filter(|span| *span == MINUTE || dimension != Dimension::MODEL) {
                 let oldest = if span == MINUTE { oldest.max(now.0 - MINUTES_KEPT) } else { oldest };
                 delete(table, &format!("span = {span} AND dimension = '{name}'"), "at", oldest.saturating_sub(span))?;
             }

@@ -42,6 +42,8 @@ columns! {
         pub new_tokens: Option<Tokens>,
         pub output_tokens: Option<Tokens>,
         pub prefix_tokens: Option<Tokens>,
+        #[serde(skip)]
+        pub reply_id: Option<i64>,
         pub cost: Dollars,
         pub saved: Dollars,
         #[serde(flatten)]

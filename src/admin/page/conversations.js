@@ -5,7 +5,7 @@ import { bar } from "./chart.js";
 import { api, dollars, el, link, muted, plural, report, saving, time } from "./dom.js";
 
 /**
- * @typedef {import("./bill.js").Sums & {conversation: string, model: string, first_at: number, last_at: number}
+ * @typedef {import("./bill.js").Sums & {conversation: string, session: string, model: string, first_at: number, last_at: number}
  *   & Record<"project" | "harness" | "role" | "user" | "first_words" | "experiment_group", string | null>} Summary
  */
 
@@ -14,7 +14,7 @@ const TYPING_MS = 200;
 const ORDERS = [["recent", "Most recent"], ["cost", "Dearest"], ["misses", "Most lost to misses"], ["saved", "Most saved"]];
 
 /** @param {Summary} summary */
-export const titleOf = ({ first_words: words, conversation }) => words || `Conversation ${conversation}`;
+export const titleOf = ({ first_words: words, session, conversation }) => words || `Conversation ${session || conversation}`;
 
 /** @param {Summary} summary */
 export const factsOf = ({ project, harness, role, user, model, experiment_group: group }) =>

@@ -1,7 +1,7 @@
 import { api, card, el, messageOf, muted, report, select } from "./dom.js";
 import { MODES } from "./modes.js";
 
-/** @typedef {{key: string, value: unknown, help: string, secret: boolean, is_set: boolean, source: string, saved: boolean, warning: string | null, editable: boolean}} Setting */
+/** @typedef {{key: string, value: unknown, help: string, secret: boolean, is_set: boolean, source: string, saved: boolean, editable: boolean}} Setting */
 
 /** @type {Record<string, string[]>} */
 const CHOICES = {
@@ -43,7 +43,7 @@ function field(setting, news = "") {
     el("div", {},
       el("div", { class: "row" }, input, setting.saved && reset, editable && el("button", { class: "quiet" }, "Save")),
       el("span", { class: "muted" }, `From ${setting.source}${editable ? "" : ", locked"}. `, isOverridden && "It overrides a value that is saved here. "),
-      output, setting.warning && el("p", { class: "bad" }, `${setting.warning}.`)));
+      output));
   /** @param {string | null} value */
   const save = (value) => report(output, "Saving…", async () => {
     // What is typed meanwhile would be lost when the field is drawn anew.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use trommel_core::billing::{Counts, Pass, Tier, Tokens, Usage};
+use trommel_core::billing::{Counts, Pass, ReplyId, Tier, Tokens, Usage};
 use trommel_core::conversation::Cause;
 
 use crate::logs::{Log, LogFormat, Reader, hash};
@@ -93,8 +93,9 @@ impl Reader for ClaudeLog {
             say(log, row.r#type, message.id.as_deref(), serde_json::from_str(content.get())?);
         }
         let id = message.id.as_deref().or(row.request_id).filter(|id| !id.is_empty());
+        let reply = message.id.as_deref().and_then(ReplyId::of);
         let usage = message.usage.filter(|_| row.r#type == "assistant");
-        if let Some(record) = usage.and_then(|usage| log.bill(id.map(hash), usage.read())) {
+        if let Some(record) = usage.and_then(|usage| log.bill(id.map(hash), Usage { reply, ..usage.read() })) {
             record.diagnosis = record.diagnosis.or(message.diagnostics.as_ref().and_then(diagnosis));
         }
         Ok(())
@@ -126,6 +127,7 @@ impl LoggedUsage {
     fn read(&self) -> Usage {
         let passes = self.iterations.iter().flatten().filter(|pass| pass.r#type.as_deref() == Some("compaction"));
         Usage {
+            reply: None,
             counts: self.counts(),
             tells_reads: self.cache_read_input_tokens.is_some(),
             tells_lifetime: true,

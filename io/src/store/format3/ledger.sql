@@ -1,4 +1,5 @@
 ALTER TABLE requests ADD COLUMN prefix_tokens BIGINT;
+ALTER TABLE requests ADD COLUMN reply_id BIGINT;
 
 -- Format 2 kept only what the prefix cost. A conversation's smallest request holds little else.
 CREATE TABLE smallest AS
