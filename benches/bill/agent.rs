@@ -17,6 +17,9 @@ const SUMMARY_TOKENS: u64 = 5_000;
 const KEPT_TOKENS: u64 = 11_000;
 const LARGEST_OPENING: u64 = 60_000;
 const LEAST_ROOM: u64 = 20_000;
+/// What the agent then reads again, and in how many steps.
+const REREAD_TOKENS: u64 = 12_000;
+const REREAD_STEPS: u64 = 3;
 /// Nothing happens to a cache in a pause shorter than this share of its lifetime, so that is not waited out.
 const IDLE_SHARE: f64 = 0.5;
 /// A longer wait ends once the cache has been unused for its lifetime and this long.
@@ -63,7 +66,7 @@ impl Agent<'_> {
     pub fn play(&self) -> anyhow::Result<()> {
         let (head, steps) = (self.head(), &self.script.steps);
         let after = self.script.first_tokens.min(LARGEST_OPENING) + KEPT_TOKENS;
-        let limit = self.habits.compact_at.filter(|limit| after + LEAST_ROOM <= *limit);
+        let limit = self.habits.compact_at.filter(|limit| after + REREAD_TOKENS + LEAST_ROOM <= *limit);
         let (mut history, mut tokens) = (History::of(String::new()), 0);
         let tokens_of = |blocks: &[Value]| (blocks.iter().map(size).sum::<i64>() as f64 / BYTES_PER_TOKEN) as u64;
         for (at, step) in steps.iter().enumerate() {
@@ -81,23 +84,44 @@ impl Agent<'_> {
                     self.send(&head, &history, "compaction", Turn { seconds: step.seconds, circumstances, reply })?;
                     (history, circumstances) =
                         (self.start(&head, at, after), Circumstances { is_lost: false, ..circumstances });
+                    self.read_again(&head, &mut history, at, circumstances)?;
                 }
                 Input::Blocks(blocks) => history.push("user", blocks.clone()),
             }
-            let (class, sent) = (if self.script.is_subagent { "subagent" } else { "main" }, Instant::now());
-            self.send(
-                &head,
-                &history,
-                class,
-                Turn { seconds: step.seconds, circumstances, reply: step.reply.clone() },
-            )?;
-            let (prompt, signature) = self.provider.accounts[self.number].lock().answered;
-            let thinking = json!({"type": "thinking", "thinking": "", "signature": signature.to_string()});
-            history.push("assistant", std::iter::once(thinking).chain(step.reply.iter().cloned()).collect());
-            tokens = prompt + tokens_of(&step.reply);
+            let (turn, sent) =
+                (Turn { seconds: step.seconds, circumstances, reply: step.reply.clone() }, Instant::now());
+            tokens = self.take_turn(&head, &mut history, turn)? + tokens_of(&step.reply);
             self.wait(sent, steps.get(at + 1).map_or(f64::INFINITY, |next| next.seconds - step.seconds));
         }
         self.provider.accounts[self.number].lock().reader = Default::default();
+        Ok(())
+    }
+
+    /// Sends the history and adds the reply to it. Returns the prompt's tokens.
+    fn take_turn(&self, head: &str, history: &mut History, turn: Turn) -> anyhow::Result<u64> {
+        let reply = turn.reply.clone();
+        self.send(head, history, if self.script.is_subagent { "subagent" } else { "main" }, turn)?;
+        let (prompt, signature) = self.provider.accounts[self.number].lock().answered;
+        let thinking = json!({"type": "thinking", "thinking": "", "signature": signature.to_string()});
+        history.push("assistant", std::iter::once(thinking).chain(reply).collect());
+        Ok(prompt)
+    }
+
+    /// The steps in which the agent gets back what a summary left out.
+    fn read_again(
+        &self,
+        head: &str,
+        history: &mut History,
+        at: usize,
+        circumstances: Circumstances,
+    ) -> anyhow::Result<()> {
+        for part in 0..REREAD_STEPS {
+            let (id, path) = (format!("toolu_{}_{at}_again_{part}", self.number), format!("src/part_{at}_{part}.rs"));
+            let reply = vec![json!({"type": "tool_use", "id": id, "name": "Read", "input": {"file_path": path}})];
+            self.take_turn(head, history, Turn { seconds: self.script.steps[at].seconds, circumstances, reply })?;
+            let content = filler(&path, bytes(REREAD_TOKENS / REREAD_STEPS));
+            history.push("user", vec![json!({"type": "tool_result", "tool_use_id": id, "content": content})]);
+        }
         Ok(())
     }
 

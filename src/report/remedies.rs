@@ -152,7 +152,7 @@ pub fn advise(
 
 fn compact(agent: &Agent, &Compaction { tokens, dollars, summaries, .. }: &Compaction) -> Remedy {
     let note = format!(
-        "The agent replaces its history with a summary sooner, which loses detail. The price of {} is counted, but not \
+        "The agent replaces its history with a summary sooner, which loses detail. The price of {} is counted, and so is \
          what the agent then has to read again. The command lasts for one run; docs/run.md says how to keep the size.",
         count(summaries, "more compaction")
     );

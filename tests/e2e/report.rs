@@ -135,8 +135,9 @@ fn long_conversation(steps: u32) -> Vec<Value> {
 
 #[test]
 fn compaction_is_recommended_only_where_it_repays_the_summary() {
-    // The summary's output, then the prefix read and 11,000 tokens written; each later step reads 179,000 fewer.
-    let (cost, gain) = (0.025 + 0.002 + 0.01375, 0.0179);
+    // The summary's output, then the prefix read and 11,000 tokens written; each later step reads 167,000 fewer.
+    // Three more steps write 12,000 tokens again, read 31,000, 35,000 and 39,000, and each make a call.
+    let (cost, gain) = (0.025 + 0.002 + 0.01375 + 0.015 + 0.0105 + 0.0006, 0.0167);
     let short = report_on(&long_conversation(3));
     assert_dollars(&short["compaction"][2]["dollars"], 2.0 * gain - cost);
     assert_eq!(column(&short["compaction"], "summaries"), json!([1, 1, 1, 0, 0]));
@@ -154,7 +155,7 @@ fn compaction_is_recommended_only_where_it_repays_the_summary() {
     let rest =
         [claude("miss", 20, [210_000, 0, 0]), claude("own", 21, [10_000, 20_000, 0]), claude("on", 22, [0, 30_000, 0])];
     let mixed = report_on(&[long_conversation(1), rest.into()].concat());
-    assert_dollars(&mixed["compaction"][2]["dollars"], 0.179 * 1.25 - cost);
+    assert_dollars(&mixed["compaction"][2]["dollars"], 0.167 * 1.25 - cost);
 }
 
 #[test]

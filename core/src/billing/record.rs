@@ -151,6 +151,7 @@ impl Conversation {
                 prefix: record.prefix,
                 lost: record.lost(),
                 cause: record.miss.as_ref().map(|miss| miss.cause),
+                follows_compaction: record.follows_compaction,
                 waits_for: if waits_for_tool { Some(Wait::Tool) } else { (!self.is_subagent).then_some(Wait::Person) },
                 ..Priced::default()
             }

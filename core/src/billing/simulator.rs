@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Counts, Dollars, Rates, Tokens};
+use super::rereading::own_rereading;
+use super::{Counts, Dollars, REREAD, Rates, Tokens, rereading};
 use crate::conversation::Cause;
 use crate::keep_warm::{Cached, Gaps, PingBalance, Wait};
 use crate::time::Timestamp;
@@ -51,6 +52,7 @@ pub struct Priced {
     /// What the cache should have held and did not, and why.
     pub lost: Tokens,
     pub cause: Option<Cause>,
+    pub follows_compaction: bool,
     /// What followed it. `None` if nothing could.
     pub waits_for: Option<Wait>,
 }
@@ -67,8 +69,10 @@ pub struct Outcome {
 pub fn simulate(requests: &[Priced], policy: Policy, gaps: &mut Gaps, counted: impl Fn(Timestamp) -> bool) -> Outcome {
     let Some(first) = requests.first() else { return Outcome::default() };
     let summarised = first.counts.input().min(LARGEST_OPENING).max(first.prefix) + KEPT_BY_SUMMARY;
-    let policy = Policy { compact_at: policy.compact_at.filter(|size| summarised + LEAST_ROOM <= *size), ..policy };
-    let mut run = Run { policy, summarised, gaps: gaps.clone(), ..Run::default() };
+    let reread = policy.compact_at.and_then(|_| own_rereading(requests)).unwrap_or(REREAD);
+    let compact_at = policy.compact_at.filter(|size| summarised + reread + LEAST_ROOM <= *size);
+    let mut run =
+        Run { policy: Policy { compact_at, ..policy }, summarised, reread, gaps: gaps.clone(), ..Run::default() };
     let mut outcome = Outcome::default();
     for (index, request) in requests.iter().enumerate() {
         let gap = requests.get(index + 1).map(|next| next.at.since(request.at));
@@ -88,6 +92,8 @@ struct Run {
     policy: Policy,
     /// The size of a prompt just after a summary.
     summarised: Tokens,
+    /// What the agent then reads again.
+    reread: Tokens,
     /// What the history lacks of the real one.
     gone: Tokens,
     /// How long the cache outlasts the previous request, with its pings.
@@ -107,19 +113,20 @@ impl Run {
 
         // What the history really lost is taken to be its oldest part.
         let (size, before) = (counts.input(), previous.map(|previous| previous.counts.input()).unwrap_or_default());
-        self.gone = self.gone.less(before.less(size)).min(size.less(self.summarised));
+        self.gone = self.gone.less(before.less(size)).min(size.less(self.summarised + self.reread));
         let held = previous.map_or(counts.cached, |previous| self.held(request, previous));
         let mut sent = prompt(size - self.gone, held.less(self.gone).max(held.min(prefix)));
         let mut cost = rates.cost(&sent);
         let compacts =
             previous.is_some() && self.policy.compact_at.is_some_and(|limit| size - self.gone - cut >= limit);
+        let is_long = asked.unwrap_or(request.is_long);
         if compacts {
             // That request asks for the summary instead, and this one follows with only its prefix cached.
             sent = prompt(self.summarised, prefix);
             cost += SUMMARY * rates.output + rates.input_cost(&sent);
-            self.gone = size - self.summarised;
+            cost += rereading(sent.input(), self.reread, &rates, is_long);
+            self.gone = size - self.summarised - self.reread;
         }
-        let is_long = asked.unwrap_or(request.is_long);
         self.cache_lasts = request.lifetimes[usize::from(is_long)];
         if self.policy.pings {
             let kept = held.less(counts.cached).less(self.gone) * rates.rewrite(is_long);
@@ -206,6 +213,16 @@ mod tests {
         // With the long lifetime the same pause needs no ping, so the two do not add up.
         let long = Policy { is_long: Some(true), ..Policy::default() };
         assert_eq!(saved(&bridged, Policy { pings: true, ..long }), saved(&bridged, long));
+    }
+
+    #[test]
+    fn a_conversations_own_compactions_say_how_much_is_read_again() {
+        let history = |start: i64, growth: i64| {
+            (0..=10).map(move |step| Priced { follows_compaction: step == 0, ..request(0, start + step * growth, 0) })
+        };
+        let own = |growth| own_rereading(&Vec::from_iter(history(150_000, 1000).chain(history(30_000, growth))));
+        assert_eq!([own(4000), own(500)], [Some(Tokens(30_000)), Some(Tokens::ZERO)]);
+        assert_eq!(own_rereading(&Vec::from_iter(history(150_000, 1000).chain(history(30_000, 9000).take(3)))), None);
     }
 
     proptest! {
