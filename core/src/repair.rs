@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::decision::Mode;
+use crate::decision::{Decision, Mode};
 use crate::history::Edit;
 
 /// Where a request that has no cache breakpoint can take one.
@@ -21,7 +21,8 @@ pub enum BreakpointPlace {
 impl BreakpointPlace {
     /// They touch no text, so they go together with any other edit.
     pub fn edits(&self) -> Vec<Edit> {
-        let edit = |span, text: &'static str| Edit { span, replacement: Bytes::from(text) };
+        let edit =
+            |span, text: &'static str| Edit { span, replacement: Bytes::from(text), decision: Decision::CacheRepair };
         match self {
             Self::Block(end) => vec![edit(*end..*end, r#","cache_control":{"type":"ephemeral"}"#)],
             Self::Null(span) => vec![edit(span.clone(), r#"{"type":"ephemeral"}"#)],

@@ -127,7 +127,7 @@ struct Request<'a> {
 impl<'a> Request<'a> {
     fn new(effect: &'a Effect, record: &Record, rates: Rates, cache: &'a CacheOutcome) -> Self {
         let (counts, lost, prefix) = (record.usage.counts, record.lost(), record.prefix);
-        let known = effect.tokens(effect.known_bytes() as i64, counts.input());
+        let known = counts.input() * (effect.known_bytes() as f64 / effect.sent_bytes().max(1) as f64);
         // The prefix alone shows nothing, as other conversations keep it cached too.
         let has_history = counts.cached > known * 0.5 && lost <= known.less(prefix) * 0.5;
         // Whether the same request without trommel would have found the previous one cached.

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde::de::IgnoredAny;
+use trommel_core::decision::Decision;
 use trommel_core::history::{Text, encode};
 use trommel_core::json::Value;
 
@@ -146,7 +147,7 @@ proptest! {
             history.task();
             let mut texts = editable(&history);
             let spliced = |replacement: &dyn Fn(&Text) -> Bytes| {
-                let edits = texts.iter().map(|text| Edit { span: text.span(), replacement: replacement(text) });
+                let edits = texts.iter().map(|text| Edit { span: text.span(), replacement: replacement(text), decision: Decision::Tools });
                 Bytes::from(splice(&body, edits.collect()).concat())
             };
             prop_assert_eq!(&spliced(&|text| Bytes::copy_from_slice(text.raw())), &body);

@@ -144,6 +144,7 @@ impl<'a> Reader<'a> {
 
     /// Leaves a value out of the prompt's size: an image or a signature is not billed by its length.
     pub fn opaque(&mut self, value: Value<'a>) {
+        self.history.opaque.push(value.span());
         self.history.text_bytes = self.history.text_bytes.saturating_sub(value.raw().len());
         self.history.new_bytes = self.history.new_bytes.saturating_sub(value.raw().len());
     }

@@ -75,7 +75,7 @@ pub fn enter_request(booking: &mut Booking, proxied: &Proxied, metrics: &Metrics
             model: name(&effect.model_name),
             priced_as: name(&effect.model.name),
             batches: (is_billed && effect.batch.is_some()).into(),
-            recalls: if is_billed { effect.recalls() as i64 } else { 0 },
+            recalls: if is_billed { effect.fetched.recalls.into() } else { 0 },
             ..row
         };
         metrics.account(&row, &saving);

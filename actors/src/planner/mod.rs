@@ -196,6 +196,8 @@ fn outcome(request: &Request, inputs: &Inputs<'_>, mut plan: Plan) -> (Planned, 
         cuts: plan.cuts,
         models: request.policy.models.clone(),
         is_recall_trip: plan.is_recall_trip,
+        fetched: plan.fetched,
+        has_opaque: !request.history.opaque.is_empty(),
     };
     let rewrites = Rewrites {
         at: request.now,

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use foldhash::HashMap;
 
+use crate::decision::Decision;
 use crate::history::{Edit, Form, Key, Text};
 use crate::json::{Outline, Value};
 
@@ -121,6 +122,7 @@ impl ToolList {
         let edit = |(list, changes): (&Text, _)| Edit {
             span: list.span(),
             replacement: Bytes::from(apply(list.raw(), 0..list.size(), changes)),
+            decision: Decision::Tools,
         };
         changed.map(edit).collect()
     }

@@ -14,6 +14,7 @@ pub use self::fingerprints::Fingerprints;
 pub use self::form::{Form, Hidden, Rewrite};
 pub use self::key::{Key, RecallId};
 
+use crate::decision::Decision;
 use crate::repair::BreakpointPlace;
 use crate::text::start_of;
 
@@ -41,6 +42,8 @@ pub struct History {
     pub signed_reasoning: bool,
     /// Bytes of the request that are billed as text, which leaves out images, signatures and metadata.
     pub text_bytes: usize,
+    /// Where the parts stand that are not billed by their length, such as images and sealed reasoning.
+    pub opaque: Vec<Range<usize>>,
     /// The part of `text_bytes` from the model's last turn on, which no earlier request had.
     pub new_bytes: usize,
     /// The part of `text_bytes` that is tools and opening system text.
@@ -206,4 +209,6 @@ pub fn encode(text: &str) -> Bytes {
 pub struct Edit {
     pub span: Range<usize>,
     pub replacement: Bytes,
+    /// The one that is credited with what this takes off the prompt.
+    pub decision: Decision,
 }

@@ -31,6 +31,14 @@ pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
             (result.is(Decision::Recall) && !result.profile.says_unchanged) || timeline.is_fetched_back(index)
         });
 
+    for (index, result) in timeline.results.iter().enumerate().filter(|(_, new)| history.is_new(new.original.turn)) {
+        if result.profile.intent.is_recall_tool() || result.is(Decision::Recall) && !result.profile.says_unchanged {
+            plan.fetched.recalls += 1;
+        } else if result.is(Decision::Recall) || timeline.is_fetched_back(index) {
+            plan.fetched.repeats += 1;
+        }
+    }
+
     let found = timeline.positions.iter().filter_map(|at| at.step.as_ref().filter(|step| at.is_new || step.is_pending));
     for step in found.chain(plan.steps.iter().filter(|step| step.is_pending)).filter(|step| step.changes_anything()) {
         plan.batch = plan.batch.or(step.batch);

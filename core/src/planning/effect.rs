@@ -49,6 +49,18 @@ pub struct Effect {
     pub cuts: Vec<Cut>,
     /// Whether the request exists only because the model had to recall something.
     pub is_recall_trip: bool,
+    pub fetched: Fetched,
+    /// Whether the provider counts more than text in it, such as images or sealed reasoning.
+    pub has_opaque: bool,
+}
+
+/// How often the model got hidden text back in a request.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Fetched {
+    /// It asked for the text by its id.
+    pub recalls: u32,
+    /// It made a call again.
+    pub repeats: u32,
 }
 
 /// The texts that a request changed. They are booked at once, so that a long stream does not hold them.
@@ -91,9 +103,10 @@ pub struct Removed {
 }
 
 impl Effect {
-    /// Some bytes of a prompt that had `input` tokens as it was sent.
+    /// Some bytes of text that no tokenizer has seen, in a prompt that had `input` tokens as it was sent.
     pub fn tokens(&self, bytes: i64, input: Tokens) -> Tokens {
-        input * (bytes as f64 / self.sent_bytes().max(1) as f64)
+        let of_text = if self.has_opaque { input.min(Tokens::of_bytes(self.sent_bytes())) } else { input };
+        of_text * (bytes as f64 / self.sent_bytes().max(1) as f64)
     }
 
     /// The previous request, as it was sent.
@@ -111,11 +124,6 @@ impl Effect {
         Usage { counts, tells_reads: true, tells_lifetime: false, ..reported }.as_asked(self.long_cache)
     }
 
-    /// How often the model got hidden text back in it, or made a call again to get it.
-    pub fn recalls(&self) -> usize {
-        self.cuts.iter().filter(|cut| cut.decision == Decision::Recall).count().max(self.is_recall_trip.into())
-    }
-
     /// That of a ping, which sends the same prompt again and decides nothing.
     pub fn repeated(&self) -> Self {
         Self {
@@ -128,6 +136,7 @@ impl Effect {
             repair: Repair::default(),
             cuts: Vec::new(),
             is_recall_trip: false,
+            fetched: Fetched::default(),
             ..self.clone()
         }
     }

@@ -18,7 +18,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::effect::{Batch, Cut, Effect, Removed, Rewrites};
+pub use self::effect::{Batch, Cut, Effect, Fetched, Removed, Rewrites};
 pub use self::first_tools::{Entry, FirstTools};
 pub use self::recovery::Recovery;
 pub use self::skills::{SkillPassage, skill_passages};
@@ -120,6 +120,7 @@ pub struct Plan {
     pub new_size: usize,
     /// Whether the request exists only because the model had to recall something.
     pub is_recall_trip: bool,
+    pub fetched: Fetched,
     /// What has been observed, until the step that it belongs to is made.
     unplaced: Vec<Observed>,
 }

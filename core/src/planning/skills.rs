@@ -111,7 +111,11 @@ pub fn edits(history: &History, timeline: &Timeline<'_>) -> Vec<Edit> {
     }
     texts
         .into_iter()
-        .map(|(passage, text)| Edit { span: history.passages[passage].text.span(), replacement: encode(&text) })
+        .map(|(passage, text)| Edit {
+            span: history.passages[passage].text.span(),
+            replacement: encode(&text),
+            decision: Decision::Disclosure,
+        })
         .collect()
 }
 

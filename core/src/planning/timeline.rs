@@ -294,8 +294,10 @@ impl<'a> Timeline<'a> {
     }
 
     pub(super) fn edits(&self) -> impl Iterator<Item = Edit> {
-        let replacements = self.results.iter().flat_map(TrackedResult::replacements);
-        replacements.map(|(span, new)| Edit { span, replacement: new.clone() })
+        let edited = self.results.iter().filter_map(|result| Some((result, result.form.as_ref()?.decision)));
+        edited.flat_map(|(result, decision)| {
+            result.replacements().map(move |(span, new)| Edit { span, replacement: new.clone(), decision })
+        })
     }
 }
 

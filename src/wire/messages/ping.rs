@@ -1,6 +1,7 @@
 //! Turns a request into one that only reads its cache.
 
 use bytes::Bytes;
+use trommel_core::decision::Decision;
 use trommel_core::history::Edit;
 use trommel_core::json::{Outline, Value};
 
@@ -20,7 +21,8 @@ pub(super) fn is_possible(request: Value<'_>) -> bool {
 /// `body` asking for no output, with every other byte as it was.
 pub fn without_output(body: &Bytes) -> Option<Vec<Bytes>> {
     let outline = Outline::scan(body)?;
-    let set =
-        |key, value: &'static str| Some(Edit { span: outline.root().get(key)?.span(), replacement: value.into() });
+    let set = |key, value: &'static str| {
+        Some(Edit { span: outline.root().get(key)?.span(), replacement: value.into(), decision: Decision::KeepWarm })
+    };
     Some(crate::wire::splice(body, [set("max_tokens", "0")?].into_iter().chain(set("stream", "false")).collect()))
 }
