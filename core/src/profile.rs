@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use crate::forgetting::Arguments;
 use crate::history::{Fingerprints, Key, Text, ToolResult};
 use crate::output::{Intent, Kind, Output, Tools};
 use crate::shortening;
@@ -12,6 +13,10 @@ const MAX_INDEXED_LINES: usize = 1_000_000;
 pub struct Profile {
     /// Of the call's id and the decoded text, so that it does not depend on how a client escapes.
     pub identity: Key,
+    /// Of the call's arguments, however a client writes their JSON.
+    pub arguments: Key,
+    /// What a sweep would take off them.
+    pub long_argument_bytes: usize,
     pub intent: Arc<Intent>,
     /// Empty for a result that no rule may touch.
     pub lines: Fingerprints,
@@ -59,7 +64,10 @@ impl Profile {
     }
 
     fn without_lines(result: &ToolResult, intent: Arc<Intent>) -> Self {
+        let arguments = result.call.as_ref().and_then(Arguments::of);
         Self {
+            arguments: arguments.as_ref().map(Arguments::key).unwrap_or_default(),
+            long_argument_bytes: arguments.map_or(0, Arguments::long_bytes),
             identity: identity(result),
             intent,
             lines: Fingerprints::default(),

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use serde::Deserialize;
-use trommel_core::billing::{Aggregator, By, Conversation, Group, Merger};
+use trommel_core::billing::{Aggregator, By, Conversation, Group, Merger, Tokens};
+use trommel_core::forgetting::LAPSE_MARGIN;
 use trommel_core::models::Models;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{ListedConversation, Store};
@@ -75,21 +76,27 @@ fn figures(sources: &Sources, session: &Session) -> anyhow::Result<String> {
     }
     let Group { dollars, saved, guessed, .. } = whole;
     let mut line = format!("cost {dollars}{} · saved {saved}", if guessed { " (price guessed)" } else { "" });
-    if let Some(Ok(left)) = store.as_ref().map(|store| cache_left(&models, store, &conversations)) {
+    if let Some(Ok((left, swept))) = store.as_ref().map(|store| cache_left(&models, store, &conversations)) {
         line += &match left.as_secs() {
             0 => " · cache lapsed".to_owned(),
             seconds @ ..60 => format!(" · cache {seconds}s"),
             seconds => format!(" · cache {}m", seconds / 60),
         };
+        line.extend(swept.map(|tokens| format!(" · next message forgets {}k tokens", tokens.0 / 1000)));
     }
     Ok(line)
 }
 
-/// That of the main agent: a subagent's requests do not keep it warm.
-fn cache_left(models: &Models, store: &Store, latest_first: &[ListedConversation]) -> anyhow::Result<Duration> {
+/// That of the main agent: a subagent's requests do not keep it warm. With it comes what a message would forget now.
+fn cache_left(
+    models: &Models,
+    store: &Store,
+    latest_first: &[ListedConversation],
+) -> anyhow::Result<(Duration, Option<Tokens>)> {
     let main = latest_first.iter().find(|own| own.role.as_deref() == Some("main")).context("no main agent")?;
     let snapshot = store.last_snapshot(&main.conversation)?.context("no snapshot")?;
     let lifetime = models.find(&snapshot.host, &snapshot.model).lifetime(snapshot.long_cache).context("no lifetime")?;
     let used_at = snapshot.balance.pinged_at.map_or(snapshot.at, |pinged| pinged.max(snapshot.at));
-    Ok(used_at.plus(lifetime).since(Timestamp::now()))
+    let (end, now) = (used_at.plus(lifetime), Timestamp::now());
+    Ok((end.since(now), snapshot.sweepable.filter(|_| now > end.plus(LAPSE_MARGIN))))
 }

@@ -9,6 +9,7 @@ use actix_web::http::{Method, StatusCode};
 use trommel_actors::conversation::Visit;
 use trommel_actors::ledger::{Facts, Proxied, RunTotals};
 use trommel_core::conversation::{Clues, Group, Reply, Role};
+use trommel_core::decision::Decision;
 use trommel_core::history::History;
 use trommel_core::planning::Effect;
 use trommel_core::reason::Reason;
@@ -136,6 +137,15 @@ impl Exchange {
         let cache = answered.map(|(visit, effect)| visit.finish(&service.conversations, effect, &reply, &facts));
         if let Some((effect, cached)) = effect.as_ref().zip(reply.usage.as_ref().and_then(|usage| usage.cached())) {
             service.shared.memory.note_cached(effect, cached);
+        }
+        if let Some(effect) = &effect {
+            // The provider may have cached the prompt of a client that left.
+            let granted =
+                cache.as_ref().map(|cache| cache.is_long).or((status == CLIENT_LEFT).then_some(effect.long_cache));
+            service.shared.memory.cache_uses.end(effect, granted);
+            if reply.lost_reasoning && cache.is_some() && effect.removed.contains_key(&Decision::Forgetting) {
+                service.shared.hold_back_forgetting(effect);
+            }
         }
         let (usage, cache) = (reply.usage, cache.unwrap_or_default());
         service.shared.ledger.record(Proxied { at, effect, status, usage, cache, facts });

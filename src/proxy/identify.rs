@@ -4,7 +4,7 @@ use actix_web::http::header::HeaderMap;
 use bytes::Bytes;
 use trommel_actors::isolation::isolated;
 use trommel_actors::planner::{Purpose, Request};
-use trommel_core::conversation::{Clues, Group, Kind, Snapshot};
+use trommel_core::conversation::{Clues, Group, Kind, Role, Snapshot};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Key;
 use trommel_core::reason::Reason;
@@ -40,6 +40,9 @@ pub async fn identify(call: &Call<'_>, endpoint: Endpoint, parsed: Parsed, excha
     let clues = Clues::read(|name| text(headers, name), user, &history, &shape, &loaded.harnesses);
     let (host, keys) = (exchange.facts.host.clone(), Vec::from_iter(upstreams::client_keys(headers).map(Secret::new)));
 
+    let head = endpoint
+        .is_billed()
+        .then(|| Key::of([host.as_bytes(), history.model.as_bytes(), &digest.cache_hash().to_le_bytes()]));
     // A request that only counts tokens joins no conversation.
     if endpoint.is_billed() {
         let conversations = &thread.service.conversations;
@@ -75,6 +78,8 @@ pub async fn identify(call: &Call<'_>, endpoint: Endpoint, parsed: Parsed, excha
         takes_breakpoint: clues.kind != Kind::Side
             && (endpoint.format.takes_breakpoints || target.is_openrouter(&loaded.settings)),
         first_turn: clues.first_turn,
+        head,
+        starts_task: clues.starts_task && exchange.facts.role == Some(Role::Main),
         user: clues.user,
         session: clues.session,
         keys,

@@ -157,7 +157,7 @@ fn expected_recalls(effect: &Effect, rates: &Rates, prompt: Tokens, fetched: &mu
             None | Some(Hidden::Repeats) => 0.0,
             Some(Hidden::Log) => LOG_RECALL_CHANCE,
             Some(Hidden::Search | Hidden::Listing | Hidden::Output) => ANSWER_RECALL_CHANCE,
-            Some(Hidden::Forgotten) => FORGOTTEN_RECALL_CHANCE,
+            Some(Hidden::Forgotten | Hidden::Swept) => FORGOTTEN_RECALL_CHANCE,
         };
         let (kind, tokens) =
             (usize::from(cut.hides == Some(Hidden::Forgotten)), Tokens::of_bytes(cut.bytes.min(FETCHED_BYTES)));

@@ -6,7 +6,7 @@ use trommel_core::conversation::FirstReply;
 use trommel_core::json::Value;
 
 use super::format::{Purpose, Spec};
-use super::reader::Reader;
+use super::reader::{Reader, Remover};
 use super::usage::{count, note};
 
 pub const SPEC: Spec = Spec {
@@ -23,6 +23,7 @@ pub const SPEC: Spec = Spec {
     tool_wrappers: &["function", "custom"],
     text_parts: &[b"text"],
     opaque_parts: &[b"image_url", b"file", b"input_audio"],
+    reasoning_percent: 100,
     cache_settings: &[b"reasoning_effort", b"verbosity", b"response_format", b"parallel_tool_calls", b"service_tier"],
     read,
     without_output: |_| None,
@@ -52,15 +53,32 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
                     called.get("arguments").or(called.get("input")),
                 );
             }
-            reader.signature(call.get("extra_content").and_then(|extra| extra.get("google")?.get("thought_signature")));
+            if let Some(signature) = call.get("extra_content").and_then(|it| it.get("google")?.get("thought_signature"))
+            {
+                reader.signature(Some(signature));
+                reader.fix_reasoning();
+            }
         }
-        // Gateways carry other vendors' signed reasoning in these.
-        for reasoning in message.list("reasoning_details").chain(message.list("thinking_blocks")) {
-            reader.signature(reasoning.get("signature").or(reasoning.get("data")));
-        }
+        note_reasoning(message, reader);
     }
     reader.find_breakpoint_place(request);
     Some(())
+}
+
+/// Gateways carry other vendors' signed reasoning in these members. Plain reasoning goes only along with that.
+fn note_reasoning<'a>(message: Value<'a>, reader: &mut Reader<'a>) {
+    let seal = |block: Value<'a>| block.get("signature").or(block.get("data"));
+    let blocks = || message.list("reasoning_details").chain(message.list("thinking_blocks"));
+    blocks().for_each(|block| reader.signature(seal(block)));
+    if blocks().any(|block| block.tag("format").starts_with(b"google")) {
+        reader.fix_reasoning();
+    }
+    let mut members = Remover::new(message);
+    for (key, value) in blocks().find_map(seal).into_iter().flat_map(|_| message.members()) {
+        if let Some(span) = members.pass(value, key.starts_with(b"reasoning") || key == b"thinking_blocks") {
+            reader.reasoning(span, value.items().find_map(seal));
+        }
+    }
 }
 
 /// The input's count includes what was read from the cache and written to it.

@@ -67,6 +67,8 @@ pub struct Spec {
     /// The types of the content parts that are text, and of those that are not billed by their length.
     pub(super) text_parts: Words,
     pub(super) opaque_parts: Words,
+    /// How many bytes of text are billed like a hundred of its sealed reasoning.
+    pub(super) reasoning_percent: usize,
     /// The fields beside the prompt that are known to start a new cache when they change.
     pub(super) cache_settings: Words,
     /// Walks a request, or gives `None` for one that is not of this format.

@@ -1,9 +1,11 @@
 //! Collects a history while a format's module walks the request.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt};
 use trommel_core::conversation::{Digest, Shape};
-use trommel_core::history::{Call, History, Passage, Speaker, Text, Texts, ToolResult};
+use trommel_core::history::{Call, History, Passage, Reasoning, Speaker, Text, Texts, ToolResult};
 use trommel_core::json::Value;
 use trommel_core::output::Tools;
 
@@ -34,6 +36,11 @@ pub struct Reader<'a> {
     /// What the model wrote last, if nothing has answered it yet.
     said: Option<Text>,
     last_block: Block,
+    /// Calls less their results.
+    open_calls: isize,
+    /// Whether the model's latest turn has words, and whether it has a call.
+    has_words: bool,
+    has_call: bool,
     /// Whether a content part has a cache breakpoint, which spares a search for one.
     is_marked: bool,
     pub shape: Shape,
@@ -55,6 +62,7 @@ impl<'a> Reader<'a> {
             forced_tool: request.get("tool_choice").and_then(|it| format.definition(it).get("name")?.decode()),
             text_bytes: prefix_bytes,
             prefix_bytes,
+            text_type: str::from_utf8(format.text_parts[0]).unwrap_or_default(),
             ..History::default()
         };
         let calls = HashMap::with_capacity(expected_calls);
@@ -68,6 +76,9 @@ impl<'a> Reader<'a> {
             offset: 0,
             said: None,
             last_block: Block::Other,
+            open_calls: 0,
+            has_words: false,
+            has_call: false,
             is_marked: false,
             shape: Shape::default(),
             long_cache: false,
@@ -82,6 +93,8 @@ impl<'a> Reader<'a> {
         if self.history.turns == 0 {
             self.history.new_bytes = self.history.text_bytes;
         }
+        self.history.is_turn_ended = self.has_words && !self.has_call && self.open_calls <= 0 && !self.in_turn;
+        self.history.reasoning.sort_by_key(|reasoning| reasoning.turn);
         let Self { history, shape, long_cache, can_ping, .. } = self;
         Parsed { history, shape, digest, long_cache, can_ping }
     }
@@ -123,6 +136,8 @@ impl<'a> Reader<'a> {
             self.history.turns += 1;
             self.history.new_bytes = 0;
             self.history.blocks_by_turn.push(0);
+            self.history.replies.push(0);
+            (self.has_words, self.has_call) = (false, false);
         }
         if self.history.prefix_bytes == self.history.text_bytes
             && matches!(message.tag("role"), b"system" | b"developer")
@@ -155,6 +170,18 @@ impl<'a> Reader<'a> {
             self.count(Block::Other);
             self.opaque(value);
         }
+    }
+
+    /// Notes a span that holds reasoning, or has to go with it. `seal` is the part of it that is in cipher.
+    pub fn reasoning(&mut self, span: Range<usize>, seal: Option<Value<'a>>) {
+        let sealed = seal.map_or(0, |seal| seal.raw().len());
+        let sealed_bytes = sealed * self.format.reasoning_percent / 100;
+        let (turn, text_bytes) = (self.history.turns, span.len().saturating_sub(sealed));
+        self.history.reasoning.push(Reasoning { span, turn, text_bytes, sealed_bytes });
+    }
+
+    pub fn fix_reasoning(&mut self) {
+        self.history.has_fixed_reasoning = true;
     }
 
     pub fn text(&self, value: Value<'a>) -> Text {
@@ -196,6 +223,14 @@ impl<'a> Reader<'a> {
                 if self.history.turns == 1 && self.shape.first_reply.is_none() {
                     self.shape.first_reply = texts.first().cloned();
                 }
+                for text in texts.iter().filter(|text| text.size() > 2) {
+                    self.history
+                        .replies
+                        .last_mut()
+                        .into_iter()
+                        .for_each(|hash| *hash = hash.rotate_left(1) ^ text.hash());
+                    self.has_words = true;
+                }
                 return self.said = texts.last().cloned();
             }
             b"user" => Speaker::Person,
@@ -212,9 +247,9 @@ impl<'a> Reader<'a> {
                     call_id: said,
                     call,
                     parts: texts,
-                    is_error: false,
                     offset: self.offset,
                     turn,
+                    ..ToolResult::default()
                 });
             }
             _ => self.history.passages.extend(texts.into_iter().map(|text| Passage { speaker, text, turn })),
@@ -223,6 +258,7 @@ impl<'a> Reader<'a> {
 
     pub fn call(&mut self, id: Option<Value<'a>>, tool: Option<Text>, input: Option<Value<'a>>) {
         self.count(Block::Call);
+        (self.open_calls, self.has_call) = (self.open_calls + 1, true);
         let Some((id, tool)) = id.zip(tool) else { return };
         let turn = self.history.turns;
         let is_ambiguous = self.calls.get(id.raw()).is_some_and(|(made_in, _)| *made_in == turn);
@@ -230,8 +266,25 @@ impl<'a> Reader<'a> {
         self.calls.insert(id.raw(), (turn, (!is_ambiguous).then_some(call)));
     }
 
+    /// The call of the result that was read last has another one to come.
+    pub fn keep_call_open(&mut self) {
+        self.open_calls += 1;
+    }
+
+    /// Reads a result whose `content` may hold images.
+    pub fn result_with_images(&mut self, id: Option<Value<'a>>, content: Option<Value<'a>>, is_error: bool) {
+        let (parts, all) = (self.texts(content), content.into_iter().flat_map(Value::items));
+        let images = all.filter(|part| part.tag("type").ends_with(b"image")).map(|image| self.text(image)).collect();
+        let content = content.filter(|_| !parts.is_empty()).map(|content| self.text(content));
+        self.result(id, parts, is_error);
+        if let Some(result) = self.history.results.last_mut() {
+            (result.images, result.content) = (images, content);
+        }
+    }
+
     pub fn result(&mut self, id: Option<Value<'a>>, parts: Texts, is_error: bool) {
         self.count(Block::Result);
+        self.open_calls -= 1;
         let call = id.and_then(|id| self.calls.get(id.raw())?.1.clone());
         let call_id = id.map(|id| self.text(id)).unwrap_or_default();
         self.history.results.push(ToolResult {
@@ -241,6 +294,31 @@ impl<'a> Reader<'a> {
             is_error,
             offset: self.offset,
             turn: self.history.turns,
+            ..ToolResult::default()
         });
+    }
+}
+
+/// The spans that take elements out of an array or an object, with their commas. It is given each element's value in turn.
+pub struct Remover<'a> {
+    container: Value<'a>,
+    /// The end of what has been passed.
+    passed: usize,
+    has_kept: bool,
+}
+
+impl<'a> Remover<'a> {
+    pub fn new(container: Value<'a>) -> Self {
+        Self { container, passed: container.span().start + 1, has_kept: false }
+    }
+
+    /// The span of an element that `goes`.
+    pub fn pass(&mut self, value: Value<'a>, goes: bool) -> Option<Range<usize>> {
+        self.has_kept |= !goes;
+        let (start, end) = (self.passed, value.span().end);
+        let rest = &self.container.raw()[end - self.container.span().start..];
+        // Before anything is kept, there is no earlier comma to take.
+        self.passed = if self.has_kept { end } else { end + memchr::memchr(b',', rest).map_or(0, |comma| comma + 1) };
+        goes.then_some(start..self.passed)
     }
 }

@@ -6,7 +6,7 @@ use trommel_core::json::Value;
 
 use super::chat;
 use super::format::{Purpose, Spec};
-use super::reader::Reader;
+use super::reader::{Reader, Remover};
 use super::usage::note;
 
 pub const SPEC: Spec = Spec {
@@ -22,6 +22,8 @@ pub const SPEC: Spec = Spec {
     tools_item: Some(b"additional_tools"),
     text_parts: &[b"input_text", b"output_text"],
     opaque_parts: &[b"input_image", b"input_file"],
+    // An assumption, on the low side.
+    reasoning_percent: 50,
     cache_settings: &[b"reasoning", b"text", b"prompt_cache_key"],
     read,
     envelope: Some("response"),
@@ -41,10 +43,18 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
         reader.enter(input, false);
         reader.prose(b"user", Some(input));
     }
+    let (mut remover, mut follows_reasoning) = (Remover::new(input), false);
     for item in input.items() {
         let (kind, role) = (item.tag("type"), item.tag("role"));
         let id = item.get("call_id").or(item.get("id"));
-        reader.enter(item, role == b"assistant" || kind == b"reasoning" || kind.ends_with(b"_call"));
+        let by_model = role == b"assistant" || kind == b"reasoning" || kind.ends_with(b"_call");
+        reader.enter(item, by_model);
+        if let Some(span) = remover.pass(item, kind == b"reasoning") {
+            reader.reasoning(span, item.get("encrypted_content"));
+        } else if follows_reasoning && by_model {
+            note_link(item, reader);
+        }
+        follows_reasoning = by_model && (follows_reasoning || kind == b"reasoning");
         match kind {
             b"" | b"message" => reader.prose(role, item.get("content")),
             b"function_call" | b"custom_tool_call" => {
@@ -63,8 +73,7 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
             | b"custom_tool_call_output"
             | b"local_shell_call_output"
             | b"apply_patch_call_output" => {
-                let parts = reader.texts(item.get("output"));
-                reader.result(id, parts, item.tag("status") == b"failed");
+                reader.result_with_images(id, item.get("output"), item.tag("status") == b"failed")
             }
             b"shell_call_output" => {
                 let streams =
@@ -75,12 +84,24 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
                 reader.shape.has_summary |= kind == b"compaction";
                 reader.signature(item.get("encrypted_content"));
             }
+            b"item_reference" => reader.fix_reasoning(),
             b"additional_tools" => reader.offer(item),
             b"compaction_trigger" => reader.shape.kind = Kind::Compaction,
             _ => {}
         }
     }
     Some(())
+}
+
+/// An item's id ties it to the reasoning before it, and is refused without that. Only some items can do without theirs.
+fn note_link<'a>(item: Value<'a>, reader: &mut Reader<'a>) {
+    let (mut members, kind) = (Remover::new(item), item.tag("type"));
+    for span in item.members().filter_map(|(key, value)| members.pass(value, key == b"id")) {
+        match matches!(kind, b"" | b"message") || item.get("call_id").is_some() {
+            true => reader.reasoning(span, None),
+            false => reader.fix_reasoning(),
+        }
+    }
 }
 
 fn listen(event: Value<'_>, said: &mut FirstReply) {

@@ -148,6 +148,9 @@ impl Conversations {
     /// Writes the requests that have finished. What the store does not take waits for the next time.
     pub async fn save(&self) {
         let _turn = self.saving.lock().await;
+        if let Err(error) = self.keep_warm.memory.cache_uses.save(&self.store).await {
+            self.metrics.fault("conversation_store", &error);
+        }
         let list: Arc<[Progress]> = self.unsaved.lock().values().cloned().collect();
         if list.is_empty() {
             return;

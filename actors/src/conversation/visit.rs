@@ -113,6 +113,7 @@ impl Visit {
         let read = previous.filter(|_| written.0 == 0 && cached.0 > 0).map(|snapshot| snapshot.long_cache);
         let is_long = usage.is_kept_long().or(read).unwrap_or(effect.long_cache);
         (snapshot.long_cache, snapshot.input_tokens) = (is_long, usage.counts.input());
+        snapshot.sweepable = effect.sweepable;
         let circumstances = Circumstances {
             cached_tokens: usage.cached(),
             lifetime: previous.and_then(|previous| effect.model.lifetime(previous.long_cache)),

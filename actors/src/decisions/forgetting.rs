@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use trommel_core::forgetting::sweep::{self, Forgotten};
 use trommel_core::forgetting::{Item, OldResults};
 use trommel_core::history::{Rewrite, ToolResult};
 use trommel_core::questions;
@@ -30,6 +31,24 @@ impl Does<Forget> for Forgetting {
         }
         let size = batch.iter().map(|(item, _)| old.items[*item].original_size).sum();
         isolated(size, move || old.stubs(&batch)).await
+    }
+}
+
+pub struct Sweep {
+    pub results: OldResults,
+    pub reasoning_bytes: usize,
+}
+
+impl Does<Sweep> for Forgetting {
+    type Answer = Result<Option<Vec<Forgotten>>, Panicked>;
+
+    async fn run(&self, Sweep { results: old, reasoning_bytes }: Sweep) -> Self::Answer {
+        let chosen = sweep::choose(&old.items, old.history.turns, old.settings.keep_turns, &[]);
+        let bytes: usize = chosen.iter().map(|(_, bytes)| bytes).sum();
+        if !old.sweep_pays(bytes + reasoning_bytes, old.costs.size.saturating_sub(bytes)) {
+            return Ok(None);
+        }
+        isolated(bytes, move || old.sweep(&chosen)).await
     }
 }
 

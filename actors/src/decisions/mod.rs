@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use trommel_core::disclosure::NewCatalog;
 use trommel_core::disclosure::catalog::Skill;
-use trommel_core::forgetting::OldResults;
-use trommel_core::history::{History, RecallId, Rewrite};
+use trommel_core::forgetting::sweep::Forgotten;
+use trommel_core::forgetting::{CacheKey, CacheUse, OldResults};
+use trommel_core::history::{History, Key, RecallId, Rewrite};
 use trommel_core::planning::{Deciders, Log};
 use trommel_core::recall::Unreadable;
 use trommel_core::shortening::NewResult;
@@ -18,11 +19,12 @@ use trommel_io::store::{Reader, Store};
 
 use self::admission::{Admission, Shorten};
 use self::disclosure::{Announce, Disclosure, Hide};
-use self::forgetting::{Forget, Forgetting};
+use self::forgetting::{Forget, Forgetting, Sweep};
 use self::test_log::{Fold, TestLog};
 use crate::isolation::Panicked;
 use crate::judge::{Judge, JudgeContext};
 use crate::ledger::Metrics;
+use crate::planner::Memory;
 use crate::worker::{Capacity, NoAnswer, Worker};
 
 /// Most of a running job's time is a wait for the judge.
@@ -54,6 +56,7 @@ pub struct RequestDeciders<'a> {
     pub context: Arc<JudgeContext>,
     pub user: Option<&'a str>,
     pub store: &'a Store,
+    pub memory: &'a Memory,
     pub metrics: &'a Metrics,
 }
 
@@ -83,6 +86,15 @@ impl Deciders for RequestDeciders<'_> {
 
     async fn forget(&self, results: OldResults) -> Vec<(usize, Rewrite)> {
         self.answer(self.actors.forgetting.ask(Forget(results, self.context.clone())).await).unwrap_or_default()
+    }
+
+    async fn sweep(&self, results: OldResults, reasoning_bytes: usize) -> Option<Vec<Forgotten>> {
+        self.answer(self.actors.forgetting.ask(Sweep { results, reasoning_bytes }).await)?
+    }
+
+    async fn cache_uses(&self, key: CacheKey) -> Vec<(Key, CacheUse)> {
+        let uses = self.memory.cache_uses.of(key.history, self.store).await;
+        uses.inspect_err(|error| self.metrics.fault("store_read", error)).unwrap_or_default()
     }
 
     async fn hide_skills(&self, catalog: NewCatalog) -> Option<Rewrite> {

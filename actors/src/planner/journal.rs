@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use trommel_core::decision::Decision;
-use trommel_core::history::{Key, RecallId};
-use trommel_core::planning::{Entry, FirstTools, Plan, Position, Recovery, Step, Timeline};
+use trommel_core::history::{Form, Key, RecallId};
+use trommel_core::planning::{Entry, FirstTools, Place, Plan, Position, Recovery, Step, Timeline};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Commit, HeldBack, Outcome, Store};
 
@@ -36,7 +36,9 @@ impl Journal<'_> {
         timeline.positions.iter_mut().for_each(|position| position.step = self.memory.step(position.key));
         self.look_up_first_tools(request, &mut timeline.first_tools).await?;
         let unsure = || timeline.positions.iter().filter(|at| !is_final(&at.step));
-        let is_fresh = |position: &Position| position.is_new && position.is_on_chain() && position.step.is_none();
+        let is_fresh = |position: &Position| {
+            position.is_new && !matches!(position.place, Place::Skills(_)) && position.step.is_none()
+        };
         if unsure().all(|position| is_fresh(position) && !check_new) {
             return Ok(Recovery::default());
         }
@@ -170,7 +172,8 @@ impl Journal<'_> {
         for step in steps.filter(|step| step.touched_at.load(Relaxed) < now.minus(TOUCH_INTERVAL).0) {
             step.touched_at.store(now.0, Relaxed);
             positions.push(step.position);
-            originals.extend(step.forms.iter().filter_map(|(_, form)| form.as_ref()?.recall.clone()));
+            originals
+                .extend(step.forms.iter().filter_map(|(_, form)| form.as_deref()).flat_map(Form::originals).cloned());
         }
         if !positions.is_empty() {
             let store = self.store.clone();

@@ -15,6 +15,7 @@ use trommel_core::time::Timestamp;
 use twox_hash::XxHash3_128;
 
 use super::Request;
+use super::cache_uses::CacheUses;
 use super::routes::Routes;
 use crate::cache::{self, Cache};
 use crate::isolation::{Panicked, isolated};
@@ -40,6 +41,7 @@ pub struct Memory {
     /// By conversation, host and model.
     last_requests: Cache<Key, Timestamp>,
     pub(super) routes: Routes,
+    pub cache_uses: CacheUses,
 }
 
 impl Default for Memory {
@@ -48,6 +50,7 @@ impl Default for Memory {
         Self {
             seed,
             routes: Routes::default(),
+            cache_uses: CacheUses::default(),
             misses: DashMap::new(),
             last_requests: cache::bounded(REMEMBERED_CONVERSATIONS * ENTRY_BYTES, |_| ENTRY_BYTES),
             profiles: cache::bounded(CACHE_BYTES, profile_bytes),
@@ -147,6 +150,9 @@ fn profile_bytes(profile: &Arc<Profile>) -> usize {
 
 /// A form holds its text twice: as it is, and encoded.
 fn step_bytes(step: &Arc<Step>) -> usize {
-    let texts = step.forms.iter().filter_map(|(_, form)| form.as_ref()).flat_map(|form| form.parts.iter().flatten());
+    let forms = step.forms.iter().filter_map(|(_, form)| form.as_ref());
+    let texts = forms.flat_map(|form| {
+        form.parts.iter().flatten().chain(&form.images).chain(form.call.iter().map(|call| &call.json))
+    });
     ENTRY_BYTES * step.forms.len() + 2 * texts.map(String::len).sum::<usize>()
 }

@@ -1,5 +1,6 @@
 //! Takes a request's history through the journal and `trommel_core::planning`, and returns the edits to send.
 
+mod cache_uses;
 mod journal;
 mod memory;
 mod pending;
@@ -110,6 +111,9 @@ impl Planner {
         };
         memory.note_request(request);
         let (planned, rewrites) = outcome(request, &inputs, plan);
+        if let Err(error) = memory.cache_uses.begin(&planned.effect, &self.shared.store).await {
+            metrics.fault("store_write", &error);
+        }
         let has_breakpoint = planned.effect.repair.breakpoint == Breakpoint::Added;
         if pending.is_empty() && !has_breakpoint {
             ledger.rewrites(rewrites);
@@ -143,6 +147,7 @@ impl Planner {
             context: context.into(),
             user: request.user.as_deref(),
             store: &self.shared.store,
+            memory: &self.shared.memory,
             metrics: &self.shared.metrics,
         }
     }
@@ -196,6 +201,10 @@ fn outcome(request: &Request, inputs: &Inputs<'_>, mut plan: Plan) -> (Planned, 
         cuts: plan.cuts,
         models: request.policy.models.clone(),
         is_recall_trip: plan.is_recall_trip,
+        removed_unseen: plan.removed_unseen,
+        cache_key: plan.cache_key,
+        sweepable: plan.sweepable.filter(|_| inputs.modes.of(Decision::Forgetting) == Mode::Active),
+        route: request.route,
         fetched: plan.fetched,
         has_opaque: !request.history.opaque.is_empty(),
     };

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Key;
-use trommel_core::planning::{self, Rewrites, Step, Timeline};
+use trommel_core::planning::{self, Effect, Rewrites, Step, Timeline};
+use trommel_core::time::Timestamp;
 use trommel_io::store::HeldBack;
 
 use super::journal::settle;
@@ -56,6 +57,25 @@ impl Pending {
             recall_counts.clear();
         }
         settle(&self.shared, steps, held_back).await;
+    }
+}
+
+impl Shared {
+    /// The provider withheld reasoning from a history that has forgotten something, so it reads batches differently.
+    pub fn hold_back_forgetting(&self, effect: &Effect) {
+        let (now, host, model) = (Timestamp::now(), effect.host.clone(), effect.model_name.clone());
+        tracing::warn!("{host} dropped reasoning after a batch for {model:?}, so forgetting is held back for a day");
+        let held = HeldBack {
+            route: effect.route,
+            decision: Decision::Forgetting,
+            host,
+            model,
+            until: now.plus(HELD_BACK_FOR),
+        };
+        self.metrics.held_back(&held);
+        self.memory.routes.hold_back(held.clone(), now);
+        let shared = self.clone();
+        actix::spawn(async move { settle(&shared, Vec::new(), vec![held]).await });
     }
 }
 

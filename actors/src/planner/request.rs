@@ -75,6 +75,9 @@ pub struct Request {
     pub takes_breakpoint: bool,
     /// What came of the model's first turn, as a hash.
     pub first_turn: Option<u128>,
+    /// See [`Inputs`] for these two.
+    pub head: Option<Key>,
+    pub starts_task: bool,
     pub now: Timestamp,
 }
 
@@ -98,6 +101,8 @@ impl Request {
             long_cache,
             takes_breakpoint,
             first_turn,
+            head: None,
+            starts_task: false,
             now,
         }
     }
@@ -118,6 +123,8 @@ impl Request {
             is_uncached: shared.memory.is_uncached(&self.host, &model.name),
             recall_counts: shared.ledger.recall_counts(self.model_name()),
             last_request: shared.memory.last_request(self),
+            head: self.head,
+            starts_task: self.starts_task,
             now: self.now,
             model,
         }

@@ -18,7 +18,7 @@ pub use self::prices::{Rates, Spend, recall_trip};
 pub use self::record::{Conversation, Purpose, Record};
 pub use self::remainder::Totals;
 pub use self::report::{By, Compaction, DearMiss, Group, Misses, PrefixPart, Remedy, Report, Source};
-pub use self::rereading::{REREAD, rereading};
+pub use self::rereading::{REREAD, REREAD_STEPS, rereading};
 pub use self::simulator::{Outcome, Policy, Priced, simulate};
 pub use self::units::{Dollars, Price, Tokens, with_commas};
 pub use self::usage::{CACHEABLE_TOKENS, Counts, Pass, ReplyId, Tier, Usage};

@@ -5,15 +5,15 @@ use super::{Dollars, Priced, Rates, Tokens, recall_trip};
 /// In recorded conversations, this much more arrived in the steps after a compaction than in those before it.
 pub const REREAD: Tokens = Tokens(12_000);
 /// The extra requests in which it arrives.
-const STEPS: i64 = 3;
+pub const REREAD_STEPS: i64 = 3;
 /// How many steps on either side of a compaction are compared. Fewer than the least say too little.
 const COMPARED: std::ops::RangeInclusive<usize> = 5..=25;
 
 /// What the extra steps cost that add `again` to a cached `prompt`. Every later request has those tokens too, which is
 /// for the caller to count.
 pub fn rereading(prompt: Tokens, again: Tokens, rates: &Rates, is_long: bool) -> Dollars {
-    let trip = |step| recall_trip((prompt + Tokens(again.0 * step / STEPS)) * rates.cached, rates.output);
-    let steps = if again > Tokens::ZERO { STEPS } else { 0 };
+    let trip = |step| recall_trip((prompt + Tokens(again.0 * step / REREAD_STEPS)) * rates.cached, rates.output);
+    let steps = if again > Tokens::ZERO { REREAD_STEPS } else { 0 };
     again * rates.write(is_long) + (0..steps).map(trip).sum()
 }
 

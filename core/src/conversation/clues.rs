@@ -59,6 +59,8 @@ pub struct Clues {
     pub is_summary: bool,
     /// Whether the request brings a new message from the person.
     pub is_prompted: bool,
+    /// Whether that is beyond doubt, and the model had ended its turn before it.
+    pub starts_task: bool,
 }
 
 impl Clues {
@@ -132,6 +134,7 @@ impl Clues {
             first_turn,
             is_summary,
             is_prompted,
+            starts_task: is_prompted && kind == Kind::Next && history.is_turn_ended && harnesses.is_the_persons(new),
         }
     }
 

@@ -36,6 +36,16 @@ impl Digest {
         self.hash_with(OPENING_MESSAGES)
     }
 
+    /// Differs only where a provider's cache of the history surely does. It covers the messages that every history with a
+    /// result has, and leaves out the tools' order, which trommel may mend.
+    pub fn cache_hash(&self) -> u64 {
+        let loaded = self.tools.iter().filter(|tool| tool.bytes > 0).map(|tool| tool.hash);
+        let hashes = [loaded.fold(0, u32::wrapping_add)]
+            .into_iter()
+            .chain(self.system.iter().chain(self.messages.iter().take(3)).copied());
+        XxHash3_64::oneshot(&hashes.flat_map(u32::to_le_bytes).collect::<Vec<_>>())
+    }
+
     fn hash_with(&self, messages: usize) -> u64 {
         let tools = self.tools.iter().map(|tool| &tool.hash);
         let hashes = tools.chain(&self.system).chain(self.messages.iter().take(messages));

@@ -25,6 +25,7 @@ pub struct Harnesses {
     rules_after: Vec<Phrase>,
     rules_before: Vec<Phrase>,
     not_the_persons: Vec<String>,
+    notices: Vec<String>,
     pub(super) main: Signs,
     pub(super) subagent: Signs,
     pub(super) side: Signs,
@@ -105,6 +106,17 @@ impl Harnesses {
         let first = |phrases: &[Phrase], raw: &[u8]| phrases.iter().filter_map(|phrase| phrase.0.find(raw)).min();
         let rules = first(&self.rules_after, text.raw()).map_or(&[][..], |start| &text.raw()[start..]);
         first(&self.rules_before, rules).unwrap_or(rules.len())
+    }
+
+    /// Whether the person surely wrote this message. Words that are all one tag are taken for the agent's.
+    pub(super) fn is_the_persons(&self, message: &[Passage]) -> bool {
+        let words = Vec::from_iter(message.iter().filter_map(Passage::words));
+        let is_own = |words: &String| {
+            !(self.not_the_persons.iter().any(|start| words.starts_with(start))
+                || words.starts_with('<') && words.ends_with('>'))
+        };
+        let is_notice = |words: &String| self.notices.iter().any(|notice| start_of(words, 200).contains(notice));
+        words.iter().any(is_own) && !words.iter().any(is_notice)
     }
 
     /// The start of what the person first asked, on one line and without credentials.

@@ -30,6 +30,9 @@ pub struct Snapshot {
     pub input_tokens: Tokens,
     #[serde(default, rename = "standing")]
     pub balance: PingBalance,
+    /// What a sweep would take off its history, if that is enough for one.
+    #[serde(default)]
+    pub sweepable: Option<Tokens>,
 }
 
 /// What else is known about a request.

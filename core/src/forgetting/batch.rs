@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::risk::Risk;
-use super::{Item, Objective, stub_bytes};
+use super::{Item, Objective, stub};
 use crate::billing::{Dollars, Tokens};
 use crate::history::Key;
 use crate::models::Cache;
@@ -42,7 +42,7 @@ pub fn choose(items: &[Item], risks: &[Option<Risk>], costs: &CostModel, objecti
     let (mut gain, mut removed) = (0.0, 0);
     let mut best = (0.0, 0);
     for (index, (item, risk)) in items.iter().zip(risks).enumerate().rev() {
-        let saving = item.size.saturating_sub(stub_bytes(item));
+        let saving = item.size.saturating_sub(stub::bytes(item, stub::NAMES));
         let worth = risk.map_or(0.0, |risk| match objective {
             Objective::Bill => costs.gain(saving, risk.probability, item.original_size).0,
             Objective::Context => saving as f64 - RECALL_BYTES * risk.probability,

@@ -1,17 +1,21 @@
 //! `context.forget`: replaces old results with stubs, in batches, when that is expected to pay.
 
+mod arguments;
 mod batch;
+mod cache_use;
 mod names;
 mod risk;
 mod stub;
+pub mod sweep;
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use self::arguments::Arguments;
 pub use self::batch::spoiled;
+pub use self::cache_use::{CacheKey, CacheUse, LAPSE_MARGIN, TOLD_EVERY, is_lost};
 pub use self::stub::restore;
-use self::stub::stub_bytes;
 use crate::history::{History, Key, Rewrite};
 use crate::output::{RecallMarkers, Tools};
 use crate::pricing::{CostModel, RecallCount};
@@ -22,6 +26,7 @@ use crate::profile::Profile;
 pub struct Settings {
     pub objective: Objective,
     pub keep_turns: usize,
+    pub binding_models: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -43,6 +48,10 @@ pub struct Item {
     /// The earlier results that it refers back to.
     pub targets: Vec<Key>,
     pub state: State,
+    /// Whether it stays even in a sweep, and whether one has taken it.
+    pub is_lasting: bool,
+    pub is_swept: bool,
+    pub images: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +83,7 @@ impl OldResults {
 
     /// A batch is whole or nothing: a stub that is left out could leave a reference without its target.
     pub fn stubs(&self, batch: &[(usize, &str)]) -> Vec<(usize, Rewrite)> {
-        let stub = |&(item, reason): &(usize, &str)| Some((item, stub::of(item, reason, self)?));
+        let stub = |&(item, reason): &(usize, &str)| Some((item, stub::of(item, reason, stub::NAMES, self)?));
         batch.iter().map(stub).collect::<Option<_>>().unwrap_or_default()
     }
 }

@@ -22,6 +22,17 @@ pub struct Form {
     /// What the model cannot see in this form. `None` if it can see everything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hides: Option<Hidden>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<ShortCall>,
+    /// The text that stands in for each of the result's images.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub for_images: Option<String>,
+    /// The JSON of the images that a recall gives back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
+    /// In the form of a person's message: whether all reasoning before it is left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drops_reasoning: bool,
     /// Worked out on first use, since a form is resent with every request. It must not be edited after that.
     #[serde(skip)]
     pub(crate) encoded: OnceLock<Vec<Option<Bytes>>>,
@@ -31,22 +42,32 @@ pub struct Form {
 
 impl Form {
     pub fn new(decision: Decision, parts: Vec<Option<String>>, recall: Option<RecallId>) -> Self {
-        let (encoded, lines) = Default::default();
-        Self { decision, parts, recall, targets: Vec::new(), hides: None, encoded, lines }
+        let (targets, hides, call, for_images, images, drops_reasoning, encoded, lines) = Default::default();
+        Self { decision, parts, recall, targets, hides, call, for_images, images, drops_reasoning, encoded, lines }
+    }
+
+    /// The archived texts that it hides or gives back.
+    pub fn originals(&self) -> impl Iterator<Item = &RecallId> {
+        self.recall.iter().chain(self.call.iter().map(|call| &call.recall))
     }
 
     pub fn with_parts(&self, parts: Vec<Option<String>>) -> Self {
-        Self {
-            targets: self.targets.clone(),
-            hides: self.hides,
-            ..Self::new(self.decision, parts, self.recall.clone())
-        }
+        Self { parts, encoded: OnceLock::new(), lines: OnceLock::new(), ..self.clone() }
     }
 
     /// Each part as a JSON string.
     pub fn encoded(&self) -> &[Option<Bytes>] {
         self.encoded.get_or_init(|| self.parts.iter().map(|part| part.as_deref().map(encode)).collect())
     }
+}
+
+/// The arguments of a result's call, without their long values.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShortCall {
+    /// Stands for the arguments that it replaces. Providers reuse call ids.
+    pub of: Key,
+    pub json: String,
+    pub recall: RecallId,
 }
 
 /// The kinds of hidden text that recalls are counted by.
@@ -61,13 +82,16 @@ pub enum Hidden {
     /// Any other output that was cut for its length.
     Output,
     Forgotten,
+    /// What a sweep forgot. Each sweep counts as one cut.
+    Swept,
 }
 
 impl Hidden {
-    pub const ALL: [Self; 6] = [Self::Repeats, Self::Log, Self::Search, Self::Listing, Self::Output, Self::Forgotten];
+    pub const ALL: [Self; 7] =
+        [Self::Repeats, Self::Log, Self::Search, Self::Listing, Self::Output, Self::Forgotten, Self::Swept];
 
     pub fn name(self) -> &'static str {
-        ["repeats", "log", "search", "listing", "output", "forgotten"][self as usize]
+        ["repeats", "log", "search", "listing", "output", "forgotten", "swept"][self as usize]
     }
 }
 

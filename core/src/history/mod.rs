@@ -11,7 +11,7 @@ use memchr::memmem;
 
 pub(crate) use self::fingerprints::Fingerprint;
 pub use self::fingerprints::Fingerprints;
-pub use self::form::{Form, Hidden, Rewrite};
+pub use self::form::{Form, Hidden, Rewrite, ShortCall};
 pub use self::key::{Key, RecallId};
 
 use crate::decision::Decision;
@@ -40,6 +40,16 @@ pub struct History {
     pub turns: usize,
     /// Whether the request returns reasoning that the provider signed.
     pub signed_reasoning: bool,
+    /// What would go if the model's earlier reasoning were left out, in order.
+    pub reasoning: Vec<Reasoning>,
+    /// Whether it has reasoning that the provider requires back, whichever model this is.
+    pub has_fixed_reasoning: bool,
+    /// A hash of the words of each of the model's turns.
+    pub replies: Vec<u64>,
+    /// Whether the model's last turn has words and no call, and every earlier call has its result.
+    pub is_turn_ended: bool,
+    /// The type that a text has among the parts of a result.
+    pub text_type: &'static str,
     /// Bytes of the request that are billed as text, which leaves out images, signatures and metadata.
     pub text_bytes: usize,
     /// Where the parts stand that are not billed by their length, such as images and sealed reasoning.
@@ -110,13 +120,26 @@ pub fn own_words(text: &str) -> String {
     words
 }
 
-#[derive(Clone)]
+/// A span of the request without which it is still valid, and has less reasoning.
+pub struct Reasoning {
+    pub span: Range<usize>,
+    /// The model's turn that has it, counted from 1.
+    pub turn: usize,
+    /// Its part of the history's `text_bytes`, and the bytes of text that would be billed like the rest of it.
+    pub text_bytes: usize,
+    pub sealed_bytes: usize,
+}
+
+#[derive(Clone, Default)]
 pub struct ToolResult {
     /// What pairs the result with its call: the call's id or, without function calling, the model's message.
     pub call_id: Text,
     pub call: Option<Call>,
-    /// The text parts. Images and other parts are not listed, and so are never touched.
+    /// The text parts and the images. Other parts are not listed, and so are never touched.
     pub parts: Texts,
+    pub images: Vec<Text>,
+    /// The string or the list that holds them, if it could hold an image.
+    pub content: Option<Text>,
     pub is_error: bool,
     /// How many of the prompt's `text_bytes` come before its message.
     pub offset: usize,
@@ -190,6 +213,13 @@ impl Text {
 
     pub fn span(&self) -> Range<usize> {
         self.start..self.start + self.raw.len()
+    }
+
+    /// The same however a client escapes it.
+    pub fn hash(&self) -> u64 {
+        let is_plain = [b"\\u", b"\\/"].iter().all(|escape| memmem::find(&self.raw, *escape).is_none());
+        let plain = if is_plain { None } else { self.decode().map(|text| encode(&text)) };
+        twox_hash::XxHash3_64::oneshot(plain.as_ref().unwrap_or(&self.raw))
     }
 
     pub fn decode(&self) -> Option<String> {

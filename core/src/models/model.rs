@@ -78,6 +78,11 @@ impl Model {
         self.rules.lookback.into_iter().chain(by_blocks).min()
     }
 
+    /// Whether earlier turns' reasoning is part of the prompt, and may be left out.
+    pub fn lets_reasoning_go(&self, signed_reasoning: bool) -> bool {
+        self.rules.reasoning_may_go.unwrap_or(self.binds_history(signed_reasoning))
+    }
+
     pub fn binds_history(&self, signed_reasoning: bool) -> bool {
         self.rules.binds_history.unwrap_or(signed_reasoning)
     }

@@ -58,6 +58,7 @@ pub struct CacheRules {
     pub lookback: Option<usize>,
     pub lookback_blocks: Option<usize>,
     pub binds_history: Option<bool>,
+    pub reasoning_may_go: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

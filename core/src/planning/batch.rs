@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::timeline::TrackedResult;
+use super::tracked_result::TrackedResult;
 use super::{Batch, Deciders, Forms, Inputs, Plan, Timeline};
 use crate::decision::{Decision, Mode};
 use crate::forgetting::{self, Item, OldResults, State};
@@ -16,21 +16,13 @@ pub async fn decide(inputs: &Inputs<'_>, timeline: &Timeline<'_>, deciders: &imp
     if inputs.is_off(Decision::Forgetting)
         || inputs.model.binds_history(inputs.history.signed_reasoning)
         || !inputs.markers.can_recall()
-        || timeline.recalls().any(|(_, hidden)| hidden == Hidden::Forgotten)
+        || timeline.recalls().any(|(_, hidden)| hidden >= Hidden::Forgotten)
     {
         return Vec::new();
     }
-    let (items, costs) = (items(inputs, timeline), costs(inputs, timeline));
-    let spoiled: Vec<_> = items.iter().map(|item| forgetting::spoiled(&costs, item)).collect();
-    let results = OldResults {
-        recall_count: inputs.recall_counts.get(&Hidden::Forgotten).copied().unwrap_or_default(),
-        history: inputs.history.clone(),
-        items,
-        costs,
-        settings: inputs.forgetting.clone(),
-        markers: inputs.markers.clone(),
-        tools: inputs.tools.clone(),
-    };
+    let results = old_results(inputs, timeline, Hidden::Forgotten);
+    let costs = results.costs;
+    let spoiled: Vec<_> = results.items.iter().map(|item| forgetting::spoiled(&costs, item)).collect();
     let mut forms = Vec::new();
     for (index, rewrite) in deciders.forget(results).await {
         let result = &timeline.results[index];
@@ -43,7 +35,19 @@ pub async fn decide(inputs: &Inputs<'_>, timeline: &Timeline<'_>, deciders: &imp
     forms
 }
 
-fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
+pub fn old_results(inputs: &Inputs<'_>, timeline: &Timeline<'_>, kind: Hidden) -> OldResults {
+    OldResults {
+        recall_count: inputs.recall_counts.get(&kind).copied().unwrap_or_default(),
+        history: inputs.history.clone(),
+        items: items(inputs, timeline),
+        costs: costs(inputs, timeline),
+        settings: inputs.forgetting.clone(),
+        markers: inputs.markers.clone(),
+        tools: inputs.tools.clone(),
+    }
+}
+
+pub fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
     let (results, is_observing) = (&timeline.results, inputs.modes.of(Decision::Forgetting) == Mode::Observe);
     let is_observed = |result: &TrackedResult<'_>| {
         timeline.observed.get(&result.subject).is_some_and(|observed| observed.decision == Decision::Forgetting)
@@ -61,19 +65,21 @@ fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
         let is_fetched_again = index >= timeline.after_last_batch
             && (lost_calls.contains(&intent.signature)
                 || intent.kind == Kind::Read && intent.file_names().any(|file| lost_files.contains(file)));
-        let is_spared = intent.kind == Kind::Lasting
+        let is_lasting = intent.kind == Kind::Lasting
             || result.is(Decision::Recall)
+            || result.is(Decision::Tools)
+            || inputs.exempts(intent);
+        let is_spared = is_lasting
             || result.recall_id().is_some_and(|id| recalled.contains(id))
             || result.profile.lines.count() == 0
-            || is_fetched_again
-            || inputs.exempts(intent);
+            || is_fetched_again;
         let state = match is_spared {
             _ if result.is(Decision::Forgetting) => State::Forgotten,
             _ if is_observing && is_observed(result) => State::Forgotten,
             true => State::Spared,
             false => State::Open,
         };
-        removed += result.removed();
+        removed += result.removed_with_call();
         items.push(Item {
             key: result.subject,
             turn: original.turn,
@@ -86,6 +92,10 @@ fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
                 None => Vec::from_iter(timeline.read_meant_by(index).map(|read| read.subject)),
             },
             state,
+            is_lasting,
+            is_swept: result.form.as_ref().is_some_and(|form| form.hides == Some(Hidden::Swept))
+                || (is_observing && is_observed(result)),
+            images: original.images.len(),
         });
     }
     items.reverse();
@@ -94,7 +104,7 @@ fn items(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Vec<Item> {
 
 pub fn costs(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> CostModel {
     let Inputs { history, ref model, long_cache, .. } = *inputs;
-    let previous = timeline.positions.iter().rfind(|position| !position.is_new);
+    let previous = timeline.positions.iter().rfind(|position| position.is_on_chain() && !position.is_new);
     let last_step = previous.and_then(|position| position.step.as_ref()).map(|step| step.decided_at);
     let idle = last_step.max(inputs.last_request).map(|at| inputs.now.since(at));
     let cache = match idle.zip(model.lifetime(long_cache)) {
@@ -104,7 +114,7 @@ pub fn costs(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> CostModel {
     };
     let less = |size: usize, only_new: bool| {
         let results = timeline.results.iter().filter(|result| !only_new || history.is_new(result.original.turn));
-        (size as i64 - results.map(TrackedResult::removed).sum::<i64>()).max(0) as usize
+        (size as i64 - results.map(TrackedResult::removed_with_call).sum::<i64>()).max(0) as usize
     };
     CostModel {
         cached: model.weighed.cached,

@@ -2,6 +2,7 @@
 
 use super::{Cut, Plan, Removed, Timeline, skills};
 use crate::decision::Decision;
+use crate::forgetting::sweep::IMAGE_BYTES;
 use crate::history::History;
 use crate::pricing::RecallCount;
 
@@ -16,7 +17,10 @@ pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
 
     // Without trommel the prompt would not have these, so they count as added to it.
     let (mut added, mut added_before) = (0, 0);
-    for index in (0..timeline.results.len()).filter(|index| timeline.is_fetched_back(*index)) {
+    let rereads = timeline.rereads();
+    let is_fetched_back =
+        |index| timeline.is_fetched_back(index) || rereads.binary_search_by_key(&index, |it| it.0).is_ok();
+    for index in (0..timeline.results.len()).filter(|index| is_fetched_back(*index)) {
         let (result, recall) = (timeline.results[index].original, plan.removed.entry(Decision::Recall).or_default());
         let before = if history.is_new(result.turn) { 0 } else { result.size() };
         (recall.now, recall.before) = (recall.now - result.size() as i64, recall.before - before as i64);
@@ -28,13 +32,13 @@ pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
     let mut new = timeline.results.iter().enumerate().filter(|(_, new)| history.is_new(new.original.turn)).peekable();
     plan.is_recall_trip = new.peek().is_some()
         && new.all(|(index, result)| {
-            (result.is(Decision::Recall) && !result.profile.says_unchanged) || timeline.is_fetched_back(index)
+            (result.is(Decision::Recall) && !result.profile.says_unchanged) || is_fetched_back(index)
         });
 
     for (index, result) in timeline.results.iter().enumerate().filter(|(_, new)| history.is_new(new.original.turn)) {
         if result.profile.intent.is_recall_tool() || result.is(Decision::Recall) && !result.profile.says_unchanged {
             plan.fetched.recalls += 1;
-        } else if result.is(Decision::Recall) || timeline.is_fetched_back(index) {
+        } else if result.is(Decision::Recall) || is_fetched_back(index) {
             plan.fetched.repeats += 1;
         }
     }
@@ -51,14 +55,21 @@ pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
         plan.recall_counts.entry(hidden).or_default().cuts += 1;
     }
     let is_retry = plan.steps.is_empty();
-    for (result, hidden) in timeline.recalls().filter(|(result, _)| history.is_new(result.original.turn) && !is_retry) {
+    let recalls = timeline.recalls().chain(rereads.iter().map(|(index, hidden)| (&timeline.results[*index], *hidden)));
+    for (result, hidden) in recalls.filter(|(result, _)| history.is_new(result.original.turn) && !is_retry) {
         let recalled_bytes = (result.original.size() as i64 - result.removed()) as u64;
         *plan.recall_counts.entry(hidden).or_default() += RecallCount { cuts: 0, recalls: 1, recalled_bytes };
     }
 }
 
 fn count_forms(timeline: &Timeline<'_>, plan: &mut Plan, field: fn(&mut Removed) -> &mut i64) {
-    let results = timeline.results.iter().filter_map(|result| Some((result.form.as_ref()?.decision, result.removed())));
+    let results =
+        timeline.results.iter().filter_map(|result| Some((result.form.as_ref()?.decision, result.removed_with_call())));
+    let reasoning = timeline.dropped_reasoning();
+    let images: i64 = timeline.results.iter().map(|result| result.removed_images() * IMAGE_BYTES as i64).sum();
+    let sealed: usize = reasoning.iter().map(|it| it.sealed_bytes.saturating_sub(it.text_bytes)).sum();
+    *field(&mut plan.removed_unseen) = images + sealed as i64;
+    let results = results.chain(reasoning.iter().map(|it| (Decision::Forgetting, it.text_bytes as i64)));
     for (decision, bytes) in results.chain(skills::removed(timeline).map(|bytes| (Decision::Disclosure, bytes))) {
         *field(plan.removed.entry(decision).or_default()) += bytes;
     }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::billing::{Counts, Tokens, Usage};
 use crate::decision::Decision;
-use crate::history::{Hidden, Rewrite};
+use crate::forgetting::CacheKey;
+use crate::history::{Hidden, Key, Rewrite};
 use crate::models::{Cache, Model, Models};
 use crate::pricing::RecallCount;
 use crate::reason::Reason;
@@ -52,6 +53,13 @@ pub struct Effect {
     pub fetched: Fetched,
     /// Whether the provider counts more than text in it, such as images or sealed reasoning.
     pub has_opaque: bool,
+    /// Stands for the address that it goes to, and its model.
+    pub route: Key,
+    pub cache_key: Option<CacheKey>,
+    /// What a sweep would take off it, if that is enough for one.
+    pub sweepable: Option<Tokens>,
+    /// What forgetting takes off it that is no text, as the bytes of text that would cost the same.
+    pub removed_unseen: Removed,
 }
 
 /// How often the model got hidden text back in a request.
@@ -137,6 +145,7 @@ impl Effect {
             cuts: Vec::new(),
             is_recall_trip: false,
             fetched: Fetched::default(),
+            removed_unseen: Removed::default(),
             ..self.clone()
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::timeline::TrackedResult;
+use super::tracked_result::TrackedResult;
 use super::{Forms, Inputs, Observed, Plan, Removed, Step, Timeline};
 use crate::decision::{Decision, Mode};
 use crate::definitions::{self, Definition, Selection, ToolList};

@@ -11,9 +11,12 @@ mod new_results;
 mod recovery;
 mod skills;
 mod step;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod tracked_result;
+mod whole_history;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,10 +27,12 @@ pub use self::recovery::Recovery;
 pub use self::skills::{SkillPassage, skill_passages};
 pub use self::step::{Forms, Observed, Step};
 pub use self::timeline::{Place, Position, Timeline};
+use crate::billing::Tokens;
 use crate::decision::{Decision, Mode, Modes};
 use crate::disclosure::NewCatalog;
 use crate::disclosure::catalog::Skill;
-use crate::forgetting::{self, OldResults};
+use crate::forgetting::sweep::Forgotten;
+use crate::forgetting::{self, CacheKey, CacheUse, OldResults};
 use crate::history::{Edit, Form, Hidden, History, Key, RecallId, Rewrite};
 use crate::models::Model;
 use crate::output::{Intent, RecallMarkers, Tools};
@@ -57,6 +62,10 @@ pub struct Inputs<'a> {
     pub recall_counts: BTreeMap<Hidden, RecallCount>,
     /// When this process last saw a request of any kind in the conversation, such as one that only keeps the cache warm.
     pub last_request: Option<Timestamp>,
+    /// The `head` of its [`CacheKey`]. `None` for a request that uses no cache.
+    pub head: Option<Key>,
+    /// Whether it brings the main agent a new message from the person, after a reply that ended its turn.
+    pub starts_task: bool,
     pub now: Timestamp,
 }
 
@@ -82,6 +91,10 @@ pub trait Deciders {
     fn shorten(&self, result: Arc<NewResult>) -> impl Future<Output = Option<Rewrite>>;
     /// The stubs of a batch, each with the index of its result.
     fn forget(&self, results: OldResults) -> impl Future<Output = Vec<(usize, Rewrite)>>;
+    /// The results' forms in a sweep that also takes that much reasoning, if it pays.
+    fn sweep(&self, results: OldResults, reasoning_bytes: usize) -> impl Future<Output = Option<Vec<Forgotten>>>;
+    /// The uses of a history's caches, by head. None are known if the store cannot be read.
+    fn cache_uses(&self, key: CacheKey) -> impl Future<Output = Vec<(Key, CacheUse)>>;
     fn hide_skills(&self, catalog: NewCatalog) -> impl Future<Output = Option<Rewrite>>;
     fn announce_skills(&self, hidden: Vec<Skill>, said: String) -> impl Future<Output = Option<Rewrite>>;
     /// An archived text. `is_in_history` is whether this request holds that text itself, and so may see it in any case.
@@ -121,6 +134,11 @@ pub struct Plan {
     /// Whether the request exists only because the model had to recall something.
     pub is_recall_trip: bool,
     pub fetched: Fetched,
+    /// What forgetting takes off the prompt that is no text, as the bytes of text that would cost the same.
+    pub removed_unseen: Removed,
+    pub cache_key: Option<CacheKey>,
+    /// What a sweep would take off it, if that is enough for one.
+    pub sweepable: Option<Tokens>,
     /// What has been observed, until the step that it belongs to is made.
     unplaced: Vec<Observed>,
 }
@@ -177,6 +195,11 @@ pub async fn plan(
         new_results::decide(inputs, timeline, &results, deciders, &mut plan).await;
         results.into_iter().for_each(|result| tools.disclose(inputs.history, timeline, result, &mut plan));
     }
+    let mut sweep = match deciders {
+        Some(deciders) => sweep::decide(inputs, timeline, deciders).await,
+        None => None,
+    };
+    let last = timeline.positions.iter().rposition(Position::is_on_chain).filter(|_| sweep.is_none());
     for position in open {
         let place = timeline.positions[position].place;
         let form = match (place, deciders) {
@@ -188,13 +211,15 @@ pub async fn plan(
         };
         let mut forms = vec![(timeline.subject_at(position), form)];
         // A batch belongs to the request's own position, so that a retry repeats it and an earlier fork never sees it.
-        let is_last = position + 1 == timeline.positions.len() && !matches!(place, Place::Skills(_));
-        if let Some(deciders) = deciders.filter(|_| is_last) {
+        if let Some(deciders) = deciders.filter(|_| last == Some(position)) {
             forms.extend(batch::decide(inputs, timeline, deciders, &mut plan).await);
+        } else if let Some(sweep) = sweep.take_if(|_| matches!(place, Place::Message { .. })) {
+            forms = sweep.forms(forms[0].0, inputs, timeline, &mut plan);
         }
         plan.add_step(timeline, position, forms, inputs.now, true);
     }
     counts::after(inputs.history, timeline, &mut plan);
+    (plan.cache_key, plan.sweepable) = (sweep::cache_key(inputs, timeline), sweep::size(inputs, timeline));
     plan.edits = timeline.edits().chain(skills::edits(inputs.history, timeline)).collect();
     tools.finish(inputs.history, timeline, &mut plan);
     plan

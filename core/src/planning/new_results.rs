@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::{Deciders, Inputs, Log, Plan, Timeline, batch};
 use crate::decision::Decision;
 use crate::forgetting;
-use crate::history::{Hidden, Rewrite};
+use crate::history::{Form, Hidden, Rewrite};
 use crate::output::Kind;
 use crate::recall::Recalls;
 use crate::shortening::{self, NewResult};
@@ -52,7 +52,7 @@ pub async fn decide(
 
     for (index, mut rewrite) in rewrites.into_iter().filter_map(|(index, rewrite)| Some((index, rewrite?))) {
         let mut earlier = timeline.results[..index].iter().filter_map(|result| result.form.as_ref()?.hides);
-        if earlier.all(|hidden| hidden == Hidden::Forgotten) {
+        if earlier.all(|hidden| hidden >= Hidden::Forgotten) {
             inputs.markers.explain(&mut rewrite);
         }
         timeline.results[index].form = inputs.form_to_send(&rewrite);
@@ -70,7 +70,18 @@ async fn recall(
 ) -> Option<Rewrite> {
     let result = &timeline.results[index];
     let original = async |id: &_| deciders.original(Clone::clone(id), timeline.hidden_under(id).is_some()).await;
-    recalls.answer(result.original, &result.profile.intent, inputs.tools, original).await
+    let mut answer = recalls.answer(result.original, &result.profile.intent, inputs.tools, original).await?;
+    answer.form.images = answer.form.recall.as_ref().map(|id| timeline.images_under(id)).unwrap_or_default();
+    Some(answer)
+}
+
+/// The MCP tool answers with text, so the images are added to its answer here.
+fn recall_images(timeline: &Timeline<'_>, index: usize) -> Option<Rewrite> {
+    let intent = &timeline.results[index].profile.intent;
+    let images = Some(timeline.images_under(intent.recalled.as_ref()?)).filter(|images| !images.is_empty())?;
+    let form = Form { images, ..Form::new(Decision::Recall, Vec::new(), intent.recalled.clone()) };
+    let (label, reason) = (intent.label.clone(), "the model asked for these images".to_owned());
+    Some(Rewrite { form, original: String::new(), sent: String::new(), label, reason })
 }
 
 async fn rewrite(
@@ -80,7 +91,7 @@ async fn rewrite(
     undecided: &[usize],
     deciders: &impl Deciders,
 ) -> Option<Rewrite> {
-    if let Some(restored) = restore(inputs, timeline, index) {
+    if let Some(restored) = restore(inputs, timeline, index).or_else(|| recall_images(timeline, index)) {
         return Some(restored);
     }
     let result = for_deciders(inputs, timeline, index, undecided)?;

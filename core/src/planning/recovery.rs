@@ -87,7 +87,7 @@ impl Recovery {
             Place::TurnWithoutResult { after, distance } => {
                 past(after).map(|past| past.positions.iter().map(|position| position.nth(distance)).collect())
             }
-            Place::Skills(_) => None,
+            Place::Message { .. } | Place::Skills(_) => None,
         };
         batches.unwrap_or_default()
     }

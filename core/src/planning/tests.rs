@@ -17,6 +17,14 @@ impl Deciders for RulesAlone {
         crate::test_log::propose(&result).map(|proposal| Log(proposal.finish(&result, &Ratings::default())))
     }
 
+    async fn sweep(&self, _: OldResults, _: usize) -> Option<Vec<Forgotten>> {
+        None
+    }
+
+    async fn cache_uses(&self, _: CacheKey) -> Vec<(Key, CacheUse)> {
+        Vec::new()
+    }
+
     async fn shorten(&self, result: Arc<NewResult>) -> Option<Rewrite> {
         shortening::propose(&result).finish(&result, &Ratings::default())
     }
@@ -63,9 +71,9 @@ fn history(turns: &[Turn]) -> History {
             call_id: Text::of(&id.to_string()),
             call: Some(call),
             parts: [Text::of(&output)].into(),
-            is_error: false,
             offset: history.text_bytes,
             turn: index + 1,
+            ..ToolResult::default()
         });
         (history.text_bytes, history.new_bytes) = (history.text_bytes + output.len(), output.len());
     }
@@ -106,7 +114,11 @@ impl Proxy {
             model: self.models.find("", self.model),
             modes: Modes(Decision::WITH_MODES.into_iter().map(|decision| (decision, self.mode)).collect()),
             admission: &Arc::new(shortening::Settings { exempt_tools: vec![], keep_bytes: 9000, always_cut: false }),
-            forgetting: &forgetting::Settings { objective: forgetting::Objective::Context, keep_turns: 2 },
+            forgetting: &forgetting::Settings {
+                objective: forgetting::Objective::Context,
+                keep_turns: 2,
+                binding_models: true,
+            },
             tools: &self.tools,
             markers: RecallMarkers { route: RecallRoute::Shell, secret: [0; 32] },
             held_back: Vec::new(),
@@ -114,6 +126,8 @@ impl Proxy {
             is_uncached: false,
             recall_counts: BTreeMap::new(),
             last_request: None,
+            head: None,
+            starts_task: false,
             now: Timestamp(self.journal.len() as i64),
         };
         let profiles: Vec<_> = Profile::of_all(&history.results, &self.tools).into_iter().map(Arc::new).collect();

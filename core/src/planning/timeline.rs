@@ -1,12 +1,15 @@
 //! A history as the journal sees it: a chain of positions, and the form that each result has at the end of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 
+use super::tracked_result::TrackedResult;
+use super::whole_history::WholeHistory;
 use super::{FirstTools, Observed, SkillPassage, Step};
 use crate::decision::Decision;
-use crate::history::{Edit, Fingerprints, Form, Hidden, History, Key, RecallId, ToolResult, encode};
+use crate::history::{Edit, Fingerprints, Form, Hidden, History, Key, Reasoning, RecallId};
 use crate::output::{Kind, Output, Tools};
 use crate::profile::{Profile, fingerprints};
 use crate::shortening::Visible;
@@ -24,45 +27,12 @@ pub struct Timeline<'a> {
     pub(super) batches: Arc<[Key]>,
     /// The first result that came after the latest batch.
     pub(super) after_last_batch: usize,
+    /// The model's turns up to this one go without their reasoning.
+    pub(super) reasoning_gone: usize,
+    /// Stands for the history before the message of the latest sweep.
+    pub(super) last_sweep: Option<Key>,
+    pub(super) history: &'a History,
     by_subject: HashMap<Key, usize>,
-}
-
-pub(super) struct TrackedResult<'a> {
-    pub original: &'a ToolResult,
-    pub profile: Arc<Profile>,
-    /// The result's key apart from the chain, by which it is still found when a harness has pruned its history.
-    pub subject: Key,
-    /// The subject that it had under the shared token, if a person's is another.
-    pub shared_subject: Option<Key>,
-    /// `None` while it goes whole.
-    pub form: Option<Arc<Form>>,
-}
-
-impl TrackedResult<'_> {
-    pub fn is(&self, decision: Decision) -> bool {
-        self.form.as_ref().is_some_and(|form| form.decision == decision)
-    }
-
-    pub fn recall_id(&self) -> Option<&RecallId> {
-        self.form.as_ref()?.recall.as_ref()
-    }
-
-    /// Bytes that its form takes off it. Negative if it adds to them.
-    pub fn removed(&self) -> i64 {
-        self.replacements().map(|(old, new)| old.len() as i64 - new.len() as i64).sum()
-    }
-
-    /// The further bytes that `form` would take off it.
-    pub fn would_remove(&self, form: &Form) -> i64 {
-        let parts = self.original.parts.iter().zip(&form.parts);
-        let removed = parts.filter_map(|(old, new)| Some(old.size() as i64 - encode(new.as_ref()?).len() as i64));
-        removed.sum::<i64>() - self.removed()
-    }
-
-    fn replacements(&self) -> impl Iterator<Item = (std::ops::Range<usize>, &bytes::Bytes)> {
-        let encoded = self.form.as_deref().map_or(&[][..], Form::encoded);
-        self.original.parts.iter().zip(encoded).filter_map(|(old, new)| Some((old.span(), new.as_ref()?)))
-    }
 }
 
 /// A place in a history at which something is decided.
@@ -78,13 +48,22 @@ pub struct Position {
 #[derive(Clone, Copy)]
 pub enum Place {
     Result(usize),
-    TurnWithoutResult { after: usize, distance: usize },
+    TurnWithoutResult {
+        after: usize,
+        distance: usize,
+    },
+    /// A person's message after that many turns. Its key stands for all that came before, words included.
+    Message {
+        after: usize,
+        turn: usize,
+        before: Key,
+    },
     Skills(usize),
 }
 
 impl Position {
     pub fn is_on_chain(&self) -> bool {
-        !matches!(self.place, Place::Skills(_))
+        matches!(self.place, Place::Result(_) | Place::TurnWithoutResult { .. })
     }
 
     pub(super) fn result(&self) -> Option<usize> {
@@ -94,7 +73,9 @@ impl Position {
     /// The result at it, or the last one before it.
     pub(super) fn last_result(&self) -> Option<usize> {
         match self.place {
-            Place::Result(result) | Place::TurnWithoutResult { after: result, .. } => Some(result),
+            Place::Result(result)
+            | Place::TurnWithoutResult { after: result, .. }
+            | Place::Message { after: result, .. } => Some(result),
             Place::Skills(_) => None,
         }
     }
@@ -117,7 +98,7 @@ impl<'a> Timeline<'a> {
             add(passage.key, Place::Skills(index), passage.turn);
         }
         let mut occurrences: HashMap<Key, usize> = HashMap::with_capacity(count);
-        let mut chain = Key::default();
+        let (mut chain, mut whole) = (Key::default(), WholeHistory::new(history));
         for (index, (result, profile)) in history.results.iter().zip(profiles).enumerate() {
             // These results gain text that they did not bring, which another person must not get by sending the same.
             let identity = match user.filter(|_| profile.intent.directives.is_some() || profile.says_unchanged) {
@@ -137,14 +118,19 @@ impl<'a> Timeline<'a> {
                 subject,
                 shared_subject,
                 form: None,
+                forgotten_before: 0,
             });
             add(chain, Place::Result(index), result.turn);
+            whole.add_result(profile.identity);
 
             // These branch off the chain, so that a harness which drops or merges turns does not break it.
             let next_turn = history.results.get(index + 1).map_or(history.turns + 1, |next| next.turn);
             for turn in result.turn + 1..next_turn {
                 let distance = turn - result.turn;
                 add(chain.nth(distance), Place::TurnWithoutResult { after: index, distance }, turn);
+                if let Some(key) = whole.up_to_message(turn) {
+                    add(key, Place::Message { after: index, turn, before: chain.nth(distance) }, turn);
+                }
             }
         }
         positions.sort_by_key(|position| position.is_new);
@@ -158,6 +144,9 @@ impl<'a> Timeline<'a> {
             observed,
             batches,
             after_last_batch: 0,
+            reasoning_gone: 0,
+            last_sweep: None,
+            history,
             by_subject,
         }
     }
@@ -188,7 +177,7 @@ impl<'a> Timeline<'a> {
         match self.positions[position].place {
             Place::Result(result) => self.results[result].shared_subject,
             Place::Skills(passage) => self.skills[passage].shared_key,
-            Place::TurnWithoutResult { .. } => None,
+            Place::TurnWithoutResult { .. } | Place::Message { .. } => None,
         }
     }
 
@@ -206,25 +195,34 @@ impl<'a> Timeline<'a> {
             Decision::Disclosure => self.skills.iter().any(|place| place.is_catalog() && place.key == *subject),
             _ => self.by_subject.contains_key(subject),
         };
-        step.forms
-            .iter()
-            .filter_map(move |(subject, form)| form.as_deref().filter(|form| has_text(subject, form))?.recall.as_ref())
+        let call = |(subject, _): &(Key, _)| Some(&self.results[self.index_of(*subject)?].short_call()?.1.recall);
+        let own = move |(subject, form): &'s (Key, Option<Arc<Form>>)| {
+            form.as_deref().filter(|form| has_text(subject, form))?.recall.as_ref()
+        };
+        step.forms.iter().filter_map(own).chain(step.forms.iter().filter_map(call))
     }
 
     /// Gives effect to forms that were decided at `position`.
     pub(super) fn apply(&mut self, position: usize, forms: &[(Key, Option<Arc<Form>>)]) {
         let (position, mut is_batch) = (&self.positions[position], false);
+        let next = position.last_result().map_or(0, |result| result + 1);
         for (subject, form) in forms {
             if let Some(result) = self.by_subject.get(subject).map(|index| &mut self.results[*index]) {
                 result.form.clone_from(form);
+                result.forgotten_before = next;
                 is_batch |= result.is(Decision::Forgetting);
-            } else if !position.is_on_chain() {
+            } else if let (Place::Message { turn, before, .. }, Some(form), true) =
+                (position.place, form, *subject == position.key)
+            {
+                self.last_sweep = Some(before);
+                self.reasoning_gone = if form.drops_reasoning { turn } else { self.reasoning_gone };
+            } else if let Place::Skills(_) = position.place {
                 self.skill_forms.extend(form.clone().map(|form| (*subject, form)));
             }
         }
         if is_batch {
             self.batches = self.batches.iter().copied().chain([position.key]).collect();
-            self.after_last_batch = position.last_result().map_or(0, |result| result + 1);
+            self.after_last_batch = next;
         }
     }
 
@@ -272,8 +270,42 @@ impl<'a> Timeline<'a> {
 
     /// The kind of text that a result of this history hides under `id`.
     pub(super) fn hidden_under(&self, id: &RecallId) -> Option<Hidden> {
-        let mut sources = self.results.iter().filter(|source| source.recall_id() == Some(id));
-        sources.find_map(|source| source.form.as_ref()?.hides)
+        let forms = self.results.iter().filter_map(|source| source.form.as_deref());
+        forms.filter(|form| form.originals().any(|own| own == id)).find_map(|form| form.hides)
+    }
+
+    /// The JSON of the images that a result of this history hides under `id`.
+    pub(super) fn images_under(&self, id: &RecallId) -> Vec<String> {
+        let source = self.results.iter().find(|source| source.recall_id() == Some(id) && source.removed_images() > 0);
+        let images = source.into_iter().flat_map(|source| &source.original.images);
+        images.map(|image| String::from_utf8_lossy(image.raw()).into_owned()).collect()
+    }
+
+    /// The results that fetch, by the agent's own tools, what had been forgotten. Each has the kind of that text.
+    pub(super) fn rereads(&self) -> Vec<(usize, Hidden)> {
+        let (mut latest, mut rereads) = (HashMap::<Result<&str, Key>, &TrackedResult<'_>>::new(), Vec::new());
+        for (index, result) in self.results.iter().enumerate().filter(|_| !self.batches.is_empty()) {
+            let intent = &result.profile.intent;
+            let has_file = intent.kind == Kind::Read || result.short_call().is_some();
+            let files = intent.file_names().filter(|_| has_file).map(Ok);
+            let earlier =
+                Vec::from_iter(files.chain([Err(intent.signature)]).filter_map(|name| latest.insert(name, result)));
+            let is_fetched = |lost: &&TrackedResult<'_>| {
+                lost.is(Decision::Forgetting)
+                    && lost.forgotten_before <= index
+                    // A test that runs again may well have been due.
+                    && (intent.kind == Kind::Read || intent.kind != Kind::Edit && lost.original.size() == result.original.size())
+            };
+            let hidden = earlier.into_iter().find(is_fetched).and_then(|lost| lost.form.as_ref()?.hides);
+            rereads.extend(hidden.filter(|_| !result.is(Decision::Recall)).map(|hidden| (index, hidden)));
+        }
+        rereads
+    }
+
+    /// The reasoning that is left out.
+    pub(super) fn dropped_reasoning(&self) -> &'a [Reasoning] {
+        let all = &self.history.reasoning;
+        &all[..all.partition_point(|reasoning| reasoning.turn <= self.reasoning_gone)]
     }
 
     /// The results that bring back hidden text at the model's wish, each with the kind of that text.
@@ -295,9 +327,23 @@ impl<'a> Timeline<'a> {
 
     pub(super) fn edits(&self) -> impl Iterator<Item = Edit> {
         let edited = self.results.iter().filter_map(|result| Some((result, result.form.as_ref()?.decision)));
-        edited.flat_map(|(result, decision)| {
-            result.replacements().map(move |(span, new)| Edit { span, replacement: new.clone(), decision })
-        })
+        let results = edited.flat_map(|(result, decision)| {
+            let texts = result.replacements().map(|(span, new)| (span, new.clone()));
+            texts.chain(result.image_edits(self.history.text_type)).map(move |(span, replacement)| Edit {
+                span,
+                replacement,
+                decision,
+            })
+        });
+        // A call may have several results.
+        let calls = self.results.iter().filter_map(TrackedResult::short_call).map(|call| (call.0.span().start, call));
+        let calls = BTreeMap::from_iter(calls).into_values().map(|(old, new)| (old.span(), new.json.clone().into()));
+        let reasoning = self.dropped_reasoning().iter().map(|reasoning| (reasoning.span.clone(), bytes::Bytes::new()));
+        results.chain(calls.chain(reasoning).map(|(span, replacement)| Edit {
+            span,
+            replacement,
+            decision: Decision::Forgetting,
+        }))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The journal, the archive and the ledger's tables, in one database.
 
 mod booking;
+mod cache_uses;
 mod columns;
 mod conversations;
 mod experiment;

@@ -41,6 +41,7 @@ impl Store {
         points.iter_mut().for_each(|row| row.0.push(unused.into()));
         self.delete("DELETE FROM journal WHERE point = $1 AND used_at < $2", &points)?;
 
+        self.repeat("DELETE FROM cache_uses WHERE at < $1", unused.0)?;
         self.expire_conversations(now.minus(days(settings.ledger_days)))?;
         let texts = format!("SELECT id FROM rewrites WHERE sent IS NOT NULL AND at < $1 LIMIT {ROWS_AT_ONCE}");
         self.repeat(&format!("UPDATE rewrites SET sent = NULL WHERE id IN ({texts})"), oldest)?;

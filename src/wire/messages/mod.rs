@@ -9,7 +9,7 @@ use trommel_core::conversation::{Ending, FirstReply, Kind};
 use trommel_core::json::Value;
 
 use super::format::{Purpose, Spec};
-use super::reader::Reader;
+use super::reader::{Reader, Remover};
 use super::usage::{count, note};
 
 pub const SPEC: Spec = Spec {
@@ -26,6 +26,8 @@ pub const SPEC: Spec = Spec {
     tool_wrappers: &[],
     text_parts: &[b"text"],
     opaque_parts: &[b"image", b"document"],
+    // In recorded replies, a token of reasoning takes about four bytes of signature.
+    reasoning_percent: 100,
     cache_settings: &[b"thinking", b"tool_choice", b"output_config", b"speed"],
     read,
     without_output: ping::without_output,
@@ -48,18 +50,24 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
         reader.shape.kind = Kind::HeldNext;
     }
     reader.prose(b"system", request.get("system"));
-    for message in request.get("messages").filter(|messages| messages.is_array())?.items() {
+    let messages = request.get("messages").filter(|messages| messages.is_array())?;
+    let mut remover = Remover::new(messages);
+    for message in messages.items() {
         let role = message.tag("role");
         reader.enter(message, role == b"assistant");
+        note_reasoning(message, &mut remover, reader);
         for block in message.list("content") {
             match block.tag("type") {
                 b"tool_use" => reader.call(block.get("id"), reader.string(block, "name"), block.get("input")),
                 b"tool_result" => {
-                    let parts = reader.texts(block.get("content"));
                     let is_error = block.get("is_error").is_some_and(|flag| flag.raw() == b"true");
-                    reader.result(block.get("tool_use_id"), parts, is_error || block.tag("status") == b"failed");
+                    let (id, status) = (block.get("tool_use_id"), block.tag("status"));
+                    reader.result_with_images(id, block.get("content"), is_error || status == b"failed");
+                    if status == b"running" {
+                        reader.keep_call_open();
+                    }
                 }
-                b"thinking" | b"redacted_thinking" => reader.signature(block.get("signature").or(block.get("data"))),
+                b"thinking" | b"redacted_thinking" => reader.signature(seal(block)),
                 b"compaction" => reader.shape.has_summary = true,
                 _ => {}
             }
@@ -72,6 +80,24 @@ fn read<'a>(request: Value<'a>, reader: &mut Reader<'a>) -> Option<()> {
     }
     reader.find_breakpoint_place(request);
     Some(())
+}
+
+fn seal(block: Value<'_>) -> Option<Value<'_>> {
+    block.get("signature").or(block.get("data"))
+}
+
+/// A message that holds nothing but reasoning goes with it, since an empty one is refused.
+fn note_reasoning<'a>(message: Value<'a>, messages: &mut Remover<'a>, reader: &mut Reader<'a>) {
+    let is_reasoning = |block: Value<'_>| block.tag("type").ends_with(b"thinking");
+    let content = message.get("content").filter(|content| content.items().any(is_reasoning));
+    if let Some(span) = messages.pass(message, content.is_some_and(|content| content.items().all(is_reasoning))) {
+        reader.reasoning(span, message.list("content").find_map(seal));
+    } else if let Some(content) = content {
+        let mut blocks = Remover::new(content);
+        for block in content.items() {
+            blocks.pass(block, is_reasoning(block)).into_iter().for_each(|span| reader.reasoning(span, seal(block)));
+        }
+    }
 }
 
 fn usage(usage: Value<'_>, known: Usage) -> Usage {

@@ -16,6 +16,7 @@ pub mod postgres;
 mod prefix_cache;
 mod proxy;
 pub mod store;
+pub mod thinker;
 mod upstream;
 
 pub use self::conversation::{Conversation, Format};

@@ -49,7 +49,7 @@ pub struct PingPermit {
 /// What the pings of all conversations share.
 pub(super) struct KeepWarm {
     ledger: Ledger,
-    memory: Arc<Memory>,
+    pub(super) memory: Arc<Memory>,
     /// By user, and when the ledger was last asked for them.
     gaps: Mutex<(HashMap<String, Gaps>, Option<Instant>)>,
     /// When each head of a prompt, its tools and system text, was last sent. Conversations keep it cached for each other.

@@ -228,6 +228,11 @@ impl Conversation {
             // Nobody waits for a ping, so it has no duration.
             let cache = CacheOutcome { is_long: held.effect.long_cache, ..CacheOutcome::default() };
             let (effect, facts) = (Some(Effect { at, ..held.effect.clone() }), held.facts.clone());
+            this.all
+                .keep_warm
+                .memory
+                .cache_uses
+                .end(&held.effect, (outcome != "failed").then_some(held.effect.long_cache));
             let proxied = Proxied { at, effect, status, usage, cache, facts };
             // A ping that got no usable answer may have been billed all the same, and one that was turned away was not.
             let unknown = if is_billed || [502, 504].contains(&status) { worst_price } else { Dollars::ZERO };

@@ -18,11 +18,9 @@ impl World {
     fn ask(&mut self, headers: &[(&str, &str)], task: &str, result: Option<(&str, &str)>) -> Identity {
         let result = result.map(|(id, output)| ToolResult {
             call_id: Text::of(id),
-            call: None,
             parts: Texts::from([Text::of(output)]),
-            is_error: false,
-            offset: 0,
             turn: 1,
+            ..ToolResult::default()
         });
         let history = History {
             passages: vec![Passage { speaker: Speaker::Person, text: Text::of(task), turn: 0 }],

@@ -16,3 +16,14 @@ CREATE TABLE held_back (
 -- No ping follows a request from before this.
 ALTER TABLE conversations ADD COLUMN deleted_at BIGINT;
 CREATE INDEX conversations_by_family ON conversations (family);
+
+-- When each history last used a provider's cache. `history` and `head` are hashes.
+CREATE TABLE cache_uses (
+    history BYTEA NOT NULL,
+    head BYTEA NOT NULL,
+    at BIGINT NOT NULL,
+    granted_until BIGINT NOT NULL,
+    asked_until BIGINT NOT NULL,
+    PRIMARY KEY (history, head)
+);
+CREATE INDEX cache_uses_by_time ON cache_uses (at);

@@ -1,0 +1,121 @@
+//! Finds out whether a request is due a sweep, and applies it.
+
+use std::sync::Arc;
+
+use super::{Batch, Deciders, Forms, Inputs, Observed, Place, Plan, Timeline, batch};
+use crate::billing::Tokens;
+use crate::decision::{Decision, Mode};
+use crate::forgetting::sweep::{self, Forgotten, IMAGE_BYTES, LEAST_SWEPT};
+use crate::forgetting::{CacheKey, is_lost};
+use crate::history::{Form, Hidden, Key, Reasoning, Rewrite};
+use crate::models::Cache;
+use crate::pricing::CostModel;
+
+/// A smaller prompt is far from any sweep, so its use of the cache is not recorded.
+const LEAST_RECORDED_BYTES: usize = 48 << 10;
+
+pub struct Sweep {
+    results: Vec<Forgotten>,
+    /// `None` if the reasoning stays.
+    reasoning_bytes: Option<usize>,
+}
+
+/// What the request has in the provider's cache, under the forms that it has so far.
+pub fn cache_key(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<CacheKey> {
+    let history = inputs.history;
+    let images: usize = history.results.iter().map(|result| result.images.len() * IMAGE_BYTES).sum();
+    let size = history.text_bytes + images + history.reasoning.iter().map(|it| it.sealed_bytes).sum::<usize>();
+    let head = inputs.head.filter(|_| size >= LEAST_RECORDED_BYTES)?;
+    // A swept request does not renew the cache of the history as it was.
+    let head = timeline.last_sweep.map_or(head, |sweep| head.then(sweep));
+    Some(CacheKey { history: timeline.results.first()?.profile.identity, head })
+}
+
+/// `None` if this model cannot be swept, and otherwise the bytes of the reasoning that would go, if it would.
+fn reasoning_bytes(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<Option<usize>> {
+    let Inputs { history, ref model, .. } = *inputs;
+    let may_go = model.lets_reasoning_go(history.signed_reasoning) && !history.has_fixed_reasoning;
+    let is_free = !model.binds_history(history.signed_reasoning) || (may_go && inputs.forgetting.binding_models);
+    let observed = timeline.positions.iter().rev().find_map(|position| match position.place {
+        Place::Message { turn, .. } if timeline.observed.contains_key(&position.key) => Some(turn),
+        _ => None,
+    });
+    let gone = observed
+        .filter(|_| inputs.modes.of(Decision::Forgetting) == Mode::Observe)
+        .unwrap_or(0)
+        .max(timeline.reasoning_gone);
+    let size = |it: &Reasoning| it.text_bytes.max(it.sealed_bytes);
+    let bytes = may_go.then(|| history.reasoning.iter().filter(|it| it.turn > gone).map(size).sum());
+    (is_free && !inputs.is_off(Decision::Forgetting) && inputs.markers.can_recall()).then_some(bytes)
+}
+
+/// What a sweep would take off this history, if that is enough for one.
+pub fn size(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<Tokens> {
+    let reasoning = cache_key(inputs, timeline).and_then(|_| reasoning_bytes(inputs, timeline))?;
+    let chosen =
+        sweep::choose(&batch::items(inputs, timeline), inputs.history.turns, inputs.forgetting.keep_turns, &[]);
+    let bytes = chosen.iter().map(|(_, bytes)| bytes).sum::<usize>() + reasoning.unwrap_or(0);
+    Some(Tokens::of_bytes(bytes)).filter(|tokens| *tokens >= LEAST_SWEPT)
+}
+
+pub async fn decide(inputs: &Inputs<'_>, timeline: &Timeline<'_>, deciders: &impl Deciders) -> Option<Sweep> {
+    let last = timeline.positions.last().filter(|last| inputs.starts_task && last.is_new && last.step.is_none())?;
+    let (Place::Message { .. }, Some(_)) = (last.place, size(inputs, timeline)) else { return None };
+    let previous = timeline.positions.iter().rfind(|position| position.is_on_chain() && !position.is_new)?;
+    let (key, previous) = (cache_key(inputs, timeline)?, previous.step.as_ref()?.decided_at);
+    if !is_lost(&deciders.cache_uses(key).await, key.head, previous, inputs.now) {
+        return None;
+    }
+    let (reasoning_bytes, mut old) =
+        (reasoning_bytes(inputs, timeline)?, batch::old_results(inputs, timeline, Hidden::Swept));
+    old.costs = CostModel { cache: Cache::Lapsed, ..old.costs };
+    Some(Sweep { results: deciders.sweep(old, reasoning_bytes.unwrap_or(0)).await?, reasoning_bytes })
+}
+
+impl Sweep {
+    /// The forms of the step at the person's message, whose own subject is `message`.
+    pub fn forms(self, message: Key, inputs: &Inputs<'_>, timeline: &Timeline<'_>, plan: &mut Plan) -> Forms {
+        let is_active = inputs.modes.of(Decision::Forgetting) == Mode::Active;
+        let own = Form {
+            hides: Some(Hidden::Swept),
+            drops_reasoning: self.reasoning_bytes.is_some(),
+            ..Form::new(Decision::Forgetting, Vec::new(), None)
+        };
+        let tokens = Tokens::of_bytes(self.reasoning_bytes.unwrap_or(0));
+        let reason = match tokens {
+            Tokens::ZERO => "the cache was lost anyway; no reasoning went".to_owned(),
+            _ => format!(
+                "the cache was lost anyway; about {tokens} tokens of earlier reasoning went, and cannot be recalled"
+            ),
+        };
+        let mut rewrites = vec![Rewrite {
+            form: own.clone(),
+            original: String::new(),
+            sent: String::new(),
+            label: "the history".to_owned(),
+            reason,
+        }];
+        let mut all = vec![(message, own, self.reasoning_bytes.unwrap_or(0) as i64)];
+        for Forgotten { index, form, rewrites: own } in self.results {
+            let result = &timeline.results[index];
+            let arguments = form.call.as_ref().map_or(0, |_| result.profile.long_argument_bytes);
+            let bytes = result.would_remove(&form) + (arguments + result.original.images.len() * IMAGE_BYTES) as i64;
+            all.push((result.subject, form, bytes));
+            rewrites.extend(own);
+        }
+        let batch = Some(Batch { spoiled: 0, cache: Cache::Lapsed });
+        if is_active {
+            plan.batch = batch;
+            plan.applied.extend(rewrites);
+            return all.into_iter().map(|(subject, form, _)| (subject, Some(Arc::new(form)))).collect();
+        }
+        plan.observed_batch = batch;
+        plan.observed.extend(rewrites);
+        plan.unplaced.extend(all.into_iter().map(|(subject, _, bytes)| Observed {
+            subject,
+            decision: Decision::Forgetting,
+            bytes,
+        }));
+        vec![(message, None)]
+    }
+}
