@@ -188,7 +188,7 @@ async fn report(
     let is_owner = viewer == Caller::Admin && access::is_local(&request);
     let make = move |service: &Service, store: &Store| {
         let history = if is_owner {
-            logs.history(service)?
+            logs.history(service, &window)?
         } else {
             History { store: Some(store.clone()), ..History::default() }
         };

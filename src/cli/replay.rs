@@ -42,6 +42,7 @@ pub fn run(mut sources: Sources, arguments: Arguments) -> anyhow::Result<()> {
     }
     let (files, model) = (logs::find(&arguments.paths, &agents::log_formats())?, model.map(str::to_owned));
     anyhow::ensure!(!files.is_empty(), logs::NO_LOGS);
+    let bar = logs::progress("Replaying", &files);
     let scratch = tempfile::tempdir()?;
     let store = Store::open(scratch.path(), &loaded.settings.store)?;
     let summary = start(loaded, store, async |service| {
@@ -49,7 +50,7 @@ pub fn run(mut sources: Sources, arguments: Arguments) -> anyhow::Result<()> {
         let stopper = is_stopped.clone();
         // Leaving by the usual way deletes the scratch store, which holds tool output.
         actix::spawn(async move { stopper.store(tokio::signal::ctrl_c().await.is_ok(), Relaxed) });
-        tokio::task::spawn_blocking(move || replay::run(&service, &files, model.as_deref(), &is_stopped)).await?
+        tokio::task::spawn_blocking(move || replay::run(&service, &files, model.as_deref(), &is_stopped, &bar)).await?
     })?;
     print(&if arguments.json { serde_json::to_string_pretty(&summary)? } else { screen(&summary) });
     Ok(())
@@ -65,7 +66,7 @@ fn screen(summary @ Summary { totals, expected_recalls: recalls, guessed_models:
         "This is an estimate for {}, at list prices. What trommel's changes cost is already subtracted: writing the \
          provider's cache again, and {} ({}), in which the model asks for text that was cut.",
         count(summary.conversations, "conversation"),
-        count(recalls.count.round() as u64, "expected recall"),
+        count(recalls.count.ceil() as u64, "expected recall"),
         recalls.dollars
     )];
     let lasting = summary.saved_without_forgetting;

@@ -12,9 +12,6 @@ use crate::service::people;
 use crate::settings::{Loaded, Sources};
 use crate::{agents, logs};
 
-/// A folder of other files would otherwise bury the report in warnings.
-const FILES_WARNED_OF: usize = 10;
-
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Agents' log files, or folders of them, to read instead
@@ -45,7 +42,7 @@ pub struct Arguments {
 pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
     let window = Window::parse(arguments.since.as_deref(), arguments.until.as_deref())?;
     let (loaded, by) = (sources.load()?, arguments.by.unwrap_or_default());
-    let history = history(&arguments, &loaded)?;
+    let history = history(&arguments, &loaded, &window)?;
     ensure!(
         history.store.is_some() || (by != By::User && arguments.user.is_none()),
         "agents' logs name no people; only requests that went through trommel do"
@@ -80,7 +77,7 @@ fn used_store(loaded: &Loaded) -> anyhow::Result<Option<Store>> {
     Ok(store.has_requests()?.then_some(store))
 }
 
-fn history(arguments: &Arguments, loaded: &Loaded) -> anyhow::Result<History> {
+fn history(arguments: &Arguments, loaded: &Loaded, window: &Window) -> anyhow::Result<History> {
     let Arguments { paths, user, .. } = arguments;
     let only_logs = arguments.logs || !paths.is_empty();
     let store = if only_logs { None } else { used_store(loaded)?.map(|store| store.seen_by(user.as_deref())) };
@@ -91,12 +88,10 @@ fn history(arguments: &Arguments, loaded: &Loaded) -> anyhow::Result<History> {
     let mut files = logs::find(paths, &formats)?;
     files.retain(|file| paths.contains(file) || !logs::is_json(file));
     cache.refresh(&files, &formats, true);
-    cache.problems().take(FILES_WARNED_OF).for_each(|(file, problems)| problems.warn(file));
-    let damaged = Some(cache.problems().count() as u64)
-        .filter(|count| *count > 0)
-        .map(|count| report::words::count(count, "file"));
-    let notes =
-        Vec::from_iter(damaged.map(|files| format!("Parts of {files} could not be read, so the bill may be higher.")));
+    let warning = logs::Damage::warning(cache.damage(), [window.since, window.until]);
+    warning.iter().for_each(|warning| eprintln!("trommel: {warning}"));
+    // A program that reads the JSON may not see the warning.
+    let notes = Vec::from_iter(warning.filter(|_| arguments.json));
     let (logged, kept) =
         (cache.conversations(&loaded.policy.models), (!only_logs).then(|| report::kept_file(&loaded.data_dir)));
     if logged.is_empty() && store.is_none() && !kept.as_ref().is_some_and(|file| file.exists()) {

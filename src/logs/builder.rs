@@ -5,19 +5,25 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use trommel_core::billing::{Conversation, Record, Usage};
+use trommel_core::billing::{Conversation, Purpose, Record, Tokens, Usage};
 use trommel_core::text::start_of;
 use trommel_core::time::Timestamp;
 use twox_hash::XxHash3_64;
 
+use super::prefix::Prefix;
 use crate::wire::Format;
 
 const NAME_BYTES: usize = 300;
+/// No model takes or gives nearly as much, even where a row adds up several requests.
+const MOST_INPUT: Tokens = Tokens(100_000_000);
+const MOST_OUTPUT: Tokens = Tokens(10_000_000);
 
 #[derive(Default)]
 pub struct Logged {
     pub conversation: Conversation,
     pub transcripts: Vec<Transcript>,
+    /// Whether it records usage, even if that was none.
+    pub tells_usage: bool,
 }
 
 /// A history that only ever grew. A compaction starts a new one.
@@ -45,6 +51,8 @@ pub struct Log {
     pub frame: Option<Value>,
     pub(super) agent: &'static str,
     pub(super) line: usize,
+    /// Whether the row's counts were left out, as they cannot be true.
+    pub(super) is_absurd: bool,
     path: String,
     /// The name of a conversation whose log gives none.
     file_name: String,
@@ -52,18 +60,26 @@ pub struct Log {
     /// By subagent, since their rows may stand between their parent's.
     open: BTreeMap<String, Open>,
     subagent: String,
-    at: Timestamp,
+    pub(super) at: Timestamp,
     model: Arc<str>,
 }
 
 #[derive(Default)]
 struct Open {
     logged: Logged,
+    prefix: Prefix,
     is_compacted: bool,
     has_result: bool,
     /// Whether the last transcript goes on, and whether its last message is the model's.
     has_transcript: bool,
     in_turn: bool,
+}
+
+impl Open {
+    fn close(mut self) -> Logged {
+        self.logged.conversation.records.shrink_to_fit();
+        self.logged
+    }
 }
 
 impl Log {
@@ -74,8 +90,7 @@ impl Log {
     }
 
     pub(super) fn finish(mut self) -> Vec<Logged> {
-        self.ended.extend(self.open.into_values().map(|open| open.logged));
-        self.ended.iter_mut().for_each(|logged| logged.conversation.records.shrink_to_fit());
+        self.ended.extend(self.open.into_values().map(Open::close));
         self.ended
     }
 
@@ -87,8 +102,17 @@ impl Log {
         start_of(subagent, NAME_BYTES).clone_into(&mut self.subagent);
     }
 
-    pub fn conversation(&mut self) -> &Conversation {
-        &self.current().logged.conversation
+    pub fn conversation(&mut self) -> &mut Conversation {
+        &mut self.current().logged.conversation
+    }
+
+    pub fn prefix(&mut self) -> &mut Prefix {
+        &mut self.current().prefix
+    }
+
+    /// Names a conversation that is one line of its file.
+    pub(super) fn set_id_by_line(&mut self) {
+        self.conversation().id = format!("{} {} {}", self.path, self.line, self.ended.len());
     }
 
     pub fn set_id(&mut self, id: &str) {
@@ -111,7 +135,7 @@ impl Log {
 
     /// What follows is another conversation.
     pub fn end(&mut self) {
-        let ended = self.open.remove(&self.subagent).map(|open| open.logged);
+        let ended = self.open.remove(&self.subagent).map(Open::close);
         self.ended.extend(ended.filter(|it| !(it.conversation.records.is_empty() && it.transcripts.is_empty())));
     }
 
@@ -126,16 +150,13 @@ impl Log {
 
     /// Notes a request, unless it used nothing. An `id` is the same in every log that has the request.
     pub fn bill(&mut self, id: Option<u64>, usage: Usage) -> Option<&mut Record> {
-        if usage.billed() == Default::default() {
-            return None;
-        }
-        let id = id.unwrap_or_else(|| hash(&format!("{} {}", self.line, self.path)));
-        let (at, model) = (self.at, self.model.clone());
-        let Open { logged: Logged { conversation, transcripts }, is_compacted, has_result, .. } = self.current();
-        let records = &mut conversation.records;
+        let record = self.record(id, usage)?;
+        let Open { logged: Logged { conversation, transcripts, .. }, prefix, is_compacted, has_result, .. } =
+            self.current();
+        let Conversation { records, offers, .. } = conversation;
         // A reply may be logged in several rows.
-        if let Some(same) = records.last_mut().filter(|last| last.id == id) {
-            complete(&mut same.usage, usage);
+        if let Some(same) = records.last_mut().filter(|last| last.id == record.id) {
+            complete(same, &record);
         } else {
             let mut messages = transcripts.last_mut().into_iter().flat_map(|transcript| &mut transcript.messages);
             if let Some(turn) = messages.rfind(|message| message.model.is_some()) {
@@ -143,9 +164,29 @@ impl Log {
             }
             let follows_tool = std::mem::take(has_result) || conversation.is_subagent;
             let follows_compaction = std::mem::take(is_compacted);
-            records.push(Record { id, at, model, usage, follows_compaction, follows_tool, ..Record::default() });
+            offers.extend(prefix.offer(record.usage.counts.input()).filter(|offer| offers.last() != Some(offer)));
+            let offer = offers.len().checked_sub(1).and_then(|last| last.try_into().ok());
+            let prefix = offers.last().into_iter().flatten().map(|(.., tokens)| *tokens).sum();
+            records.push(Record { follows_compaction, follows_tool, offer, prefix, ..record });
         }
         records.last_mut()
+    }
+
+    /// Notes a request that is no turn of the conversation.
+    pub fn bill_aside(&mut self, id: Option<u64>, purpose: Purpose, usage: Usage) -> Option<&mut Record> {
+        let (record, records) = (self.record(id, usage)?, &mut self.conversation().records);
+        records.push(Record { purpose, ..record });
+        records.last_mut()
+    }
+
+    fn record(&mut self, id: Option<u64>, usage: Usage) -> Option<Record> {
+        let billed = usage.billed();
+        self.current().logged.tells_usage = true;
+        self.is_absurd = billed.input() > MOST_INPUT || billed.output > MOST_OUTPUT;
+        (!self.is_absurd && billed != Default::default()).then(|| {
+            let id = id.unwrap_or_else(|| hash(&format!("{} {}", self.line, self.path)));
+            Record { id, at: self.at, model: self.model.clone(), usage, ..Record::default() }
+        })
     }
 
     /// Adds a message, as a request of `format` would have it.
@@ -175,15 +216,15 @@ impl Log {
         self.open.entry(self.subagent.clone()).or_insert_with(|| {
             let (id, agent, is_subagent) = (self.file_name.clone(), self.agent.to_owned(), !self.subagent.is_empty());
             let conversation = Conversation { id, agent, is_subagent, ..Conversation::default() };
-            Open { logged: Logged { conversation, transcripts: Vec::new() }, ..Open::default() }
+            Open { logged: Logged { conversation, ..Logged::default() }, ..Open::default() }
         })
     }
 }
 
 /// Takes another row's usage for the same request. Rows that were logged as it streamed have less output.
-pub(super) fn complete(known: &mut Usage, other: Usage) {
-    if other.counts.output >= known.counts.output {
-        *known = other;
+pub(super) fn complete(known: &mut Record, other: &Record) {
+    if other.usage.billed().output >= known.usage.billed().output {
+        (known.usage, known.is_output_early) = (other.usage.clone(), other.is_output_early);
     }
 }
 

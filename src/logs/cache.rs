@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use indicatif::ProgressBar;
 use trommel_core::billing::Conversation;
 use trommel_core::models::Models;
 
-use super::{Formats, Problems, each_file, read, settle};
+use super::{Damage, Formats, each_file, progress, read, settle};
 
 /// A file's size, and when it was last changed.
 type Stamp = Option<(u64, SystemTime)>;
 
 #[derive(Clone, Default)]
-pub struct Cache(BTreeMap<PathBuf, (Stamp, Vec<Conversation>, Problems)>);
+pub struct Cache(BTreeMap<PathBuf, (Stamp, Vec<Conversation>, Damage)>);
 
 impl Cache {
     pub fn refresh(&mut self, files: &[PathBuf], formats: Formats<'_>, shows_progress: bool) {
@@ -28,14 +29,15 @@ impl Cache {
                 }
             }
         }
-        let outcomes = each_file(&changed, shows_progress, || |file: &_, bar: &_| read(file, formats, false, bar));
-        for ((file, stamp), (logged, problems)) in changed.into_iter().zip(stamps).zip(outcomes) {
-            self.0.insert(file, (stamp, logged.into_iter().map(|logged| logged.conversation).collect(), problems));
+        let bar = if shows_progress { progress("Reading logs", &changed) } else { ProgressBar::hidden() };
+        let outcomes = each_file(&changed, |file| read(file, formats, false, &bar));
+        for ((file, stamp), (logged, damage)) in changed.into_iter().zip(stamps).zip(outcomes) {
+            self.0.insert(file, (stamp, logged.into_iter().map(|logged| logged.conversation).collect(), damage));
         }
     }
 
-    pub fn problems(&self) -> impl Iterator<Item = (&PathBuf, &Problems)> {
-        self.0.iter().map(|(file, (.., problems))| (file, problems)).filter(|(_, problems)| !problems.is_empty())
+    pub fn damage(&self) -> impl Iterator<Item = &Damage> {
+        self.0.values().map(|(.., damage)| damage)
     }
 
     /// Priced, and with each request in only one of them.

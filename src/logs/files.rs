@@ -9,7 +9,6 @@ use anyhow::{bail, ensure};
 use super::Formats;
 use indicatif::ProgressBar;
 use serde_json::value::RawValue;
-use trommel_core::text::printable;
 
 pub const NO_LOGS: &str =
     "found no logs of an agent that trommel knows; name a .jsonl file or a folder that holds some";
@@ -20,8 +19,7 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const BUFFER_BYTES: usize = 256 << 10;
-/// A file of the wrong kind has a problem on every line.
-const WARNINGS_PER_FILE: usize = 5;
+const ENDINGS: [&str; 4] = [".jsonl", ".jsonl.gz", ".jsonl.zst", ".jsonl.record"];
 
 /// The logs under `paths` or, without any, in the folders where the agents keep theirs.
 pub fn find(paths: &[PathBuf], formats: Formats<'_>) -> anyhow::Result<Vec<PathBuf>> {
@@ -48,8 +46,7 @@ fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) {
         let name = path.to_string_lossy().to_lowercase();
         if path.is_dir() && depth > 0 {
             walk(&path, depth - 1, files);
-        } else if name.ends_with(".jsonl")
-            || name.ends_with(".jsonl.gz")
+        } else if ENDINGS.iter().any(|ending| name.ends_with(ending))
             || (is_json(&path) && !name.ends_with(".meta.json"))
         {
             files.push(path);
@@ -65,80 +62,37 @@ pub fn is_json(file: &Path) -> bool {
 /// The file's text. `bar` advances by the bytes that are read from the disk.
 fn open(file: &Path, bar: &ProgressBar) -> io::Result<Box<dyn Read>> {
     let reader = bar.wrap_read(File::open(file)?);
-    Ok(match file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
-        true => Box::new(flate2::read::MultiGzDecoder::new(reader)),
-        false => Box::new(reader),
+    Ok(match file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(reader)),
+        Some("zst") => Box::new(zstd::Decoder::new(reader)?),
+        _ => Box::new(reader),
     })
 }
 
-/// What could not be read in one file.
-#[derive(Clone, Default)]
-pub struct Problems {
-    first: Vec<String>,
-    more_lines: usize,
-}
-
-impl Problems {
-    pub fn skip_line(&mut self, number: usize, why: &str) {
-        match self.first.len() < WARNINGS_PER_FILE {
-            true => self.first.push(format!("skipped line {number}, which {why}")),
-            false => self.more_lines += 1,
+/// Gives `take` each row with the number of its line, and whether that is all of the row.
+pub fn each_row(file: &Path, bar: &ProgressBar, mut take: impl FnMut(usize, &[u8], bool)) -> io::Result<()> {
+    if is_json(file) {
+        let mut text = Vec::new();
+        open(file, bar)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut text)?;
+        if let Ok(document) = serde_json::from_slice::<&RawValue>(text.strip_prefix(BOM).unwrap_or(&text)) {
+            let rows = serde_json::from_str(document.get()).unwrap_or(vec![document]);
+            rows.into_iter().for_each(|row| take(1, row.get().as_bytes(), true));
+            return Ok(());
         }
     }
-
-    pub fn add(&mut self, problem: String) {
-        self.first.push(problem);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.first.is_empty()
-    }
-
-    pub fn warn(&self, file: &Path) {
-        let more = (self.more_lines > 0).then(|| format!("skipped {} more lines", self.more_lines));
-        for problem in self.first.iter().chain(&more) {
-            eprintln!("trommel: {}: {problem}", printable(&file.to_string_lossy()));
+    let (mut reader, mut line, mut number) = (BufReader::with_capacity(BUFFER_BYTES, open(file, bar)?), Vec::new(), 0);
+    while reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
+        number += 1;
+        let text = line.strip_prefix(BOM).unwrap_or(&line).trim_ascii();
+        if number == 1 && matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Err(io::Error::other("it is in UTF-16; save it as UTF-8"));
+        } else if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
+            reader.skip_until(b'\n')?;
+            take(number, text, false);
+        } else if !text.is_empty() {
+            take(number, text, true);
         }
+        line.clear();
     }
-}
-
-/// Gives `take` each row with the number of its line. It answers with what is wrong with the row, if anything.
-pub fn each_row(
-    file: &Path,
-    bar: &ProgressBar,
-    mut take: impl FnMut(usize, &[u8]) -> Result<(), &'static str>,
-) -> Problems {
-    let (mut problems, mut line, mut number) = (Problems::default(), Vec::new(), 0);
-    let mut read = || -> io::Result<()> {
-        if is_json(file) {
-            open(file, bar)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut line)?;
-            let text = std::mem::take(&mut line);
-            if let Ok(document) = serde_json::from_slice::<&RawValue>(text.strip_prefix(BOM).unwrap_or(&text)) {
-                let rows = serde_json::from_str(document.get()).unwrap_or(vec![document]);
-                rows.into_iter().for_each(|row| _ = take(1, row.get().as_bytes()));
-                return Ok(());
-            }
-        }
-        let mut reader = BufReader::with_capacity(BUFFER_BYTES, open(file, bar)?);
-        while reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
-            number += 1;
-            let text = line.strip_prefix(BOM).unwrap_or(&line).trim_ascii();
-            if number == 1 && matches!(text, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-                return Err(io::Error::other("it is in UTF-16; save it as UTF-8"));
-            } else if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
-                reader.skip_until(b'\n')?;
-                problems.skip_line(number, "is longer than 16 MiB");
-            } else if !text.is_empty()
-                && let Err(why) = take(number, text)
-            {
-                problems.skip_line(number, why);
-            }
-            line.clear();
-        }
-        Ok(())
-    };
-    if let Err(error) = read() {
-        problems.add(format!("read only {number} lines: {error}"));
-    }
-    problems
+    Ok(())
 }

@@ -24,6 +24,7 @@ impl Reader for Messages {
             return Ok(());
         };
         log.end();
+        log.set_id_by_line();
         // Without function calling, output is recognised by there being no tools.
         log.frame = messages.iter().all(|message| message["role"] != "tool").then(|| json!({}));
         messages.into_iter().for_each(|message| say(log, message));

@@ -2,14 +2,17 @@
 
 mod summary;
 
-use std::path::{Path, PathBuf};
+use std::cmp::Reverse;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use indicatif::ProgressBar;
+use parking_lot::Mutex;
 use trommel_actors::judge::Judge;
 use trommel_actors::ledger::{Facts, Proxied};
 use trommel_actors::planner::{Planner, Purpose, Request, Shared};
@@ -24,7 +27,7 @@ use trommel_io::net::Client;
 use self::summary::Played;
 pub use self::summary::{Row, Summary};
 use crate::agents;
-use crate::logs::{self, Logged, Transcript};
+use crate::logs::{self, Damage, Logged, Transcript};
 use crate::service::Service;
 
 /// About the share of forgotten results that a later action quoted, in recorded runs.
@@ -36,28 +39,50 @@ pub fn run(
     files: &[PathBuf],
     model: Option<&str>,
     is_stopped: &AtomicBool,
+    bar: &ProgressBar,
 ) -> anyhow::Result<Summary> {
-    let formats = agents::log_formats();
-    let start = || {
+    // One file can hold any number of conversations, so those are what the cores share.
+    let (sender, receiver) = mpsc::sync_channel(logs::cores());
+    let play = |receiver: Arc<Mutex<Receiver<(usize, Logged, u64)>>>| {
         let system = actix::System::new();
         let shared = Shared { ledger: service.shared.ledger.muted(), ..service.shared.clone() };
         let start = async {
             Planner::start(shared, &Judge::start(service.shared.judge_state.clone(), Client::new(&service.network)))
         };
-        let (player, formats) = (Player { service, planner: system.block_on(start), model, is_stopped }, &formats);
-        move |file: &Path, bar: &ProgressBar| {
-            ensure!(!is_stopped.load(Relaxed), "interrupted");
-            let (all, problems) = logs::read(file, formats, true, bar);
-            bar.suspend(|| problems.warn(file));
-            all.into_iter().map(|logged| system.block_on(player.play(logged))).collect::<anyhow::Result<Vec<_>>>()
-        }
+        let player = Player { service, planner: system.block_on(start), model, is_stopped, bar };
+        let taken = std::iter::from_fn(|| receiver.lock().recv().ok());
+        Vec::from_iter(taken.map(|(number, logged, bytes)| (number, system.block_on(player.play(logged, bytes)))))
     };
-    let played = logs::each_file(files, true, start).into_iter().collect::<anyhow::Result<Vec<_>>>()?;
-    let (conversations, played): (Vec<_>, Vec<_>) = played.into_iter().flatten().unzip();
+    let (mut played, damage) = std::thread::scope(|scope| {
+        let receivers = std::iter::repeat_n(Arc::new(Mutex::new(receiver)), logs::cores());
+        let players = Vec::from_iter(receivers.map(|receiver| scope.spawn(|| play(receiver))));
+        let damage = read(files, sender, is_stopped);
+        (Vec::from_iter(players.into_iter().flat_map(|own| own.join().expect("a replay does not panic"))), damage)
+    });
+    bar.finish_and_clear();
+    ensure!(!is_stopped.load(Relaxed), "interrupted");
+    Damage::warning(&damage, [None; 2]).iter().for_each(|warning| eprintln!("trommel: {warning}"));
+    played.sort_by_key(|(number, _)| *number);
+    let played = played.into_iter().map(|(_, own)| own).collect::<anyhow::Result<Vec<_>>>()?;
+    let (conversations, played): (Vec<_>, Vec<_>) = played.into_iter().unzip();
     let summary = Summary::of(conversations, played.into_iter().flatten(), &service.settings().policy);
     let advice = "replay reads agents' logs, and Chat Completions messages";
     ensure!(!summary.models.is_empty(), "no conversation was found; {advice}");
     Ok(summary)
+}
+
+/// Sends each conversation with its number and its share of its file's bytes.
+fn read(files: &[PathBuf], sender: SyncSender<(usize, Logged, u64)>, is_stopped: &AtomicBool) -> Vec<Damage> {
+    let (formats, mut files, mut numbers) = (agents::log_formats(), files.to_vec(), 0..);
+    // The largest go first, so that no core is left alone with one at the end.
+    files.sort_by_cached_key(|file| Reverse(logs::size(file)));
+    let send = |file: &PathBuf| {
+        let (all, damage) = logs::read(file, &formats, true, &ProgressBar::hidden());
+        let bytes = logs::size(file) / all.len().max(1) as u64;
+        all.into_iter().zip(&mut numbers).for_each(|(logged, number)| _ = sender.send((number, logged, bytes)));
+        damage
+    };
+    files.iter().take_while(|_| !is_stopped.load(Relaxed)).map(send).collect()
 }
 
 struct Player<'a> {
@@ -65,15 +90,18 @@ struct Player<'a> {
     planner: Planner,
     model: Option<&'a str>,
     is_stopped: &'a AtomicBool,
+    bar: &'a ProgressBar,
 }
 
 impl Player<'_> {
     /// Makes the request that came before each of the model's turns. Returns the records, each with its saving.
     async fn play(
         &self,
-        Logged { mut conversation, transcripts }: Logged,
+        Logged { mut conversation, transcripts, tells_usage: is_recorded }: Logged,
+        bytes: u64,
     ) -> anyhow::Result<(Conversation, Vec<Played>)> {
-        let (policy, is_recorded) = (self.service.settings().policy.clone(), !conversation.records.is_empty());
+        let policy = self.service.settings().policy.clone();
+        let step = bytes / transcripts.iter().map(|it| it.messages.len() as u64).sum::<u64>().max(1);
         let (name, mut played, mut is_long) = (crate::private::secret(), Vec::new(), false);
         if let Some(model) = self.model.map(Arc::<str>::from) {
             conversation.records.iter_mut().for_each(|record| record.model = model.clone());
@@ -114,6 +142,7 @@ impl Player<'_> {
                     played.push(own);
                 }
                 body += &format!("{},", message.json);
+                self.bar.inc(step);
             }
         }
         Ok((conversation, played))

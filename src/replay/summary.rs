@@ -86,7 +86,7 @@ impl Summary {
             aggregator.add(conversation);
         }
         if let Some(recall) = summary.decisions.iter_mut().find(|row| row.decision == Decision::Recall) {
-            recall.sums.applied += summary.expected_recalls.count.round() as i64;
+            recall.sums.applied += summary.expected_recalls.count.ceil() as i64;
             recall.sums.saved -= summary.expected_recalls.dollars;
         }
         let (report, _) = aggregator.finish();

@@ -8,7 +8,7 @@ use trommel_core::billing::By;
 
 use super::{History, Window, kept_file, report};
 use crate::agents;
-use crate::logs::{self, Cache};
+use crate::logs::{self, Cache, Damage};
 use crate::service::Service;
 
 /// What was read is dropped once nobody has asked for this long.
@@ -21,16 +21,17 @@ pub struct AccountLogs(Mutex<Option<(Cache, Instant)>>);
 
 impl AccountLogs {
     /// It blocks, and reads only the files that have changed.
-    pub fn history(&self, service: &Service) -> anyhow::Result<History> {
+    pub fn history(&self, service: &Service, window: &Window) -> anyhow::Result<History> {
         let (loaded, formats, mut held) = (service.settings(), agents::log_formats(), self.0.lock());
         let mut cache = held.take().map(|(cache, _)| cache).unwrap_or_default();
         cache.refresh(&logs::find(&[], &formats)?, &formats, false);
+        let notes = Vec::from_iter(Damage::warning(cache.damage(), [window.since, window.until]));
         let logged = held.insert((cache, Instant::now())).0.clone().conversations(&loaded.policy.models);
         Ok(History {
             store: Some(service.shared.store.clone()),
             logged,
             kept: Some(kept_file(&loaded.data_dir)),
-            notes: Vec::new(),
+            notes,
         })
     }
 
@@ -46,7 +47,8 @@ impl AccountLogs {
                 wait = KEEP_EVERY;
                 let own = service.clone();
                 let keep = move || {
-                    report(Self::default().history(&own)?, &own.settings().policy, &Window::parse(None, None)?, By::Day)
+                    let window = Window::parse(None, None)?;
+                    report(Self::default().history(&own, &window)?, &own.settings().policy, &window, By::Day)
                 };
                 if let Ok(Err(error)) = tokio::task::spawn_blocking(keep).await {
                     service.shared.metrics.fault("store", &format!("the day's totals were not kept: {error:#}"));

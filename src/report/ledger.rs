@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use trommel_core::billing::{Conversation, Dollars, PrefixPart, Record, Report};
-use trommel_core::conversation::Role;
+use trommel_core::billing::{Conversation, Dollars, PrefixPart, PrefixSums, Record, Report};
+use trommel_core::conversation::{Cause, Role, server_of};
 use trommel_core::time::Timestamp;
-use trommel_io::store::{DecisionSums, Period, RequestRow, Store};
+use trommel_io::store::{DecisionSums, Listing, Period, RequestRow, Store};
 
 use super::Window;
+
+/// A smaller share of an amount is left over from rounding.
+const ROUNDING: f64 = 1e-6;
 
 /// The rows of one conversation.
 pub fn conversation(rows: &[RequestRow]) -> Conversation {
@@ -22,8 +25,15 @@ pub fn conversation(rows: &[RequestRow]) -> Conversation {
         person: last.user_name.clone(),
         host: last.host.clone(),
         is_subagent: last.role == Role::Subagent.name(),
-        records: rows.iter().map(Record::from).collect(),
+        records: rows.iter().map(record).collect(),
+        ..Conversation::default()
     }
+}
+
+fn record(row: &RequestRow) -> Record {
+    let record = Record::from(row);
+    let is_rewritten = record.miss.as_ref().is_some_and(|miss| miss.cause == Cause::Compaction);
+    Record { follows_compaction: record.follows_compaction || is_rewritten, ..record }
 }
 
 /// Adds what only the ledger knows, and returns each decision's sums.
@@ -34,13 +44,35 @@ pub(super) fn complete(
 ) -> anyhow::Result<BTreeMap<String, DecisionSums>> {
     let period = Period::new(window.since.unwrap_or_default(), window.until, Timestamp::now());
     report.experiment = store.experiment(period)?;
-    let mut parts = store.prefix_parts(period)?;
-    // The parts are kept by whole days.
-    let is_own = |part: &&PrefixPart| part.kind != "server";
-    let share = report.whole.spend.prefix.share_of(parts.iter().filter(is_own).map(|it| it.dollars).sum::<Dollars>());
-    parts.iter_mut().for_each(|part| part.dollars = part.dollars * share.min(1.0));
-    if !parts.is_empty() {
-        report.prefix = parts;
+    let parts = store.prefix_parts(period)?;
+    if parts.iter().any(|part| part.calls == Some(0)) {
+        find_agents(report, store)?;
     }
+    // The parts are kept by whole days, and they are those of the requests that the logs' own parts leave out.
+    let listed = parts.iter().filter(|part| part.kind != "server").map(|part| part.dollars).sum::<Dollars>();
+    let share = report.whole.spend.prefix.less(report.logged_prefix).share_of(listed).min(1.0);
+    let mut sums = PrefixSums::default();
+    for part in std::mem::take(&mut report.prefix) {
+        let dollars = if part.is_estimate() { part.dollars - listed * share } else { part.dollars };
+        if !part.is_estimate() || dollars > part.dollars * ROUNDING {
+            sums.add(PrefixPart { dollars, ..part });
+        }
+    }
+    parts
+        .into_iter()
+        .filter(|_| share > ROUNDING)
+        .for_each(|part| sums.add(PrefixPart { dollars: part.dollars * share, ..part }));
+    report.prefix = sums.finish();
     Ok(store.decision_sums(period)?)
+}
+
+/// The ledger's sums by tool name no agents, but the last requests of the latest conversations do.
+fn find_agents(report: &mut Report, store: &Store) -> anyhow::Result<()> {
+    for listed in store.conversations(&Listing::default())? {
+        let Some((agent, snapshot)) = listed.harness.zip(store.last_snapshot(&listed.conversation)?) else { continue };
+        for name in snapshot.digest.tools.iter().map(|tool| server_of(&tool.name).unwrap_or(&tool.name)) {
+            report.offered_by.entry(name.to_owned()).or_default().insert(agent.clone());
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ mod window;
 pub mod words;
 
 use trommel_actors::planner::Policy;
-use trommel_core::billing::{Aggregator, By, Dollars, Report, Source};
+use trommel_core::billing::{Aggregator, By, Dollars, PrefixPart, Report, Source};
 
 pub use self::account::AccountLogs;
 pub use self::csv::csv;
@@ -19,7 +19,7 @@ pub use self::screen::{heading, screen, table};
 pub use self::window::Window;
 use self::words::{between, count, percent};
 
-/// A remedy that saves a smaller share of the bill is no headline.
+/// A smaller share, of the bill or of its requests, is not worth a sentence.
 const NOTABLE_SHARE: f64 = 0.02;
 
 /// It blocks on the store.
@@ -35,9 +35,17 @@ pub fn report(mut history: History, policy: &Policy, window: &Window, by: By) ->
     let observed = store.map(|store| ledger::complete(&mut report, store, window)).transpose()?;
     remedies::advise(&mut report, &trials, observed.as_ref(), policy);
     if store.is_none() && report.whole.requests > 0 {
-        let note = "Logs do not show what each tool costs, or the cause of every miss. To see those, start your agent \
-            with `trommel run`. `trommel replay` estimates what shortening tool output would have saved.";
-        report.notes.push(note.to_owned());
+        let tools = if report.prefix.iter().all(PrefixPart::is_estimate) { "what each tool costs, or " } else { "" };
+        report.notes.push(format!(
+            "These logs do not show {tools}the cause of every miss. To see more, start your agent with `trommel run`. \
+             `trommel replay` estimates what shortening tool output would have saved."
+        ));
+    }
+    if report.early_outputs as f64 > report.whole.requests as f64 * NOTABLE_SHARE {
+        report.notes.push(format!(
+            "Claude Code logged the output of {} before the reply had ended, so the real output cost more than is shown.",
+            count(report.early_outputs, "request")
+        ));
     }
     report.notes.extend((!report.guessed_models.is_empty()).then(|| words::guessed_prices(&report.guessed_models)));
     report.notes.append(&mut history.notes);

@@ -120,14 +120,7 @@ pub fn advise(
     }
 
     let worth = tried(None, NO_PREFIX).saved.share_of(report.whole.spend.prefix);
-    let dearest = agents::ALL.iter().max_by(|a, b| {
-        let [a, b] = [a, b].map(|agent| tried(Some(agent.name), NO_PREFIX).saved.0);
-        a.total_cmp(&b)
-    });
-    let mut of_prefix = dearest
-        .filter(|it| tried(Some(it.name), NO_PREFIX).saved > Dollars::ZERO)
-        .map(|agent| remove_unused(&report.prefix, agent))
-        .unwrap_or_default();
+    let mut of_prefix = remove_unused(report, &settings.tools);
     let sums = |decision: Decision| observed.and_then(|all| all.get(decision.id())).cloned().unwrap_or_default();
     if sums(Decision::Tools).saved == Dollars::ZERO && sums(Decision::Tools).would_save == Dollars::ZERO {
         of_prefix.push(shorten_unused(&report.prefix, &settings.tools));
@@ -144,7 +137,11 @@ pub fn advise(
                 .push(format!("{decision} is off. To see what it would save, run `trommel mode {decision} observe`."));
         }
     }
-    remedies.iter_mut().for_each(|remedy| remedy.share = remedy.dollars.share_of(report.whole.dollars));
+    for remedy in &mut remedies {
+        // What the proxy observed may include a gain whose cost fell before the period.
+        remedy.dollars -= remedy.dollars.less(report.whole.dollars);
+        remedy.share = remedy.dollars.share_of(report.whole.dollars);
+    }
     remedies.retain(|remedy| remedy.share >= LEAST_SHARE);
     remedies.sort_by(|a, b| b.share.total_cmp(&a.share));
     report.remedies = remedies;
@@ -218,19 +215,25 @@ fn shorten_unused(parts: &[PrefixPart], tools: &Tools) -> Remedy {
     remedy("tools.shorten".to_owned(), title.to_owned(), cost * REMOVED_SHARE, command.to_owned(), &note)
 }
 
-/// For the MCP servers and the tools that were never called.
-fn remove_unused(parts: &[PrefixPart], agent: &Agent) -> Vec<Remedy> {
+/// For the MCP servers and the tools that were never called. No agent does without its shell and file tools.
+fn remove_unused(Report { prefix: parts, offered_by, .. }: &Report, tools: &Tools) -> Vec<Remedy> {
+    let offers = |agent: &Agent, name: &String| offered_by.get(name).is_some_and(|agents| agents.contains(agent.name));
     let server = |PrefixPart { name, dollars, conversations, .. }: &PrefixPart| {
+        let starts =
+            agents::ALL.iter().filter(|agent| offers(agent, name)).filter_map(|agent| agent.advice.remove_server);
+        let command = starts.map(|start| format!("{start} {name}")).reduce(|all, next| format!("{all}; {next}"))?;
         let note = format!("It was offered in {conversations} conversations and never called.");
-        let (title, command) =
-            (format!("Remove the MCP server {name}"), format!("{} {name}", agent.advice.remove_server?));
-        Some(remedy(format!("prefix.server.{name}"), title, *dollars, command, &note))
+        Some(remedy(format!("prefix.server.{name}"), format!("Remove the MCP server {name}"), *dollars, command, &note))
     };
-    let (names, cost) = dearest(unused(parts, "tool").filter(|tool| server_of(&tool.name).is_none()));
-    let tools = agent.advice.leave_out_tools.map(|start| {
+    let tools = agents::ALL.iter().filter_map(|agent| {
+        let (names, cost) =
+            dearest(unused(parts, "tool").filter(|it| {
+                server_of(&it.name).is_none() && !tools.is_essential(&it.name) && offers(agent, &it.name)
+            }));
         let note = "Keep any that you may want: the agent cannot use a tool that is left out.";
         let title = "Leave out the costliest tools that were never called".to_owned();
-        remedy("prefix.tools".to_owned(), title, cost, format!("{start}{}", names.join(",")), note)
+        let command = format!("{}{}", agent.advice.leave_out_tools?, names.join(","));
+        Some(remedy("prefix.tools".to_owned(), title, cost, command, note))
     });
     unused(parts, "server").filter_map(server).chain(tools).collect()
 }

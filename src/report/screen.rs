@@ -17,6 +17,7 @@ const ID_BYTES: usize = 13;
 const ROWS: usize = 5;
 const ASKED_ROWS: usize = 31;
 const MISSES: usize = 3;
+const UNUSED: usize = 10;
 
 /// With `is_grouped`, the groups take the place of the details.
 pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
@@ -66,7 +67,7 @@ fn name(text: &str) -> String {
 }
 
 fn spend(report: &Report) -> String {
-    let prefix = match report.prefix.first().filter(|part| part.kind == "estimate") {
+    let prefix = match report.prefix.first().filter(|part| part.is_estimate()) {
         Some(estimate) => format!("tools and rules, sent every time (about {} tokens)", estimate.tokens),
         None => "tools and rules, sent with every request".to_owned(),
     };
@@ -120,17 +121,29 @@ fn groups(report: &Report, most: usize) -> String {
 }
 
 fn prefix(report: &Report) -> String {
-    if report.prefix.iter().all(|part| part.kind == "estimate") {
+    if report.prefix.iter().all(|part| part.is_estimate()) {
         return String::new();
     }
     // A server's row stands for its tools.
     let parts = report.prefix.iter().filter(|part| part.kind != "tool" || server_of(&part.name).is_none());
-    let rows = parts.take(ROWS).map(|part| {
+    let rows = parts.clone().filter(|part| !part.is_estimate()).take(ROWS).map(|part| {
         let title = if part.name.is_empty() { part.kind.clone() } else { format!("{} {}", part.kind, part.name) };
         let (share, calls) = (percent(part.dollars, report.whole.dollars), part.calls.map(number).unwrap_or_default());
         vec![name(&title), part.dollars.to_string(), share, part.tokens.to_string(), calls]
     });
-    table(heading(&["Costliest in the prefix", "cost", "share", "tokens", "calls"]).chain(rows), 1..5)
+    let mut lines =
+        vec![table(heading(&["Costliest in the prefix", "cost", "share", "tokens", "calls"]).chain(rows), 1..5)];
+    let unused = Vec::from_iter(parts.filter(|part| part.calls == Some(0)));
+    if !unused.is_empty() {
+        let mut names = Vec::from_iter(unused.iter().take(UNUSED).map(|part| printable(&name(&part.name)).to_string()));
+        names.extend((unused.len() > UNUSED).then(|| format!("and {} more", unused.len() - UNUSED)));
+        let cost = unused.iter().map(|part| part.dollars).sum::<Dollars>();
+        lines.push(paragraph("  ", &format!("Never called ({cost}): {}", names.join(", "))));
+    }
+    if let Some(rest) = report.prefix.last().filter(|part| part.is_estimate()) {
+        lines.push(format!("  {} more went to {}.", rest.dollars, rest.name));
+    }
+    lines.join("\n")
 }
 
 fn misses(report: &Report, window: &Window) -> String {

@@ -22,6 +22,7 @@ mod judge;
 mod keep_warm;
 mod leaving;
 mod ledger;
+mod logs;
 mod manual;
 mod mcp;
 mod network;

@@ -62,7 +62,7 @@ fn replay_finds_the_logs_skips_damage_and_stores_nothing() {
     command.env("HOME", home.path()).env("TYPESAFE_API_KEY", "paid-key").env("TYPESAFE_BASE_URL", setup.upstream.url());
     let output = command.env("TROMMEL_JUDGE__WAIT_DOLLARS", "0").output().unwrap();
 
-    assert_eq!(String::from_utf8(output.stderr).unwrap().matches("skipped line").count(), 3);
+    assert_eq!(String::from_utf8(output.stderr).unwrap().matches("3 lines of the logs could not be read").count(), 1);
     let result: Value = serde_json::from_slice(&output.stdout).unwrap();
     let models = result["models"].as_array().unwrap();
     assert_eq!(
@@ -124,6 +124,7 @@ fn replay_sets_a_net_saving_against_the_recorded_bill_and_counts_a_copy_once() {
     assert_dollars(&once["totals"]["cost"], 0.02775 - once["totals"]["saved"].as_f64().unwrap());
     assert_dollars(&once["expected_recalls"]["count"], 1.8);
     let decisions = once["decisions"].as_array().unwrap();
+    assert!(decisions.iter().all(|row| row["saved"] == 0.0 || row["applied"].as_u64().unwrap() > 0), "{once:#}");
     assert_dollars(&once["totals"]["saved"], decisions.iter().filter_map(|row| row["saved"].as_f64()).sum());
 
     write(&setup, ".claude/projects/shop/copy.jsonl", &rows);

@@ -65,7 +65,7 @@ fn each_request_counts_once_across_rows_and_files() {
     assert_eq!(report["tokens"], json!({"input": 1240, "cache_write": 1802, "cache_read": 4604, "output": 269}));
     assert_eq!(
         [&report["source"], &report["requests"], &report["conversations"]],
-        [&json!("logs"), &json!(9), &json!(7)]
+        [&json!("logs"), &json!(9), &json!(6)]
     );
     assert_dollars(&report["dollars"], (1240.0 + 1802.0 * 1.25 + 460.4 + 269.0 * 5.0) / 1e6);
     assert!(!setup.data_dir.join("trommel.db").exists());
@@ -220,10 +220,8 @@ fn damage_is_named_and_costs_no_other_line() {
     std::fs::write(path.with_extension("JSONL.GZ"), packed.finish().unwrap()).unwrap();
     let output = setup.command(&["report"]).output().unwrap();
     let (screen, warnings) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
-    assert!(screen.starts_with("3 requests") && screen.contains("could not be read"), "{screen}");
-    for warning in ["line 3, which is not JSON", "line 4, which is longer", "line 5, which has usage"] {
-        assert!(warnings.contains(warning), "{warnings}");
-    }
+    assert!(screen.starts_with("3 requests"), "{screen}");
+    assert!(warnings.contains("3 lines of the logs") && warnings.contains("line 3 is not JSON"), "{warnings}");
 }
 
 #[test]
@@ -261,8 +259,6 @@ fn the_report_reads_a_postgres_ledger() {
 
 fn check_ledger(setup: Setup, execute: impl Fn(&Proxy, &str)) {
     let proxy = setup.env("TROMMEL_MODES__ADMISSION", "observe").env("TROMMEL_MODES__FORGETTING", "off").start();
-    write(&proxy, LOG, &[claude("a", 0, [100, 0, 1])]);
-    assert_eq!(report(&proxy, &[])["source"], "logs");
     for number in 0..3 {
         let mut conversation = Conversation::new(Format::Messages);
         (conversation.model, conversation.task) = ("plain", format!("Mend part {number}."));
@@ -272,6 +268,7 @@ fn check_ledger(setup: Setup, execute: impl Fn(&Proxy, &str)) {
         send(&proxy, &conversation, [20_000, 0]);
     }
     eventually("every request is booked", || proxy.admin("report")["requests"] == 6);
+    eventually("the conversations are saved", || proxy.admin("report")["remedies"].to_string().contains("mcp remove"));
 
     let whole = proxy.admin("report");
     assert_eq!(whole["sentence"], report(&proxy, &[])["sentence"]);
@@ -300,12 +297,16 @@ fn check_ledger(setup: Setup, execute: impl Fn(&Proxy, &str)) {
 
     // The first request of each conversation falls out of the period.
     let earlier = "UPDATE requests SET at = at - 864000000 WHERE model = 'plain';
+        UPDATE request_totals SET at = at - 864000000 WHERE name = 'plain';
         UPDATE conversation_totals SET first_at = first_at - 864000000";
     execute(&proxy, earlier);
+    std::fs::remove_file(proxy.data_dir.join("totals.json")).unwrap();
     let week = proxy.admin("report?by=conversation&since=7d");
     assert_eq!([&week["conversations"], &column(&week["groups"], "requests")], [&json!(3), &json!([1, 1, 1])]);
     assert_eq!(proxy.admin("report?by=day&since=0&until=2020-01-01")["groups"], json!([]));
+    write(&proxy, LOG, &[claude("a", 0, [100, 0, 1])]);
     assert_eq!(report(&proxy, &["--logs"])["requests"], 1);
+    assert_eq!(report(&proxy, &[])["source"], "both");
     for query in ["since=soon", "by=colour"] {
         assert_eq!(proxy.call(&Message::get(&format!("/admin/api/report?{query}"))).status(), 400);
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    By, Conversation, DearMiss, Group, Misses, Outcome, Policy, PrefixPart, Purpose, Record, Report, Source, Tokens,
-    simulate,
+    By, Conversation, DearMiss, Group, Misses, Outcome, Policy, PrefixPart, PrefixSums, Purpose, Record, Report,
+    Source, Tokens, simulate,
 };
 use crate::keep_warm::Gaps;
 use crate::models::Models;
@@ -38,7 +38,9 @@ pub struct Aggregator<'a> {
     misses: BTreeMap<&'static str, Misses>,
     conversations: BTreeSet<String>,
     guessed: BTreeSet<String>,
-    prefix_tokens: Tokens,
+    prefix: PrefixSums,
+    /// The sums of the requests whose prefix no log shows.
+    unshown: PrefixPart,
     has_logged: bool,
     has_proxied: bool,
 }
@@ -51,7 +53,7 @@ impl<'a> Aggregator<'a> {
         models: &'a Models,
         day: &'a dyn Fn(Timestamp) -> String,
     ) -> Self {
-        let (trials, groups, misses, conversations, guessed, prefix_tokens, has_logged, has_proxied) =
+        let (trials, groups, misses, conversations, guessed, prefix, unshown, has_logged, has_proxied) =
             Default::default();
         let report = Report { since, until, by, ..Report::default() };
         Self {
@@ -63,7 +65,8 @@ impl<'a> Aggregator<'a> {
             misses,
             conversations,
             guessed,
-            prefix_tokens,
+            prefix,
+            unshown,
             has_logged,
             has_proxied,
         }
@@ -79,6 +82,10 @@ impl<'a> Aggregator<'a> {
             self.has_logged |= !record.is_proxied && !conversation.id.is_empty();
         }
         self.has_proxied |= is_proxied;
+        if !conversation.offers.is_empty() {
+            let shown = Vec::from_iter(conversation.records.iter().filter(|it| counted(it.at) && it.offer.is_some()));
+            self.prefix.add_logged(conversation, &shown, &mut self.report.offered_by);
+        }
         if self.report.whole.requests == before || conversation.id.is_empty() {
             return;
         }
@@ -109,8 +116,16 @@ impl<'a> Aggregator<'a> {
         }
         report.whole.add(record);
         self.guessed.extend(record.is_guessed.then(|| record.model.to_string()));
-        if record.purpose == Purpose::Work {
-            self.prefix_tokens += record.prefix.min(record.usage.counts.input());
+        report.early_outputs += u64::from(record.is_output_early);
+        if !record.is_proxied && !conversation.id.is_empty() {
+            report.logged_prefix += record.spend.prefix;
+        }
+        if record.offer.is_none() {
+            self.unshown.dollars += record.spend.prefix;
+        }
+        if record.offer.is_none() && record.purpose == Purpose::Work && record.others == 0 {
+            self.unshown.requests += 1;
+            self.unshown.tokens += record.prefix.min(record.usage.counts.input());
         }
         if at.0 > 0 {
             report.ends = Some(report.ends.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
@@ -128,22 +143,20 @@ impl<'a> Aggregator<'a> {
     }
 
     /// The report, without words or remedies, and the trials with their outcomes.
-    pub fn finish(self) -> (Report, Vec<Trial>) {
+    pub fn finish(mut self) -> (Report, Vec<Trial>) {
         let mut groups = Vec::from_iter(self.groups.into_iter().map(|(name, group)| Group { name, ..group }));
         if self.report.by != By::Day {
             groups.sort_by(|a, b| b.dollars.0.total_cmp(&a.dollars.0));
         }
         let mut misses = Vec::from_iter(self.misses.into_values());
         misses.sort_by(|a, b| b.dollars.0.total_cmp(&a.dollars.0));
-        let (whole, conversations) = (&self.report.whole, self.conversations.len() as u64);
-        let estimate = (whole.requests > 0).then(|| PrefixPart {
-            kind: "estimate".to_owned(),
-            name: "each conversation's first request".to_owned(),
-            tokens: Tokens(self.prefix_tokens.0 / whole.requests as i64),
-            dollars: whole.spend.prefix,
-            ..PrefixPart::default()
-        });
-        let (guessed_models, prefix) = (Vec::from_iter(self.guessed), Vec::from_iter(estimate));
+        if self.unshown.dollars.0 > 0.0 {
+            let (kind, name) = ("estimate".to_owned(), "requests whose parts are not known".to_owned());
+            let tokens = Tokens(self.unshown.tokens.0 / self.unshown.requests.max(1) as i64);
+            self.prefix.add(PrefixPart { kind, name, tokens, ..self.unshown });
+        }
+        let (guessed_models, prefix) = (Vec::from_iter(self.guessed), self.prefix.finish());
+        let conversations = self.conversations.len() as u64;
         let source = match (self.has_logged, self.has_proxied) {
             (true, true) => Source::Both,
             (false, true) => Source::Ledger,

@@ -3,6 +3,7 @@
 
 mod aggregator;
 mod merge;
+mod offers;
 mod prices;
 mod record;
 mod remainder;
@@ -14,6 +15,7 @@ mod usage;
 
 pub use self::aggregator::{Aggregator, Trial};
 pub use self::merge::Merger;
+pub use self::offers::{Offer, PrefixSums};
 pub use self::prices::{Rates, Spend, recall_trip};
 pub use self::record::{Conversation, Purpose, Record};
 pub use self::remainder::Totals;

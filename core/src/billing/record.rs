@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Dollars, Priced, Rates, Spend, Tokens, Usage};
+use super::{Dollars, Offer, Priced, Rates, Spend, Tokens, Usage};
 use crate::conversation::{Cause, Circumstances, Miss, Snapshot, span};
 use crate::history::Key;
 use crate::keep_warm::Wait;
 use crate::models::{Model, Models};
 use crate::time::Timestamp;
 
-/// One agent's requests, in order. A subagent's are a conversation of their own.
+/// One agent's requests, in order. A subagent's stand apart, under the id of the conversation that started it.
 #[derive(Clone, Debug, Default)]
 pub struct Conversation {
     /// Like the other names, it is empty if it is not known.
@@ -19,7 +19,13 @@ pub struct Conversation {
     pub person: String,
     pub host: String,
     pub is_subagent: bool,
+    /// Whether it is a copy of some rows, which another log may have in full.
+    pub is_excerpt: bool,
     pub records: Vec<Record>,
+    /// The prefixes that a log shows.
+    pub offers: Vec<Offer>,
+    /// The tools that were called where the prefix is shown, each with the id of the record.
+    pub calls: Vec<(u64, Box<str>)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -50,6 +56,8 @@ pub struct Record {
     pub usage: Usage,
     /// Its tools and system text.
     pub prefix: Tokens,
+    /// Which of the conversation's offers that is.
+    pub offer: Option<u16>,
     pub miss: Option<Box<Miss>>,
     /// The cause that the provider named, in case that it missed.
     pub diagnosis: Option<Cause>,
@@ -57,6 +65,10 @@ pub struct Record {
     /// Whether it waited for a tool, and not for the person.
     pub follows_tool: bool,
     pub is_proxied: bool,
+    /// Whether its output was counted before the reply had ended.
+    pub is_output_early: bool,
+    /// Whether a log may have added up several requests in it.
+    pub is_sum: bool,
     pub spend: Spend,
     /// Whether its prices are a guess.
     pub is_guessed: bool,
@@ -129,6 +141,15 @@ impl Conversation {
             record.prefix = if record.prefix == Tokens::ZERO { first } else { record.prefix };
             record.price(&model, |name| models.find("", name));
         }
+    }
+
+    /// A log's sum matches none of the ledger's requests. If the work before it went through the proxy, so did its parts.
+    pub fn drop_proxied_sums(&mut self) {
+        let mut is_proxied = false;
+        self.records.retain(|record| {
+            is_proxied = if record.purpose == Purpose::Work { record.is_proxied } else { is_proxied };
+            !(record.is_sum && is_proxied)
+        });
     }
 
     fn work(&self) -> impl Iterator<Item = &Record> {

@@ -1,5 +1,7 @@
 //! The whole bill: where it went, why the cache missed, and what would lower it. `docs/report.md` describes its JSON.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,15 @@ pub struct Report {
     pub by: By,
     pub groups: Vec<Group>,
     pub prefix: Vec<PrefixPart>,
+    /// The agents that are known to offer a tool or a server, by its name.
+    #[serde(skip)]
+    pub offered_by: BTreeMap<String, BTreeSet<String>>,
+    /// What the prefix cost in the requests that only a log has.
+    #[serde(skip)]
+    pub logged_prefix: Dollars,
+    /// The requests whose output was counted before the reply had ended.
+    #[serde(skip)]
+    pub early_outputs: u64,
     pub misses: Vec<Misses>,
     pub dearest_misses: Vec<DearMiss>,
     pub remedies: Vec<Remedy>,
@@ -125,6 +136,12 @@ pub struct PrefixPart {
     #[serde(skip)]
     pub requests: u64,
     pub conversations: u64,
+}
+
+impl PrefixPart {
+    pub fn is_estimate(&self) -> bool {
+        self.kind == "estimate"
+    }
 }
 
 #[derive(Default, Serialize)]

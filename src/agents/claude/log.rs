@@ -1,10 +1,12 @@
 //! Claude Code's logs.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use trommel_core::billing::{Counts, Pass, ReplyId, Tier, Tokens, Usage};
+use trommel_core::billing::{Counts, Pass, Purpose, ReplyId, Tier, Tokens, Usage};
 use trommel_core::conversation::Cause;
 
 use crate::logs::{Log, LogFormat, Reader, hash};
@@ -13,8 +15,11 @@ use crate::wire::Format;
 pub const FORMAT: LogFormat = LogFormat {
     folders: |home| vec![super::folder(home).join("projects")],
     recognises: |row| row["sessionId"].is_string() || matches!(row["type"].as_str(), Some("user" | "assistant")),
-    reader: || Box::new(ClaudeLog),
+    reader: || Box::<ClaudeLog>::default(),
 };
+
+/// A reply that was logged before it ended has fewer output tokens than this, however long it became.
+const EARLY_OUTPUT: Tokens = Tokens(30);
 
 /// The fields that matter. All others are passed over without being copied.
 #[derive(Default, Deserialize)]
@@ -25,13 +30,19 @@ struct Row<'a> {
     timestamp: Option<&'a str>,
     cwd: Option<String>,
     session_id: Option<String>,
+    uuid: Option<&'a str>,
     parent_uuid: Option<IgnoredAny>,
     request_id: Option<&'a str>,
+    request_ref: Option<&'a str>,
     is_sidechain: Option<bool>,
     agent_id: Option<String>,
+    #[serde(rename = "parentToolUseID")]
+    parent_call: Option<&'a str>,
     tool_use_result: Option<IgnoredAny>,
     shape: Option<&'a RawValue>,
     message: Option<Message<'a>>,
+    attachment: Option<Attachment<'a>>,
+    data: Option<Progress<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -41,12 +52,55 @@ struct Message<'a> {
     #[serde(borrow)]
     content: Option<&'a RawValue>,
     usage: Option<LoggedUsage>,
+    #[serde(default, rename = "stop_reason", deserialize_with = "is_null")]
+    is_unfinished: bool,
     diagnostics: Option<Value>,
+}
+
+fn is_null<'de, D: Deserializer<'de>>(value: D) -> Result<bool, D::Error> {
+    Ok(Option::<IgnoredAny>::deserialize(value)?.is_none())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Attachment<'a> {
+    r#type: &'a str,
+    content: Option<&'a RawValue>,
+    files: Option<&'a RawValue>,
+    #[serde(rename = "isInitial")]
+    is_initial: Option<bool>,
+    /// The two halves of a call beside the work, each in a row of its own.
+    sent: Option<Message<'a>>,
+    came: Option<Message<'a>>,
+}
+
+/// Older versions copy a subagent's rows into these.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Progress<'a> {
+    agent_id: Option<String>,
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Shape<'a> {
+    #[serde(borrow)]
+    system: Option<&'a RawValue>,
+    tools: Option<Vec<&'a RawValue>>,
+}
+
+/// A tool's definition, or a block of a reply.
+#[derive(Deserialize)]
+struct Named {
+    name: Option<String>,
+    defer_loading: Option<bool>,
 }
 
 #[derive(Deserialize)]
 struct LoggedUsage {
     r#type: Option<String>,
+    model: Option<String>,
     input_tokens: Option<u32>,
     cache_read_input_tokens: Option<u32>,
     cache_creation_input_tokens: Option<u32>,
@@ -62,20 +116,67 @@ struct CacheCreation {
     ephemeral_1h_input_tokens: Option<u32>,
 }
 
-struct ClaudeLog;
+#[derive(Default)]
+struct ClaudeLog {
+    /// By subagent.
+    latest: BTreeMap<String, Latest>,
+}
+
+/// An agent's latest reply.
+#[derive(Default)]
+struct Latest {
+    /// Stands for the ids that the log gives it.
+    name: u64,
+    prompt: [Tokens; 3],
+    id: u64,
+    /// Whether its next row may have other counts.
+    is_open: bool,
+    /// Whether the person has written since.
+    is_answered: bool,
+}
 
 impl Reader for ClaudeLog {
     fn read(&mut self, row: &[u8], log: &mut Log) -> serde_json::Result<()> {
-        let row: Row = serde_json::from_slice(row)?;
-        let subagent = if row.is_sidechain == Some(true) { row.agent_id.as_deref().unwrap_or("subagent") } else { "" };
+        let mut row: Row = serde_json::from_slice(row)?;
+        let Some(Progress { agent_id, message: Some(copy) }) = row.data.take().filter(|_| row.r#type == "progress")
+        else {
+            return self.take(row, log);
+        };
+        if !copy.get().starts_with('{') {
+            return Ok(());
+        }
+        let copy: Row = serde_json::from_str(copy.get())?;
+        if copy.r#type == "assistant" {
+            let agent = agent_id.as_deref().or(row.parent_call).unwrap_or("subagent");
+            let (agent_id, timestamp) = (Some(format!("copy of {agent}")), copy.timestamp.or(row.timestamp));
+            // These are too few of its rows for a replay.
+            let message = copy.message.map(|message| Message { content: None, ..message });
+            let Row { cwd, session_id, .. } = row;
+            let parent_uuid = Some(IgnoredAny);
+            self.take(
+                Row { agent_id, timestamp, cwd, session_id, parent_uuid, message, is_sidechain: Some(true), ..copy },
+                log,
+            )?;
+            log.conversation().is_excerpt = true;
+        }
+        Ok(())
+    }
+}
+
+impl ClaudeLog {
+    fn take(&mut self, row: Row<'_>, log: &mut Log) -> serde_json::Result<()> {
+        let subagent = match row.is_sidechain {
+            Some(true) => row.agent_id.as_deref().unwrap_or("subagent"),
+            Some(false) => "",
+            None => row.agent_id.as_deref().unwrap_or_default(),
+        };
         log.row(row.timestamp, subagent);
-        if let Some(session) = row.session_id.filter(|_| row.cwd.is_some() || row.message.is_some()) {
-            let id = if subagent.is_empty() { session } else { format!("{session}/{subagent}") };
+        if let Some(session) = row.session_id.as_ref().filter(|_| row.cwd.is_some() || row.message.is_some()) {
             // A resumed log goes on from its copied rows under a new id.
-            if row.parent_uuid.is_none() && log.conversation().id != id {
+            if row.parent_uuid.is_none() && log.conversation().id != *session {
                 log.end();
             }
-            log.set_id(&id);
+            log.set_id(session);
         }
         log.set_project(row.cwd.as_deref());
         if row.subtype == Some("compact_boundary") {
@@ -84,21 +185,100 @@ impl Reader for ClaudeLog {
         if row.tool_use_result.is_some() {
             log.tool_result();
         }
-        if let Some(shape) = row.shape.filter(|_| log.keeps_text) {
-            log.frame = Some(serde_json::from_str(shape.get())?).filter(Value::is_object);
+        if let Some(shape) = row.shape {
+            offer(log, shape)?;
         }
-        let Some(message) = row.message.filter(|_| matches!(row.r#type, "user" | "assistant")) else { return Ok(()) };
+        if let Some(attachment) = row.attachment {
+            attach(log, row.uuid, attachment);
+        }
+        let Some(message) = row.message else { return Ok(()) };
+        if row.r#type == "api-request-blob" {
+            log.prefix().message_bytes += size(message.content);
+        }
+        if !matches!(row.r#type, "user" | "assistant") {
+            return Ok(());
+        }
         log.set_model(message.model.as_deref());
-        if let Some(content) = message.content.filter(|_| log.keeps_text) {
-            say(log, row.r#type, message.id.as_deref(), serde_json::from_str(content.get())?);
+        let latest = self.latest.entry(subagent.to_owned()).or_default();
+        let usage = message.usage.as_ref().filter(|_| row.r#type == "assistant").map(LoggedUsage::read);
+        let names = [message.id.as_deref(), row.request_id, row.request_ref].map(Option::unwrap_or_default);
+        let id = usage.as_ref().and_then(|usage| latest.identify(names, &usage.counts, message.is_unfinished));
+        if row.r#type == "user" {
+            let is_result = || message.content.is_some_and(|content| content.get().contains("\"tool_result\""));
+            latest.is_open = false;
+            latest.is_answered |= row.tool_use_result.is_none() && !is_result();
         }
-        let id = message.id.as_deref().or(row.request_id).filter(|id| !id.is_empty());
+        if let Some(content) = message.content.filter(|_| log.keeps_text) {
+            let id = id.map(|id| id.to_string()).or(message.id.clone());
+            say(log, row.r#type, id.as_deref(), serde_json::from_str(content.get())?);
+        }
         let reply = message.id.as_deref().and_then(ReplyId::of);
-        let usage = message.usage.filter(|_| row.r#type == "assistant");
-        if let Some(record) = usage.and_then(|usage| log.bill(id.map(hash), Usage { reply, ..usage.read() })) {
-            record.diagnosis = record.diagnosis.or(message.diagnostics.as_ref().and_then(diagnosis));
+        let Some(record) = usage.and_then(|usage| log.bill(id, Usage { reply, ..usage })) else { return Ok(()) };
+        record.diagnosis = record.diagnosis.or(message.diagnostics.as_ref().and_then(diagnosis));
+        record.is_output_early = message.is_unfinished && record.usage.counts.output < EARLY_OUTPUT;
+        let id = record.id;
+        if let Some(content) = record.offer.and(message.content) {
+            let blocks: Vec<Named> = serde_json::from_str(content.get()).unwrap_or_default();
+            log.conversation().calls.extend(blocks.into_iter().filter_map(|block| Some((id, block.name?.into()))));
         }
         Ok(())
+    }
+}
+
+impl Latest {
+    /// The id of the reply that a row belongs to. Only Anthropic's own ids are sure to be unique: a relay may give every
+    /// reply the same one, and then the size of the prompt tells them apart.
+    fn identify(&mut self, names: [&str; 3], counts: &Counts, is_unfinished: bool) -> Option<u64> {
+        let id = match names {
+            ["", "", _] => return None,
+            [reply, request, _] if request.starts_with("req_") => {
+                return Some(hash(if reply.is_empty() { request } else { reply }));
+            }
+            _ => hash(&names.join(" ")),
+        };
+        let prompt = [counts.new, counts.written, counts.cached];
+        let is_alike = (self.name, self.prompt) == (id, prompt);
+        self.id = match self.name == id && self.is_open {
+            true => self.id,
+            false if is_alike && self.is_answered => hash(&self.id.to_string()),
+            false if is_alike => self.id,
+            false => hash(&format!("{id} {prompt:?}")),
+        };
+        *self = Self { name: id, prompt, id: self.id, is_open: is_unfinished, is_answered: false };
+        Some(self.id)
+    }
+}
+
+fn size(text: Option<&RawValue>) -> usize {
+    text.map_or(0, |text| text.get().len())
+}
+
+/// Takes the system text and the tools of the requests that follow.
+fn offer(log: &mut Log, shape: &RawValue) -> serde_json::Result<()> {
+    if log.keeps_text {
+        log.frame = Some(serde_json::from_str(shape.get())?).filter(Value::is_object);
+    }
+    let Shape { system, tools } = serde_json::from_str(shape.get())?;
+    let sized = |tool: &RawValue| {
+        let Named { name, defer_loading } = serde_json::from_str(tool.get()).ok()?;
+        name.filter(|_| defer_loading != Some(true)).zip(Some(tool.get().len()))
+    };
+    let prefix = log.prefix();
+    (prefix.system, prefix.tools) = (size(system), tools.into_iter().flatten().filter_map(sized).collect());
+    Ok(())
+}
+
+fn attach(log: &mut Log, id: Option<&str>, attachment: Attachment<'_>) {
+    match attachment.r#type {
+        "skill_listing" if attachment.is_initial != Some(false) => log.prefix().skills = size(attachment.content),
+        "instructions" => log.prefix().rules = size(attachment.files),
+        "model_call" => {
+            log.set_model(attachment.sent.and_then(|sent| sent.model).as_deref());
+            if let Some(usage) = attachment.came.and_then(|came| came.usage) {
+                log.bill_aside(id.map(hash), Purpose::Side, usage.read());
+            }
+        }
+        _ => {}
     }
 }
 
@@ -125,19 +305,27 @@ fn diagnosis(diagnostics: &Value) -> Option<Cause> {
 
 impl LoggedUsage {
     fn read(&self) -> Usage {
-        let passes = self.iterations.iter().flatten().filter(|pass| pass.r#type.as_deref() == Some("compaction"));
+        let of_kind = |kind| self.iterations.iter().flatten().filter(move |pass| pass.r#type.as_deref() == Some(kind));
+        // The outer counts leave these out.
+        let extra = of_kind("compaction").chain(of_kind("advisor_message"));
+        let mut passes = Vec::from_iter(extra.map(|pass| Pass { model: pass.model.clone(), counts: pass.counts() }));
+        // They add up the model's own passes, of which only the last has the size of the history.
+        let mut counts = self.counts();
+        if let Some(last) = of_kind("message").skip(1).last().map(|last| last.counts().zip(counts, Tokens::min)) {
+            passes.push(Pass { model: None, counts: counts.zip(last, Tokens::less) });
+            counts = last;
+        }
         Usage {
-            reply: None,
-            counts: self.counts(),
+            counts,
             tells_reads: self.cache_read_input_tokens.is_some(),
             tells_lifetime: true,
-            passes: passes.map(|pass| Pass { model: None, counts: pass.counts() }).collect(),
-            cost: None,
+            passes,
             tier: [&self.speed, &self.service_tier]
                 .into_iter()
                 .flatten()
                 .find_map(|it| Tier::named(it))
                 .unwrap_or_default(),
+            ..Usage::default()
         }
     }
 

@@ -1,8 +1,10 @@
 //! Codex's logs.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
-use trommel_core::billing::{Counts, Tokens, Usage};
+use serde_json::value::RawValue;
+use trommel_core::billing::{Counts, Purpose, ReplyId, Tier, Tokens, Usage};
 
 use crate::logs::{Log, LogFormat, Reader, hash};
 use crate::wire::Format;
@@ -22,13 +24,28 @@ struct Row<'a, P> {
 
 /// The fields that matter. All others are passed over without being copied.
 #[derive(Deserialize)]
-struct Payload {
+struct Payload<'a> {
+    r#type: Option<&'a str>,
+    role: Option<&'a str>,
     id: Option<String>,
+    /// What its requests name, which for a subagent is its parent's id.
+    session_id: Option<String>,
+    parent_thread_id: Option<IgnoredAny>,
+    history_base: Option<IgnoredAny>,
     forked_from_id: Option<String>,
     turn_id: Option<String>,
     cwd: Option<String>,
     model: Option<String>,
     info: Option<TokenCount>,
+    response_id: Option<String>,
+    usage: Option<&'a RawValue>,
+    service_tier: Option<&'a str>,
+    thread_settings: Option<Settings<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Settings<'a> {
+    service_tier: Option<&'a str>,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +69,11 @@ struct CodexLog {
     /// What a forked log has in common with its source: the turn's id or, in older logs, the source's id.
     scope: Option<String>,
     total: Option<LoggedUsage<u64>>,
+    tier: Tier,
+    /// Whether this turn has a row for each request, which its `token_count` events only repeat.
+    has_records: bool,
+    /// Whether the counts so far are those of the log that this one goes on from.
+    is_inherited: bool,
 }
 
 impl Reader for CodexLog {
@@ -66,7 +88,10 @@ impl Reader for CodexLog {
                 }
                 // A fork's own row is followed by a copy of its source's.
                 if let Some(id) = payload.id.as_ref().filter(|_| payload.id != self.scope) {
-                    log.set_id(id);
+                    let is_subagent = payload.parent_thread_id.is_some();
+                    log.set_id(payload.session_id.as_ref().filter(|_| is_subagent).unwrap_or(id));
+                    log.conversation().is_subagent = is_subagent;
+                    self.is_inherited = payload.history_base.is_some();
                 }
                 self.scope = payload.forked_from_id.or(payload.id);
                 log.set_project(payload.cwd.as_deref());
@@ -75,16 +100,41 @@ impl Reader for CodexLog {
                 log.set_model(payload.model.as_deref());
                 log.set_project(payload.cwd.as_deref());
                 self.scope = payload.turn_id.or(self.scope.take());
+                self.has_records = false;
             }
-            "compacted" => log.compacted(),
-            "response_item" if log.keeps_text => say(log, serde_json::from_slice::<Row<Value>>(text)?.payload),
+            "token_usage_record" => {
+                let Some(usage) = payload.usage else { return Ok(()) };
+                let logged: LoggedUsage<u32> = serde_json::from_str(usage.get())?;
+                let (reply, tier) = (payload.response_id.as_deref(), payload.service_tier.and_then(Tier::named));
+                let id = reply.map(|reply| hash(&format!("{reply} {:?} {logged:?}", payload.turn_id)));
+                log.set_model(payload.model.as_deref());
+                log.bill(id, Usage { reply: reply.and_then(ReplyId::of), ..logged.read(tier.unwrap_or(self.tier)) });
+                self.has_records = true;
+            }
+            "compacted" => {
+                if let Some(summary) = log.conversation().records.last_mut().filter(|_| self.has_records) {
+                    summary.purpose = Purpose::Side;
+                }
+                log.compacted();
+            }
+            "response_item" => {
+                let kind = payload.r#type.unwrap_or_default();
+                let is_models = payload.role == Some("assistant") || kind == "reasoning" || kind.ends_with("_call");
+                self.is_inherited &= !is_models;
+                if log.keeps_text {
+                    say(log, serde_json::from_slice::<Row<Value>>(text)?.payload, is_models);
+                }
+            }
             "event_msg" => {
+                if let Some(settings) = payload.thread_settings {
+                    self.tier = settings.service_tier.and_then(Tier::named).unwrap_or_default();
+                }
                 // Codex logs its counts again whenever it hears of its rate limits.
                 if let Some(TokenCount { total_token_usage: total, last_token_usage: Some(last) }) = payload.info
                     && (total.is_none() || total != std::mem::replace(&mut self.total, total))
                 {
                     let id = self.scope.as_ref().zip(total).map(|place| hash(&format!("{place:?} {last:?}")));
-                    log.bill(id, last.read());
+                    self.count(log, id, last.read(self.tier));
                 }
             }
             _ => {}
@@ -93,19 +143,29 @@ impl Reader for CodexLog {
     }
 }
 
-fn say(log: &mut Log, mut item: Value) {
+impl CodexLog {
+    fn count(&self, log: &mut Log, id: Option<u64>, usage: Usage) {
+        if self.has_records {
+            // A fork may have a copy of only this row.
+            let same = log.conversation().records.last_mut().filter(|last| last.usage.counts == usage.counts);
+            same.zip(id).into_iter().for_each(|(record, id)| record.id = id);
+        } else if !self.is_inherited {
+            log.bill(id, usage);
+        }
+    }
+}
+
+fn say(log: &mut Log, mut item: Value, is_models: bool) {
     item.as_object_mut().into_iter().for_each(|members| members.retain(|name, _| !name.starts_with("internal_")));
-    let kind = item["type"].as_str().unwrap_or_default();
-    let is_models = item["role"] == "assistant" || kind == "reasoning" || kind.ends_with("_call");
     log.say(Format::Responses, item, is_models);
 }
 
 impl LoggedUsage<u32> {
-    fn read(self) -> Usage {
+    fn read(self, tier: Tier) -> Usage {
         let [cached, written] =
             [self.cached_input_tokens, self.cache_write_input_tokens].map(|it| it.unwrap_or(0).into());
         let (new, output) = (Tokens::from(self.input_tokens).less(cached + written), self.output_tokens.into());
         let counts = Counts { new, written, cached, output, ..Counts::default() };
-        Usage { counts, tells_reads: self.cached_input_tokens.is_some(), ..Usage::default() }
+        Usage { counts, tier, tells_reads: self.cached_input_tokens.is_some(), ..Usage::default() }
     }
 }

@@ -1,17 +1,29 @@
 //! pi's logs.
 
+use std::path::{Path, PathBuf};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trommel_core::billing::{Counts, Tokens, Usage};
+use trommel_core::billing::{Counts, Purpose, ReplyId, Tokens, Usage};
 
+use crate::files::{self, path_in};
 use crate::logs::{Log, LogFormat, Reader, hash};
 use crate::wire::Format;
 
 pub const FORMAT: LogFormat = LogFormat {
-    folders: |home| vec![super::folder(home).join("sessions")],
+    folders,
     recognises: |row| row["type"] == "session" || (row["type"] == "message" && row["message"].is_object()),
     reader: || Box::new(PiLog),
 };
+
+/// Logs stay in the usual folder after another has been chosen.
+fn folders(home: &Path) -> Vec<PathBuf> {
+    let settings = files::json(&super::folder(home).join("settings.json")).unwrap_or_default();
+    let chosen =
+        path_in("PI_CODING_AGENT_SESSION_DIR").into_iter().chain(settings["sessionDir"].as_str().map(PathBuf::from));
+    let expanded = chosen.map(|path| path.strip_prefix("~").map_or(path.clone(), |rest| home.join(rest)));
+    expanded.chain([super::folder(home).join("sessions")]).collect()
+}
 
 /// The fields that matter. All others are passed over without being copied.
 #[derive(Deserialize)]
@@ -21,6 +33,11 @@ struct Row<'a> {
     id: Option<String>,
     cwd: Option<String>,
     message: Option<Message>,
+    kind: Option<String>,
+    model: Option<String>,
+    #[serde(rename = "modelId")]
+    chosen_model: Option<String>,
+    usage: Option<LoggedUsage>,
 }
 
 #[derive(Deserialize)]
@@ -28,6 +45,8 @@ struct Message {
     role: String,
     model: Option<String>,
     usage: Option<LoggedUsage>,
+    #[serde(rename = "responseId")]
+    reply: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -46,14 +65,27 @@ impl Reader for PiLog {
     fn read(&mut self, text: &[u8], log: &mut Log) -> serde_json::Result<()> {
         let row: Row = serde_json::from_slice(text)?;
         log.row(row.timestamp, "");
+        // Its ids are too short to be unique without their times.
+        let id = row.id.as_ref().map(|id| hash(&format!("{id} {:?}", row.timestamp)));
         match (row.r#type, row.message) {
             ("session", _) => {
                 log.end();
                 row.id.iter().for_each(|id| log.set_id(id));
                 log.set_project(row.cwd.as_deref());
             }
-            ("compaction", _) => log.compacted(),
-            ("message", Some(Message { role, model, usage })) => {
+            ("model_change", _) => log.set_model(row.chosen_model.as_deref()),
+            (kind @ ("usage" | "compaction" | "branch_summary"), _) => {
+                let purpose = if row.kind.as_deref() == Some("cache_warm") { Purpose::Ping } else { Purpose::Side };
+                if let Some(record) = row.usage.and_then(|usage| log.bill_aside(id, purpose, usage.read())) {
+                    // It summarises the start of an unfinished turn in a second request.
+                    record.is_sum = kind == "compaction";
+                    row.model.into_iter().for_each(|model| record.model = model.into());
+                }
+                if kind == "compaction" {
+                    log.compacted();
+                }
+            }
+            ("message", Some(Message { role, model, usage, reply })) => {
                 log.set_model(model.as_deref());
                 if log.keeps_text
                     && let Some(message) = as_chat(&serde_json::from_slice::<Value>(text)?["message"])
@@ -62,10 +94,13 @@ impl Reader for PiLog {
                 }
                 if role == "toolResult" {
                     log.tool_result();
-                } else if let Some(usage) = usage.filter(|_| role == "assistant") {
-                    // Its ids are too short to be unique without their times.
-                    log.bill(row.id.map(|id| hash(&format!("{id} {:?}", row.timestamp))), usage.read());
                 }
+                let reply = reply.as_deref().and_then(ReplyId::of);
+                match usage.map(|usage| Usage { reply, ..usage.read() }) {
+                    Some(usage) if role == "assistant" => log.bill(id, usage),
+                    // A tool can call a model itself.
+                    usage => usage.and_then(|usage| log.bill_aside(id, Purpose::Side, usage)),
+                };
             }
             _ => {}
         }
