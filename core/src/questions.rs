@@ -124,6 +124,20 @@ pub static OLD_RESULT: Topic = Topic {
     local: Local::Abstains,
 };
 
+/// The results that a sweep would take. On recorded runs, shared words chose no better than the results' order did.
+pub static NEEDED_RESULT: Topic = Topic {
+    asker: Decision::Forgetting.id(),
+    name: "needed_result",
+    version: 1,
+    questions: &[Question {
+        text: "A person has just asked a coding agent for `goal`. `ITEM` is an earlier call of the agent's and the start \
+               of its output. Will the agent need that output for this?",
+        form: Form::YesNo,
+        threshold: 0.5,
+    }],
+    local: Local::Abstains,
+};
+
 /// From this probability, a skill stays described if there is room after the better ones.
 pub const MAY_FIT: f32 = 0.02;
 

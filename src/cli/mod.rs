@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin;
+mod detach;
 mod logging;
 #[cfg(test)]
 mod manual;
@@ -232,11 +233,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Run(arguments) => return crate::run::run(sources, arguments),
         Command::Service(action) => print(&crate::autostart::run(&sources, action)?),
         Command::Attach { agent } => print(&attach::attach(&sources, agent)?),
-        Command::Detach { agent } => {
-            let (report, outcome) = attach::detach(agent, &crate::files::home()?);
-            report.iter().for_each(|line| print(line));
-            outcome?;
-        }
+        Command::Detach { agent } => detach::run(&sources, agent)?,
         Command::Doctor => {
             let findings = crate::doctor::run(&sources)?;
             print(&findings.to_string());

@@ -3,6 +3,7 @@
 use regex::Regex;
 use serde_json::{Value, json};
 
+use crate::support::home::printed;
 use crate::support::store::{Store, on_both};
 use crate::support::thinker::{IMAGE, Thinker, history, source};
 use crate::support::{Format, Message, Proxy, Setup, clock, eventually};
@@ -315,4 +316,40 @@ fn random_work_on_a_binding_model_never_breaks_a_signature() {
         }
     }
     assert!(sweeps > 6, "{sweeps}");
+}
+
+#[test]
+fn a_file_that_the_message_names_stays() {
+    let Some(proxy) = start() else { return };
+    let mut agent = Thinker::new(Format::Messages, "Mend the scales.");
+    agent.work(&proxy, "old").work(&proxy, "more").say("Rename the weights in old3.rs, old2.rs and old1.rs.");
+    pause(&proxy, LONG_BREAK);
+    let sent = text(&agent.send(&proxy));
+    assert_eq!(
+        [0, 1, 2, 3].map(|file| sent.contains(&format!("weigh(200, old{file})"))),
+        [false, false, false, true],
+        "one fits"
+    );
+}
+
+#[test]
+fn a_history_of_twice_the_window_is_named_by_detach_and_can_be_compacted() {
+    const WINDOW_BYTES: usize = 260_000;
+    let Some(proxy) = start() else { return };
+    let headers = vec![("x-claude-code-session-id", "long-one"), ("user-agent", "claude-cli/2.1.0")];
+    let mut agent = Thinker { headers, ..Thinker::new(Format::Messages, "Mend the scales.") };
+    for name in ["a", "b", "c", "d"] {
+        agent.work(&proxy, name).say("Go on.");
+        pause(&proxy, LONG_BREAK);
+    }
+    agent.end_turn(&proxy);
+    proxy.booked(45);
+    let setup = proxy.kill();
+    let said = printed(&setup, &["detach"]);
+    assert!(said.contains("Claude Code, long-one: about") && said.contains("/compact"), "{said}");
+    assert!(!printed(&setup, &["detach", "codex"]).contains("long-one"));
+
+    agent.say("Sum up.").headers.push(("x-claude-code-request-class", "compaction"));
+    let sent = agent.send(&setup.start());
+    assert!(text(&agent.items).len() > 2 * WINDOW_BYTES && text(&sent).len() < WINDOW_BYTES);
 }

@@ -89,7 +89,9 @@ impl Deciders for RequestDeciders<'_> {
     }
 
     async fn sweep(&self, results: OldResults, reasoning_bytes: usize) -> Option<Vec<Forgotten>> {
-        self.answer(self.actors.forgetting.ask(Sweep { results, reasoning_bytes }).await)?
+        self.answer(
+            self.actors.forgetting.ask(Sweep { results, reasoning_bytes, context: self.context.clone() }).await,
+        )?
     }
 
     async fn cache_uses(&self, key: CacheKey) -> Vec<(Key, CacheUse)> {

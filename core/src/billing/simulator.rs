@@ -5,6 +5,8 @@ use std::time::Duration;
 use super::rereading::own_rereading;
 use super::{Counts, Dollars, REREAD, Rates, Tokens, rereading};
 use crate::conversation::Cause;
+use crate::forgetting::LAPSE_MARGIN;
+use crate::forgetting::sweep::{KEPT_BY_SWEEP, LEAST_SWEPT};
 use crate::keep_warm::{Cached, Gaps, PingBalance, Wait};
 use crate::time::Timestamp;
 
@@ -18,6 +20,10 @@ const SUMMARY: Tokens = Tokens(5_000);
 const LARGEST_OPENING: Tokens = Tokens(60_000);
 /// A size that leaves less room than this after a summary is no use to a conversation.
 const LEAST_ROOM: Tokens = Tokens(20_000);
+/// Results, long arguments and reasoning are this share of recorded long histories.
+const SWEPT_SHARE: f64 = 0.65;
+/// After a smaller sweep, less is taken to be read again. This is an assumption.
+const FULLY_REREAD_FROM: Tokens = Tokens(100_000);
 
 /// Any combination of remedies. The default changes nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -25,6 +31,8 @@ pub struct Policy {
     /// Whether to ask for the long cache lifetime, or for the short one.
     pub is_long: Option<bool>,
     pub pings: bool,
+    /// Whether old history is swept at a person's message, where the cache is known to be lost.
+    pub sweeps: bool,
     /// Compactions that did happen still do, at the same cost.
     pub compact_at: Option<Tokens>,
     /// The share of the prefix that is left out.
@@ -35,7 +43,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub const NONE: Self = Self { is_long: None, pings: false, compact_at: None, prefix_cut: 0.0, avoids: None };
+    pub const NONE: Self =
+        Self { is_long: None, pings: false, sweeps: false, compact_at: None, prefix_cut: 0.0, avoids: None };
 }
 
 /// A request as it was made, with its prices.
@@ -69,7 +78,7 @@ pub struct Outcome {
 pub fn simulate(requests: &[Priced], policy: Policy, gaps: &mut Gaps, counted: impl Fn(Timestamp) -> bool) -> Outcome {
     let Some(first) = requests.first() else { return Outcome::default() };
     let summarised = first.counts.input().min(LARGEST_OPENING).max(first.prefix) + KEPT_BY_SUMMARY;
-    let reread = policy.compact_at.and_then(|_| own_rereading(requests)).unwrap_or(REREAD);
+    let reread = own_rereading(requests).unwrap_or(REREAD);
     let compact_at = policy.compact_at.filter(|size| summarised + reread + LEAST_ROOM <= *size);
     let mut run =
         Run { policy: Policy { compact_at, ..policy }, summarised, reread, gaps: gaps.clone(), ..Run::default() };
@@ -96,6 +105,8 @@ struct Run {
     reread: Tokens,
     /// What the history lacks of the real one.
     gone: Tokens,
+    /// The start of the prompt that has been swept already.
+    swept_size: Tokens,
     /// How long the cache outlasts the previous request, with its pings.
     cache_lasts: Option<Duration>,
     balance: PingBalance,
@@ -113,19 +124,30 @@ impl Run {
 
         // What the history really lost is taken to be its oldest part.
         let (size, before) = (counts.input(), previous.map(|previous| previous.counts.input()).unwrap_or_default());
-        self.gone = self.gone.less(before.less(size)).min(size.less(self.summarised + self.reread));
+        let least = if self.policy.sweeps { prefix } else { self.summarised + self.reread };
+        self.gone = self.gone.less(before.less(size)).min(size.less(least));
+        self.swept_size = if request.follows_compaction { Tokens::ZERO } else { self.swept_size };
         let held = previous.map_or(counts.cached, |previous| self.held(request, previous));
+        let is_long = asked.unwrap_or(request.is_long);
+        let swept = previous.and_then(|previous| self.sweep(request, previous));
+        let held = if swept.is_some() { held.min(prefix) } else { held };
+        self.gone += swept.unwrap_or_default();
         let mut sent = prompt(size - self.gone, held.less(self.gone).max(held.min(prefix)));
         let mut cost = rates.cost(&sent);
         let compacts =
             previous.is_some() && self.policy.compact_at.is_some_and(|limit| size - self.gone - cut >= limit);
-        let is_long = asked.unwrap_or(request.is_long);
+        if let Some(swept) = swept {
+            let again = self.reread * swept.share_of(FULLY_REREAD_FROM).min(1.0);
+            cost += rereading(sent.input(), again, &rates, is_long);
+            self.gone -= again;
+            self.swept_size = size - self.gone - again - KEPT_BY_SWEEP;
+        }
         if compacts {
             // That request asks for the summary instead, and this one follows with only its prefix cached.
             sent = prompt(self.summarised, prefix);
             cost += SUMMARY * rates.output + rates.input_cost(&sent);
             cost += rereading(sent.input(), self.reread, &rates, is_long);
-            self.gone = size - self.summarised - self.reread;
+            (self.gone, self.swept_size) = (size - self.summarised - self.reread, Tokens::ZERO);
         }
         self.cache_lasts = request.lifetimes[usize::from(is_long)];
         if self.policy.pings {
@@ -134,6 +156,16 @@ impl Run {
             cost += self.ping(request, &sent, is_long, gap);
         }
         (cost, compacts)
+    }
+
+    /// What a sweep would have taken off the request, if there would have been one.
+    fn sweep(&self, request: &Priced, previous: &Priced) -> Option<Tokens> {
+        let has_lapsed =
+            self.cache_lasts.is_some_and(|lifetime| request.at.since(previous.at) > lifetime + LAPSE_MARGIN);
+        let is_changed = matches!(request.cause, Some(Cause::Model | Cause::Tools | Cause::System));
+        let is_due = self.policy.sweeps && previous.waits_for == Some(Wait::Person) && !request.follows_compaction;
+        let old = (request.counts.input() - self.gone).less(request.prefix.max(self.swept_size) + KEPT_BY_SWEEP);
+        Some(old * SWEPT_SHARE).filter(|swept| is_due && (has_lapsed || is_changed) && *swept >= LEAST_SWEPT)
     }
 
     /// How much of the real prompt the cache would have held.
@@ -238,7 +270,7 @@ mod tests {
                 Some(Priced { waits_for: Some(Wait::Person), ..request(*minutes, *size, if is_lost { *size } else { 0 }) })
             }));
             prop_assert_eq!(saved(&requests, Policy::default()), 0.0);
-            let policy = Policy { is_long, pings, compact_at: Some(Tokens(limit)), prefix_cut, avoids: None };
+            let policy = Policy { is_long, pings, sweeps: pings, compact_at: Some(Tokens(limit)), prefix_cut, avoids: None };
             prop_assert!(saved(&requests, policy) <= requests.iter().map(|it| it.rates.cost(&it.counts).0).sum());
         }
     }

@@ -1,13 +1,13 @@
 //! A sweep: the batch at a person's message, when the whole history has to be written to the cache again anyway.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::stub::{self, NAMES_IN_SWEEP};
 use super::{Arguments, Item, OldResults, State};
 use crate::billing::{REREAD, REREAD_STEPS, Tokens, recall_trip};
 use crate::decision::Decision;
 use crate::history::{Form, Hidden, Key, Rewrite, ShortCall};
-use crate::output::Output;
+use crate::output::{Kind, Output};
 
 /// A smaller sweep is not worth what the agent loses.
 pub const LEAST_SWEPT: Tokens = Tokens(20_000);
@@ -19,6 +19,8 @@ pub const IMAGE_BYTES: usize = 5_000;
 const MARGIN: f64 = 1.25;
 /// How many sweeps the built-in re-reading counts for, beside those that the ledger has seen.
 const PRIOR_SWEEPS: f64 = 3.0;
+/// The room for results that the new message is likely to need.
+const NEEDED_BYTES: usize = 24_000;
 /// About what the note on a shortened call takes.
 const NOTE_BYTES: usize = 150;
 /// A result is left alone unless this much can go.
@@ -60,6 +62,27 @@ fn argument_saving(item: &Item) -> usize {
 }
 
 impl OldResults {
+    /// The latest read of each file that `message` names. In recorded runs, the agent went on to use over half of these.
+    pub fn named_in(&self, message: &str) -> Vec<usize> {
+        let mut seen = HashSet::default();
+        let is_named = |file: &str| file.contains('.') && message.contains(file);
+        let reads = self.items.iter().enumerate().rev().filter(|(_, item)| item.profile.intent.kind == Kind::Read);
+        reads
+            .filter(|(_, item)| item.profile.intent.file_names().any(|file| is_named(file) && seen.insert(file)))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// What a sweep takes, if those of the `needed` results stay that fit in the budget. The likeliest come first.
+    pub fn choose_without(&self, needed: impl IntoIterator<Item = usize>) -> Vec<(usize, usize)> {
+        let all = |kept: &[usize]| choose(&self.items, self.history.turns, self.settings.keep_turns, kept);
+        let (mut open, mut room) = (HashMap::from_iter(all(&[])), NEEDED_BYTES);
+        let fits = |index: &usize| {
+            open.remove(index).and_then(|bytes| room.checked_sub(bytes)).map(|left| room = left).is_some()
+        };
+        all(&Vec::from_iter(needed.into_iter().filter(fits)))
+    }
+
     /// Whether it clearly pays to sweep `removed` bytes off a prompt that keeps `left`.
     pub fn sweep_pays(&self, removed: usize, left: usize) -> bool {
         let (costs, seen) = (&self.costs, self.recall_count);

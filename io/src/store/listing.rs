@@ -95,6 +95,15 @@ impl Store {
         Ok(found.map_or_else(|| id.to_owned(), |own| own.conversation))
     }
 
+    /// The last request of each conversation that has forgotten something, if that came after `since`. The largest are first.
+    pub fn forgetful(&self, since: Timestamp) -> Result<Vec<RequestRow>> {
+        let rest = "FROM requests AS latest WHERE at >= $1 AND kind = 'agent' AND role = 'main'
+            AND at = (SELECT MAX(at) FROM requests WHERE conversation = latest.conversation AND kind = 'agent' AND role = 'main')
+            AND conversation IN (SELECT conversation FROM requests WHERE batches > 0)
+            ORDER BY tokens_before DESC";
+        self.select(rest, params![since])
+    }
+
     pub fn requests_of(&self, conversation: &str) -> Result<Vec<RequestRow>> {
         self.rows_of("requests", conversation)
     }
