@@ -55,7 +55,7 @@ decisions! {
     }
     CacheRepair = "cache.repair" {
         setting: "cache_repair", follows_default: false, needs_history: false,
-        title: "Repair cache use", help: "Adds a missing cache marker, and keeps tools in one order.",
+        title: "Repair cache use", help: "Adds a missing cache breakpoint, and keeps tools in one order.",
     }
     // This stays last. It is accounted for like a decision, but is always on and has no mode.
     Recall = "recall" {

@@ -150,6 +150,7 @@ fn laya_serve_is_asked_without_a_key_and_within_its_caps() {
 /// None of these runs unless it is asked for by name. `docs/live-tests.md` says how.
 mod live {
     use super::*;
+    use crate::support::thinker::source;
 
     fn variable(name: &str) -> String {
         std::env::var(name).unwrap_or_else(|_| panic!("this test needs {name}"))
@@ -183,6 +184,46 @@ mod live {
     #[ignore = "needs ANTHROPIC_API_KEY, and costs a fee"]
     fn anthropic_messages() {
         provider(Format::Messages, "https://api.anthropic.com", "ANTHROPIC_API_KEY", "claude-haiku-4-5");
+    }
+
+    /// The model reads files and thinks. A ping then keeps its cache, and after a change of the system text it goes on
+    /// through a sweep, with its signatures checked.
+    #[test]
+    #[ignore = "needs ANTHROPIC_API_KEY, and costs a fee"]
+    fn anthropic_sweep_and_ping() {
+        let mut setup = setup(&[]).env("TROMMEL_MODES__KEEP_WARM", "active");
+        setup.upstream_url = "https://api.anthropic.com".to_owned();
+        let (proxy, model) = (setup.start(), std::env::var("LIVE_MODEL").unwrap_or("claude-sonnet-5-6".to_owned()));
+        let tool = |name, key: &str| json!({"name": name, "input_schema": {"type": "object", "properties": {key: {"type": "string"}}}});
+        let tools = [tool("read", "file_path"), tool("bash", "command")];
+        let mut body = json!({"model": model, "max_tokens": 4000, "cache_control": {"type": "ephemeral"}, "tools": tools, "messages": []});
+        let mut ask = |system: &str, words: &str| {
+            body["system"] = system.into();
+            let mut content = json!(words);
+            while content != json!([]) {
+                body["messages"].as_array_mut().unwrap().push(json!({"role": "user", "content": content}));
+                let request = Message::post("/v1/messages", body.to_string()).with("anthropic-version", "2023-06-01");
+                let response = proxy.call(&request.with("x-api-key", variable("ANTHROPIC_API_KEY")));
+                assert_eq!(response.status(), 200, "{}", response.text());
+                let reply = response.json()["content"].take();
+                let calls = reply.as_array().unwrap().iter().filter(|block| block["type"] == "tool_use");
+                let output = |call: &Value| {
+                    call["input"]["file_path"]
+                        .as_str()
+                        .map_or("There is no shell.".to_owned(), |path| source(&path.replace(['.', '/'], "_")))
+                };
+                content = calls
+                    .map(|call| json!({"type": "tool_result", "tool_use_id": call["id"], "content": output(call)}))
+                    .collect();
+                body["messages"].as_array_mut().unwrap().push(json!({"role": "assistant", "content": reply}));
+            }
+        };
+        ask("It is Monday.", "Read a1.rs to a12.rs, one file in each turn. Then say how they differ.");
+        std::thread::sleep(std::time::Duration::from_mins(5));
+        assert!(proxy.metric("trommel_pings_total", &["kept"]) >= 1.0, "no ping kept the cache");
+        ask("It is Tuesday.", "Read b1.rs and then b2.rs. Think about whether they follow the same pattern.");
+        eventually("the sweep is booked", || proxy.admin("status")["recalls"][&model]["swept"]["cuts"] == 1);
+        assert_eq!(proxy.admin("status")["held_back"], json!([]));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::support::home::printed;
+use crate::support::judge::{Judge, Protocol};
 use crate::support::store::{Store, on_both};
 use crate::support::thinker::{IMAGE, Thinker, history, source};
 use crate::support::{Format, Message, Proxy, Setup, clock, eventually};
@@ -352,4 +353,17 @@ fn a_history_of_twice_the_window_is_named_by_detach_and_can_be_compacted() {
     agent.say("Sum up.").headers.push(("x-claude-code-request-class", "compaction"));
     let sent = agent.send(&setup.start());
     assert!(text(&agent.items).len() > 2 * WINDOW_BYTES && text(&sent).len() < WINDOW_BYTES);
+}
+
+#[test]
+fn a_remote_judge_says_which_old_results_the_message_needs() {
+    let judge = Judge::wanting("old4");
+    let Some(setup) = clock::stopped(judge.setup(Protocol::SystemOne)) else { return };
+    let (proxy, mut agent) =
+        (setup.env("TROMMEL_JUDGE__DEADLINE_MS", 30_000).start(), Thinker::new(Format::Messages, "Mend the scales."));
+    agent.work(&proxy, "old").work(&proxy, "more").say("Now the fifth crate.");
+    pause(&proxy, LONG_BREAK);
+    let sent = text(&agent.send(&proxy));
+    assert_eq!([3, 4].map(|file| sent.contains(&format!("weigh(200, old{file})"))), [false, true]);
+    assert!(judge.take().iter().any(|question| question.text().contains("Now the fifth crate.")));
 }

@@ -99,7 +99,7 @@ impl Default for Metrics {
             miss_dollars: metric!("cache_miss_dollars", "What that cost more than reading them"),
             net_saved: metric!("net_saved_dollars", "Estimated net saving since the process started, which can fall"),
             would_save: metric!("would_save_dollars", "The same for the decisions that only observe"),
-            repairs: metric!("cache_repairs", "Requests that needed a cache marker, or their tools' first order"),
+            repairs: metric!("cache_repairs", "Requests that needed a cache breakpoint, or their tools' first order"),
             withdrawals: metric!("withdrawals", "Times that a provider refused a decision's edits, and got none"),
             held_back: metric!("held_back_until_seconds", "The time until which such edits are held back somewhere"),
             pings: metric!("pings", "Pings that were due to keep a cache warm, by what came of them"),

@@ -153,7 +153,7 @@ fn explain(previous: &Snapshot, current: &Snapshot, circumstances: Circumstances
         (Cause::Settings, now.settings_since(before)),
         (Cause::History, edited),
         (Cause::Trommel, circumstances.has_batch.then(|| "old results were forgotten".to_owned())),
-        (Cause::Settings, circumstances.lacks_breakpoint.then(|| "the request has no cache marker".to_owned())),
+        (Cause::Settings, circumstances.lacks_breakpoint.then(|| "the request has no cache breakpoint".to_owned())),
     ];
     let found = causes.into_iter().find_map(|(cause, detail)| Some((cause, detail?)));
     found.unwrap_or_else(|| (Cause::Provider, format!("nothing changed, and {} passed", span(pause))))
