@@ -69,6 +69,13 @@ fn screen(summary @ Summary { totals, expected_recalls: recalls, guessed_models:
         count(recalls.count.ceil() as u64, "expected recall"),
         recalls.dollars
     )];
+    if summary.repeated_calls.count > 0.0 {
+        notes.push(format!(
+            "The row for recall also has {} ({}), which the agent made after output that would have been cut.",
+            count(summary.repeated_calls.count as u64, "repeated call"),
+            summary.repeated_calls.dollars
+        ));
+    }
     let lasting = summary.saved_without_forgetting;
     if saved - lasting > bill * 1e-9 {
         sentence += &format!(

@@ -43,10 +43,6 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
     let window = Window::parse(arguments.since.as_deref(), arguments.until.as_deref())?;
     let (loaded, by) = (sources.load()?, arguments.by.unwrap_or_default());
     let history = history(&arguments, &loaded, &window)?;
-    ensure!(
-        history.store.is_some() || (by != By::User && arguments.user.is_none()),
-        "agents' logs name no people; only requests that went through trommel do"
-    );
     let report = report::report(history, &loaded.policy, &window, by)?;
     let report = on_own_data(report, sources);
     print(&match (arguments.json, arguments.csv) {
@@ -81,6 +77,10 @@ fn history(arguments: &Arguments, loaded: &Loaded, window: &Window) -> anyhow::R
     let Arguments { paths, user, .. } = arguments;
     let only_logs = arguments.logs || !paths.is_empty();
     let store = if only_logs { None } else { used_store(loaded)?.map(|store| store.seen_by(user.as_deref())) };
+    ensure!(
+        store.is_some() || (arguments.by != Some(By::User) && user.is_none()),
+        "agents' logs name no people; only requests that went through trommel do"
+    );
     if user.is_some() {
         return Ok(History { store, ..History::default() });
     }

@@ -34,6 +34,8 @@ pub struct Summary {
     /// The input bill of the files that record no usage.
     pub unrecorded_dollars: Dollars,
     pub expected_recalls: Recalls,
+    /// The recorded requests that only repeat a call whose output would have been cut.
+    pub repeated_calls: Recalls,
     pub saved_without_forgetting: Dollars,
     pub guessed_models: Vec<String>,
 }
@@ -49,7 +51,7 @@ pub struct Row {
     batches: Option<u64>,
 }
 
-/// Expected values, so the count is no whole number.
+/// An expected count is no whole number.
 #[derive(Default, Serialize)]
 pub struct Recalls {
     pub count: f64,
@@ -86,7 +88,7 @@ impl Summary {
             aggregator.add(conversation);
         }
         if let Some(recall) = summary.decisions.iter_mut().find(|row| row.decision == Decision::Recall) {
-            recall.sums.applied += summary.expected_recalls.count.ceil() as i64;
+            recall.sums.applied += (summary.expected_recalls.count + summary.repeated_calls.count).ceil() as i64;
             recall.sums.saved -= summary.expected_recalls.dollars;
         }
         let (report, _) = aggregator.finish();
@@ -106,6 +108,10 @@ impl Summary {
             (sums.tokens, sums.saved) = (sums.tokens + share.tokens, sums.saved + share.saved);
             sums.would_save += saving.would_save.get(decision).copied().unwrap_or_default();
             sums.applied += cuts.iter().filter(|own| *own == decision).count() as i64;
+        }
+        if let Some(trip) = saving.shares.get(&Decision::Recall).filter(|share| share.saved < Dollars::ZERO) {
+            self.repeated_calls.count += 1.0;
+            self.repeated_calls.dollars -= trip.saved;
         }
         self.expected_recalls.count += recalls;
         self.expected_recalls.dollars += *of_cuts + *of_forgetting;

@@ -148,6 +148,21 @@ fn replay_takes_the_lifetime_from_the_log_and_says_what_current_models_would_not
 }
 
 #[test]
+fn replay_counts_and_names_the_repeated_calls_that_it_charges() {
+    let setup = priced();
+    let rows = recorded_run(3, 1, |_| ("Bash", json!({"command": "./ship"}), outputs::bulk(1)));
+    write(&setup, ".claude/projects/shop/first.jsonl", &rows);
+    let result = replayed(&setup, &[]);
+    let row = result["decisions"].as_array().unwrap().iter().find(|row| row["decision"] == "recall").unwrap();
+    let sum = |field: &str| {
+        ["expected_recalls", "repeated_calls"].map(|it| result[it][field].as_f64().unwrap()).iter().sum::<f64>()
+    };
+    assert_dollars(&row["saved"], -sum("dollars"));
+    assert_dollars(&row["applied"], sum("count").ceil());
+    assert!(printed(&setup, &["replay"]).contains("1 repeated call"), "{result:#}");
+}
+
+#[test]
 fn replay_refuses_a_misspelt_model() {
     let said = refusal(&priced(), &["replay", "--model", "plian"]);
     assert!(said.contains("no price is known for the model \"plian\"; did you mean"), "{said}");
