@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 use trommel_io::net::BaseUrl;
 use url::Url;
 
+pub use crate::edit::undo::Setting;
 use crate::files::{self, variable};
-
-/// A key, from the outermost table inwards, and its value. The empty key stands for a whole file.
-pub type Setting = (Vec<String>, Value);
 
 #[derive(Default)]
 pub struct Redirect {

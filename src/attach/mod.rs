@@ -1,7 +1,6 @@
 //! `trommel attach` and `trommel detach`: what `trommel run` tells an agent for one run, written into its own settings.
 
 mod attachable;
-mod layout;
 mod record;
 
 use std::collections::BTreeSet;

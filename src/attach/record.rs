@@ -10,9 +10,8 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::layout::Layout;
 use crate::agents::RECORD;
-use crate::agents::redirect::Setting;
+use crate::edit::undo::{Setting, Undo};
 use crate::edit::{HEADER, Syntax, lookup};
 use crate::files;
 
@@ -28,18 +27,8 @@ pub struct Record {
     pub server: SocketAddr,
     /// How many of the folders around the file were made for it.
     pub folders: usize,
-    edits: Vec<Edit>,
-    /// `None` if there was no file.
-    layout: Option<Layout>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Edit {
-    key: Vec<String>,
-    old: Option<Value>,
-    new: Value,
-    /// How many of the tables on the way to the key were there before.
-    tables: usize,
+    #[serde(flatten)]
+    undo: Undo,
 }
 
 impl Record {
@@ -76,46 +65,12 @@ impl Record {
         let syntax = Syntax::of(file);
         let is_foreign = syntax == Syntax::Generated && own.as_ref().is_some_and(|own| !own.starts_with(HEADER));
         ensure!(!is_foreign, "trommel did not write this file; move it away first");
-        let before = syntax.parse(own.as_deref())?;
-        let (mut after, mut edits) = (own.clone().unwrap_or_default(), Vec::new());
-        for (key, new) in wanted {
-            after = syntax.put(&after, &key, Some(&new))?;
-            let tables = (1..key.len()).take_while(|depth| lookup(&before, &key[..*depth]).is_some()).count();
-            edits.push(Edit { old: lookup(&before, &key).cloned(), key, new, tables });
-        }
-        // With nothing new to say, the file stays as the user has arranged it.
-        if let Some(text) = text
-            && syntax.parse(Some(text))? == syntax.parse(Some(&after))?
-        {
-            after = text.to_owned();
-        }
-        let layout = own.map(|own| Layout::new(&own, &after));
-        Ok((Self { version: VERSION, file: file.to_owned(), server, folders: 0, edits, layout }, after))
+        let (undo, after) = Undo::put(syntax, own.as_deref(), text, wanted)?;
+        Ok((Self { version: VERSION, file: file.to_owned(), server, folders: 0, undo }, after))
     }
 
-    /// The file without trommel's edits. A value that the user has changed since is theirs, and stays.
     pub fn undo(&self, text: Option<&str>) -> anyhow::Result<Option<String>> {
-        let (Some(text), syntax) = (text, Syntax::of(&self.file)) else { return Ok(None) };
-        if syntax == Syntax::Generated {
-            return Ok((!text.starts_with(HEADER)).then(|| text.to_owned()));
-        }
-        if let Some(exact) = self.layout.as_ref().and_then(|layout| layout.restore(text)) {
-            return Ok(Some(exact));
-        }
-        let mut text = text.to_owned();
-        for Edit { key, old, new, tables } in self.edits.iter().rev() {
-            if lookup(&syntax.parse(Some(&text))?, key) == Some(new) {
-                text = syntax.put(&text, key, old.as_ref())?;
-            }
-            for table in (tables + 1..key.len()).rev().map(|depth| &key[..depth]) {
-                let settings = syntax.parse(Some(&text))?;
-                if lookup(&settings, table).and_then(Value::as_object).is_some_and(|table| table.is_empty()) {
-                    text = syntax.put(&text, table, None)?;
-                }
-            }
-        }
-        let is_empty = text.chars().all(|c| c.is_whitespace() || "{}".contains(c));
-        Ok((self.layout.is_some() || !is_empty).then_some(text))
+        self.undo.apply(Syntax::of(&self.file), text)
     }
 
     pub fn is_outdated(&self) -> bool {
@@ -124,14 +79,15 @@ impl Record {
 
     /// What was written at a key.
     pub fn value(&self, key: &[String]) -> Option<&str> {
-        self.edits.iter().find(|edit| edit.key == key)?.new.as_str()
+        self.undo.edits.iter().find(|edit| edit.key == key)?.new.as_str()
     }
 
     /// The edits that the file still holds, for a server that may have moved.
     fn still_held(&self, text: Option<&str>, server: SocketAddr) -> anyhow::Result<Vec<Setting>> {
         let settings = Syntax::of(&self.file).parse(text)?;
         let [from, to] = [self.server, server].map(|address| format!("http://{address}/"));
-        let held: Vec<_> = self.edits.iter().filter(|edit| lookup(&settings, &edit.key) == Some(&edit.new)).collect();
+        let held: Vec<_> =
+            self.undo.edits.iter().filter(|edit| lookup(&settings, &edit.key) == Some(&edit.new)).collect();
         // The other edits were made for an upstream that the user has since replaced.
         if !held.iter().any(|edit| edit.new.as_str().is_some_and(|new| new.contains(&from))) {
             return Ok(Vec::new());

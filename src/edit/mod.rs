@@ -2,7 +2,9 @@
 
 pub mod change;
 pub mod json;
+mod layout;
 pub mod toml;
+pub mod undo;
 
 use serde_json::Value;
 

@@ -321,3 +321,17 @@ fn a_server_reads_a_log_again_only_when_it_has_changed() {
     write(&proxy, PI, &[pi("message", 0, "message/usage", 30_000)]);
     assert_eq!(sums(&proxy.admin("report"))[3], 30_000);
 }
+
+#[test]
+fn a_compaction_that_pi_logs_as_one_sum_counts_once_beside_the_ledger() {
+    let proxy = priced().start();
+    for input in [1000, 300, 700] {
+        let mut conversation = Conversation::new(Format::Chat);
+        (conversation.model, conversation.task) = ("plain", format!("Take {input} tokens."));
+        answer(&proxy, conversation.request(), json!({"usage": {"prompt_tokens": input + 5, "completion_tokens": 50}}));
+    }
+    proxy.booked(3);
+    let rows = [pi("message", 0, "message/usage", 1005), pi("compaction", 1, "usage", 1010)];
+    write(&proxy, PI, &rows.map(|row| with(row, "timestamp", jiff::Timestamp::now().to_string())));
+    assert_eq!(sums(&report(&proxy, &[]))[3..], [2015, 150]);
+}

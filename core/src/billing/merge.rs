@@ -90,6 +90,7 @@ impl Merger {
     pub fn finish(self) -> impl Iterator<Item = Conversation> {
         self.logged.into_iter().map(|mut conversation| {
             if conversation.records.iter().any(|record| record.is_proxied) {
+                conversation.drop_proxied_sums();
                 conversation.records.sort_by_key(|record| record.at);
             }
             conversation

@@ -14,6 +14,8 @@ use crate::time::Timestamp;
 pub struct Conversation {
     /// Like the other names, it is empty if it is not known.
     pub id: String,
+    /// Its name in the agent, or the start of what the person first asked.
+    pub title: String,
     pub agent: String,
     pub project: String,
     pub person: String,
