@@ -124,10 +124,16 @@ pub fn status(service: &Service, person: Option<&str>, hours: Option<u32>) -> an
     };
     let mean = |sums: JudgmentSums| JudgmentSums { milliseconds: sums.milliseconds / sums.count as f64, ..sums };
     let data_dir = loaded.sources.named_data_dir().filter(|_| person.is_none()).map(std::path::absolute).transpose()?;
+    let sums_of = |decision: Decision| {
+        let sums = overview.decisions.get(decision.id()).cloned().unwrap_or_default();
+        // Not every recall is an edit, and not every edit of that decision is a recall.
+        let recalls = overview.totals.recalls.filter(|_| decision == Decision::Recall);
+        Some(DecisionSums { applied: recalls.unwrap_or(sums.applied), ..sums })
+    };
     Ok(Status {
         reasons: overview.reasons.keys().filter_map(|name| Reason::named(name)).map(explained).collect(),
         explanation: explanation.map(explained),
-        decisions: DecisionRow::all(&loaded.policy.modes, |decision| overview.decisions.get(decision.id()).cloned()),
+        decisions: DecisionRow::all(&loaded.policy.modes, sums_of),
         totals: overview.totals,
         outcomes: named("outcome", overview.outcomes, |sums| Count { count: sums.requests }),
         not_understood: named("kind", overview.unread, |sums| Count { count: sums.requests }),

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod billing;
+pub mod calibration;
 pub mod conversation;
 pub mod decision;
 pub mod definitions;

@@ -24,11 +24,39 @@ pub struct Saving {
     pub would_save: BTreeMap<Decision, Dollars>,
 }
 
+/// What a request's edits take off its prompt, by the tokenizer.
+#[derive(Debug, Default)]
+pub struct CountedEdits(pub Vec<Edited>);
+
+/// Those of one decision, in the part of the prompt that is new or in the rest.
+#[derive(Debug)]
+pub struct Edited {
+    pub decision: Decision,
+    pub is_new: bool,
+    pub bytes: i64,
+    pub tokens: f64,
+}
+
+impl CountedEdits {
+    /// The bytes and the tokens of some of them, if there are any.
+    fn sum(&self, is_wanted: impl Fn(&Edited) -> bool) -> Option<(i64, f64)> {
+        let wanted = self.0.iter().filter(|edited| is_wanted(edited));
+        wanted.map(|edited| (edited.bytes, edited.tokens)).reduce(|a, b| (a.0 + b.0, a.1 + b.1))
+    }
+}
+
 impl Saving {
     /// `record` is priced at `rates`. `is_reported` is whether its counts are the provider's.
-    pub fn of(effect: &Effect, record: &Record, rates: Rates, cache: &CacheOutcome, is_reported: bool) -> Self {
+    pub fn of(
+        effect: &Effect,
+        edits: &CountedEdits,
+        record: &Record,
+        rates: Rates,
+        cache: &CacheOutcome,
+        is_reported: bool,
+    ) -> Self {
         let (request, mut saving) = (Request::new(effect, record, rates, cache), Self::default());
-        saving.add_cuts(&request);
+        saving.add_cuts(&request, edits);
         if effect.is_recall_trip {
             // Without trommel there would have been no such request, so it saved nothing and all of it is a cost.
             saving.shares.values_mut().for_each(|share| share.saved = Dollars::ZERO);
@@ -53,13 +81,15 @@ impl Saving {
         self.shares.entry(decision).or_default().saved += saved;
     }
 
-    fn add_cuts(&mut self, request: &Request<'_>) {
+    fn add_cuts(&mut self, request: &Request<'_>, edits: &CountedEdits) {
         let Request { effect, counts, rates, known, .. } = *request;
         for (&decision, &removed) in &effect.removed {
-            let share = Share { tokens: request.tokens(removed.now), saved: request.price_of(decision, removed) };
-            self.shares.insert(decision, share);
+            let [before, now] = request.counted(decision, removed, edits);
+            self.shares.insert(decision, Share { tokens: now, saved: request.price_of(decision, [before, now]) });
         }
-        self.would_save.extend(effect.would_remove.iter().map(|(it, removed)| (*it, request.price_of(*it, *removed))));
+        for (&decision, &Removed { before, now }) in &effect.would_remove {
+            self.would_save.insert(decision, request.price_of(decision, [before, now].map(|it| request.tokens(it))));
+        }
         let rewrite = rates.uncached(&counts) - request.old_price;
         if effect.batch.is_some() {
             self.credit(Decision::Forgetting, -(known.less(counts.cached) * rewrite));
@@ -145,10 +175,29 @@ impl<'a> Request<'a> {
         self.effect.tokens(bytes, self.counts.input())
     }
 
-    fn price_of(&self, decision: Decision, Removed { before, now }: Removed) -> Dollars {
+    /// The tokens that a decision took off the previous request, and off this one.
+    fn counted(&self, decision: Decision, Removed { before, now }: Removed, edits: &CountedEdits) -> [Tokens; 2] {
+        let is_own = |edited: &Edited| edited.decision == decision;
+        let rounded = |tokens: f64| Tokens(tokens.round() as i64);
+        let like = |known: Option<(i64, f64)>, bytes: i64| match known {
+            Some((known, tokens)) if known != 0 => rounded(tokens * bytes as f64 / known as f64),
+            _ => self.tokens(bytes),
+        };
+        let cuts = edits.sum(|edited| edited.bytes > 0);
+        let tokens_now = match edits.sum(is_own) {
+            Some((_, tokens)) if decision != Decision::Recall => rounded(tokens),
+            // What an agent fetches back by itself is in no edit, and is like what was cut.
+            own => own.map_or(like(cuts, now), |(bytes, tokens)| rounded(tokens) + like(cuts, now - bytes)),
+        };
+        // The old edits are those of the previous request, unless a batch has added to them or taken their place.
+        let old = edits.sum(|edited| is_own(edited) && !edited.is_new);
+        let tokens_before = if before == now { tokens_now } else { like(old.or(cuts), before) };
+        [tokens_before, tokens_now]
+    }
+
+    fn price_of(&self, decision: Decision, [before, now]: [Tokens; 2]) -> Dollars {
         // Tools come first in a prompt, so they are read if anything is that no ping kept.
         let is_read = decision == Decision::Tools && self.counts.cached > self.cache.kept;
-        self.tokens(before) * if is_read { self.rates.cached } else { self.old_price }
-            + self.tokens(now - before) * self.new_price
+        before * if is_read { self.rates.cached } else { self.old_price } + (now - before) * self.new_price
     }
 }

@@ -31,15 +31,28 @@ pub fn screen(status @ Status { totals, judge, .. }: &Status) -> String {
         None => "the provider has reported no token counts".to_owned(),
     };
     let originals = status.records.as_ref().map_or(0, |size| size.originals as u64);
+    let apart = [(totals.side_calls, "side call"), (totals.pings, "ping"), (totals.failures, "failed request")];
+    let apart =
+        Vec::from_iter(apart.iter().filter(|(times, _)| *times > 0).map(|(times, name)| count(*times as u64, name)));
+    let apart = if apart.is_empty() { String::new() } else { format!("\nBesides     {}", apart.join(", ")) };
     let mut lines = vec![
         format!("Net saving  {saved}{}", share.unwrap_or_default()),
-        format!("Bill        {cost} for {}, estimated at list prices", count(totals.requests as u64, "request")),
+        format!("Bill        {cost} for {}, estimated at list prices{apart}", count(totals.work() as u64, "request")),
         format!("Cache       {cache}"),
         format!("Archive     {} of shortened text", count(originals, "original")),
         format!("Judge       {}, {}", judge.name, judge.health.replace('_', " ")),
         format!("\n{}\n", decisions(&status.decisions)),
         paragraph("", LEGEND),
     ];
+    lines.extend(totals.repeats.filter(|repeats| *repeats > 0).map(|repeats| {
+        format!(
+            "The row for recalls also has the cost of {} for shortened output.",
+            count(repeats as u64, "repeated call")
+        )
+    }));
+    lines.extend(totals.estimated_output.map(|tokens| {
+        format!("{tokens} tokens of output are an estimate, since their streams ended without a count.")
+    }));
     for (model, kinds) in &status.recalls {
         let rates =
             Vec::from_iter(kinds.iter().map(|(kind, it)| format!("{} {} of {}", kind.name(), it.recalls, it.cuts)));

@@ -23,6 +23,11 @@ use crate::wire::{Endpoint, unread};
 /// nginx's status for a client that hung up before the answer.
 const CLIENT_LEFT: u16 = 499;
 
+/// A success that holds only an error is booked as the failure that it is. The client gets it as it came.
+pub fn booked_status(status: u16, reply: &Reply) -> u16 {
+    if (200..300).contains(&status) && reply.is_only_failure() { StatusCode::BAD_GATEWAY.as_u16() } else { status }
+}
+
 /// The entry is made when this is dropped, so every way out reaches it.
 pub struct Exchange {
     service: Arc<Service>,
@@ -148,12 +153,18 @@ impl Exchange {
             }
         }
         let (usage, cache) = (reply.usage, cache.unwrap_or_default());
+        let facts = Facts { unreported: reply.unreported, ..facts };
         service.shared.ledger.record(Proxied { at, effect, status, usage, cache, facts });
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
+        let status = booked_status(self.status, &reply);
+        if status != self.status {
+            (self.status, self.facts.reason) = (status, Some(Reason::Failed));
+        }
         let format = self.endpoint.map_or("other", |endpoint| endpoint.format.name());
         self.service.shared.metrics.request(format, self.status);
         if let Some(mut totals) = self.run_totals.as_ref().map(|totals| totals.lock()) {
@@ -162,7 +173,6 @@ impl Drop for Exchange {
             totals.successes += u64::from(self.status / 100 == 2);
             totals.upstream_failures += u64::from(self.facts.reason == Some(Reason::Unreachable));
         }
-        let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
         if reply.lost_reasoning {
             let cause = "the provider found an earlier part of a history changed, and refused it or dropped reasoning";
             self.fault("history_mismatch", &cause);

@@ -105,6 +105,6 @@ async fn rewrite(
         identify::refuse_thread(&request, exchange)?;
     }
     let (planned, pending) = call.thread.planner.plan(&request).await.map_err(Refusal::busy)?;
-    let editable = Editable { format, received, decoded, request, can_ping };
+    let editable = Editable { format, received, decoded, request, can_ping, is_held: kind == Kind::HeldNext };
     Ok((editable.splice(planned, call, exchange), pending.map(|pending| (editable, pending))))
 }

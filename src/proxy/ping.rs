@@ -17,6 +17,7 @@ use trommel_core::secret::Secret;
 use trommel_io::net::{Client, Network};
 use trommel_io::store::{TOKEN_PREFIX, User};
 
+use super::exchange::booked_status;
 use super::relay::{self, Call};
 use super::tap::Tap;
 use super::upstreams::{Target, client_keys};
@@ -111,5 +112,6 @@ async fn send(request: awc::ClientRequest, format: Format, pieces: Vec<Bytes>) -
     let mut answer = request.send_body(isolated(size / super::SCAN_SPEEDUP, rewrite).await.ok()??).await.ok()?;
     let mut tap = Tap::new(format, answer.headers(), false)?;
     tap.read(&answer.body().await.ok()?).ok()?;
-    Some((answer.status().as_u16(), tap.finish().usage))
+    let reply = tap.finish();
+    Some((booked_status(answer.status().as_u16(), &reply), reply.usage))
 }

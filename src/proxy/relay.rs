@@ -95,7 +95,7 @@ impl Answer {
         let mut tap = Tap::new(format, self.response.headers(), false)?;
         tap.read(first).ok()?;
         let reply = tap.finish();
-        reply.failure.filter(|_| reply.usage.is_none())
+        reply.failure.filter(|_| reply.is_only_failure())
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use memchr::memmem;
 use trommel_core::billing::{Dollars, ReplyId, Tier, Tokens, Usage};
-use trommel_core::conversation::{Failure, FirstReply, Reply};
+use trommel_core::conversation::{Failure, FirstReply, Reply, Unreported};
 use trommel_core::json::{Outline, Value};
 
 use super::Format;
@@ -26,13 +26,14 @@ pub struct ReplyReader {
     format: Format,
     is_stream: bool,
     is_first: bool,
+    has_begun: bool,
     pending: Vec<u8>,
     reply: Reply,
 }
 
 impl ReplyReader {
     pub fn new(format: Format, is_stream: bool, is_first: bool) -> Self {
-        Self { format, is_stream, is_first, pending: Vec::new(), reply: Reply::default() }
+        Self { format, is_stream, is_first, has_begun: false, pending: Vec::new(), reply: Reply::default() }
     }
 
     pub fn finish(&mut self) -> Reply {
@@ -43,7 +44,13 @@ impl ReplyReader {
     fn read_pending(&mut self) {
         let event = std::mem::take(&mut self.pending);
         let has = |words: &str| memmem::find(&event, words.as_bytes()).is_some();
-        if !self.is_first && !has("\"usage\"") && !has("\"error\"") {
+        let line = event.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&event).trim_ascii_start();
+        // A captive portal or a gateway's front page answers with HTML.
+        if !self.has_begun && line.starts_with(b"<") {
+            self.reply.failure = Some(Failure::Other);
+        }
+        self.has_begun |= !line.is_empty();
+        if !self.is_first && !has("\"delta\"") && !has("\"usage\"") && !has("\"error\"") {
             return;
         }
         let Some(outline) = Outline::scan(event.strip_prefix(b"data:").unwrap_or(&event)) else { return };
@@ -54,10 +61,16 @@ impl ReplyReader {
         }
         let error = root.get("error").or(body.get("error")).or((root.tag("type") == b"error").then_some(root));
         self.reply.failure = self.reply.failure.or(error.map(failure));
+        let deltas = root.list("choices").chain([root]).filter_map(|holder| holder.get("delta"));
+        deltas.for_each(|delta| note_written(delta, &mut self.reply.unreported));
         if let Some(usage) = body.get("usage") {
             let counts = (self.format.usage)(usage, self.reply.usage.take().unwrap_or_default());
             let tier = tier(body, usage).unwrap_or(counts.tier);
             let reply = body.get("id").and_then(|id| ReplyId::of(&id.decode::<String>()?)).or(counts.reply);
+            // Some gateways put a usage of zeros into every event.
+            if counts.counts.output > Tokens::ZERO {
+                self.reply.unreported = Unreported::default();
+            }
             self.reply.usage = Some(Usage { tier, reply, cost: cost(usage).or(counts.cost), ..counts });
         }
         self.reply.ending = (self.format.ending)(root, body).or(self.reply.ending);
@@ -84,6 +97,14 @@ impl io::Write for ReplyReader {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Notes the text, the reasoning and the arguments in a stream's `delta`.
+fn note_written(delta: Value<'_>, written: &mut Unreported) {
+    const KEYS: [&str; 6] = ["content", "text", "thinking", "reasoning_content", "reasoning", "partial_json"];
+    let arguments = delta.list("tool_calls").filter_map(|call| call.get("function")?.get("arguments"));
+    let texts = KEYS.iter().filter_map(|key| delta.get(key)).chain(arguments).chain([delta]);
+    texts.filter(|text| text.is_string()).filter_map(Value::decode::<String>).for_each(|text| written.add(&text));
 }
 
 /// Notes a call's id and a piece of text.

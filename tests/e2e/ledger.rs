@@ -36,7 +36,9 @@ fn check(model: &'static str, prices: [f64; 3], steps: usize, recall: Option<Rec
     eventually("every request is booked", || totals()["requests"] == requests);
     let (reported, truth) = (totals()["saved"].as_f64().unwrap(), direct.bill - proxied.bill);
     eprintln!("{model}: reported {reported:.5}, true {truth:.5}");
-    assert!((reported / truth - 1.0).abs() < 0.05, "reported {reported}, true {truth}");
+    // A recall all but cancels its cut, so the margin has a floor.
+    let margin = f64::max(0.05 * truth.abs(), 0.002 * direct.bill);
+    assert!((reported - truth).abs() < margin, "reported {reported}, true {truth}");
     totals()
 }
 

@@ -1,10 +1,10 @@
 //! Prices a proxied request, and what trommel saved in it.
 
-use trommel_core::billing::{Purpose, Record, Usage};
+use trommel_core::billing::{Purpose, Record, Tokens, Usage};
 use trommel_core::conversation::{CacheOutcome, Role};
 use trommel_core::planning::Effect;
 use trommel_core::reason::Reason;
-use trommel_core::saving::Saving;
+use trommel_core::saving::{CountedEdits, Saving};
 use trommel_core::time::Timestamp;
 
 use super::Facts;
@@ -21,7 +21,13 @@ pub struct Proxied {
 }
 
 impl Proxied {
+    /// Without the tokenizer, so a cut is sized by its bytes.
     pub fn account(&self) -> (Record, Saving) {
+        self.account_for(&CountedEdits::default(), Tokens::ZERO)
+    }
+
+    /// `unreported` is the output that the provider gave no count for.
+    pub(super) fn account_for(&self, edits: &CountedEdits, unreported: Tokens) -> (Record, Saving) {
         let Self { at, ref cache, ref facts, .. } = *self;
         let purpose = match facts.role {
             _ if !(200..300).contains(&self.status) => Purpose::Failure,
@@ -29,8 +35,8 @@ impl Proxied {
             Some(Role::Side) => Purpose::Side,
             _ => Purpose::Work,
         };
-        let reported = self.usage.clone().map(|usage| usage.as_asked(cache.is_long));
-        let usage = reported.clone().unwrap_or_default();
+        let mut usage = self.usage.clone().map(|usage| usage.as_asked(cache.is_long)).unwrap_or_default();
+        usage.counts.output += unreported;
         let mut record = Record { at, purpose, usage, miss: cache.miss.clone().map(Box::new), ..Record::default() };
         // A refused request is not billed, so it saves nothing either.
         let Some(effect) = self.effect.as_ref().filter(|_| purpose != Purpose::Failure) else {
@@ -42,7 +48,7 @@ impl Proxied {
         }
         record.prefix = effect.tokens(effect.prefix_bytes as i64, record.usage.counts.input());
         let rates = record.price(&effect.model, |name| effect.models.find(&effect.host, name));
-        let saving = Saving::of(effect, &record, rates, cache, is_reported);
+        let saving = Saving::of(effect, edits, &record, rates, cache, is_reported);
         record.saved = saving.total();
         (record, saving)
     }

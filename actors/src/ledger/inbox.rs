@@ -3,14 +3,17 @@
 use trommel_core::time::Timestamp;
 use trommel_io::store::SavingRow;
 
+use super::prompt::Prompt;
 use super::{Judgment, Proxied, Rewrites};
 
 /// The bounds on what has been entered and is not yet stored. Past them, an item is dropped and counted. They are
 /// separate, so that rewrites, which are large and slow to count, never crowd out what money is reckoned from.
-const MOST: Backlog = Backlog { money_records: 100_000, side_records: 100_000, rewrite_kib: 16 * 1024 };
+const MOST: Backlog =
+    Backlog { money_records: 100_000, side_records: 100_000, rewrite_kib: 16 * 1024, prompt_kib: 16 * 1024 };
 
 pub enum Item {
     Request(Box<Proxied>),
+    Prompt(Box<Prompt>),
     Rewrites(Rewrites),
     Judgment(Judgment),
     Saving(SavingRow),
@@ -24,6 +27,7 @@ pub struct Backlog {
     /// What only adds to a total. A request can have one of these besides its own record.
     side_records: usize,
     rewrite_kib: usize,
+    prompt_kib: usize,
 }
 
 impl Backlog {
@@ -31,6 +35,7 @@ impl Backlog {
         match item {
             Item::Request(_) | Item::Judgment(_) => self.money_records += 1,
             Item::Saving(_) | Item::Unread(..) => self.side_records += 1,
+            Item::Prompt(prompt) => self.prompt_kib += prompt.kib(),
             Item::Rewrites(rewrites) => {
                 let texts = rewrites.applied.iter().chain(&rewrites.observed);
                 self.rewrite_kib +=
@@ -52,6 +57,7 @@ impl Inbox {
         let has_room = match item {
             Item::Request(_) | Item::Judgment(_) => self.backlog.money_records < MOST.money_records,
             Item::Saving(_) | Item::Unread(..) => self.backlog.side_records < MOST.side_records,
+            Item::Prompt(_) => self.has_room_for_prompt(),
             Item::Rewrites(_) => self.backlog.rewrite_kib < MOST.rewrite_kib,
         };
         if has_room {
@@ -59,6 +65,10 @@ impl Inbox {
             self.items.push(item);
         }
         has_room
+    }
+
+    pub fn has_room_for_prompt(&self) -> bool {
+        self.backlog.prompt_kib < MOST.prompt_kib
     }
 
     /// The items keep their room until it is released.
@@ -70,6 +80,7 @@ impl Inbox {
         self.backlog.money_records -= stored.money_records;
         self.backlog.side_records -= stored.side_records;
         self.backlog.rewrite_kib -= stored.rewrite_kib;
+        self.backlog.prompt_kib -= stored.prompt_kib;
     }
 }
 

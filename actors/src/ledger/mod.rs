@@ -3,8 +3,10 @@
 mod account;
 mod inbox;
 mod metrics;
+mod prompt;
 mod rows;
 mod runs;
+mod tokenizers;
 mod tokens;
 mod writer;
 
@@ -13,18 +15,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use actix::Addr;
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 pub use self::account::Proxied;
 use self::inbox::{Inbox, Item};
 pub use self::metrics::Metrics;
+pub use self::prompt::Measurement;
+use self::prompt::{Counted, Prompt};
 pub use self::runs::{RunTotals, Totals};
 pub use self::tokens::count_tokens;
 use self::writer::{Close, Flush, Retain, Writer};
 use trommel_core::billing::Dollars;
-use trommel_core::conversation::{PrefixPart, Role};
+use trommel_core::conversation::{PrefixPart, Role, Unreported};
 use trommel_core::decision::Decision;
-use trommel_core::history::Hidden;
+use trommel_core::history::{Edit, Hidden, History};
 use trommel_core::planning::Rewrites;
 use trommel_core::pricing::{RecallCount, RecallCounts};
 use trommel_core::reason::Reason;
@@ -56,6 +61,8 @@ pub struct Facts {
     pub is_first: bool,
     /// The tools whose results it brings.
     pub called: Vec<String>,
+    pub prompt: Measurement,
+    pub unreported: Unreported,
 }
 
 /// One inquiry to a judge, however many requests it took.
@@ -83,6 +90,7 @@ pub struct Ledger {
     inbox: Option<Arc<Mutex<Inbox>>>,
     metrics: Arc<Metrics>,
     recall_counts: Arc<Mutex<RecallCounts>>,
+    counted: Arc<Counted>,
 }
 
 impl Ledger {
@@ -90,8 +98,9 @@ impl Ledger {
         let inbox = Arc::<Mutex<Inbox>>::default();
         let known = store::off_runtime(|| store.recall_counts(Timestamp(0))).and_then(Result::ok);
         let recall_counts = Arc::new(Mutex::new(known.unwrap_or_default()));
-        let actor = Writer::spawn(store, metrics.clone(), inbox.clone());
-        Self { actor, inbox: Some(inbox), metrics, recall_counts }
+        let counted = Arc::<Counted>::default();
+        let actor = Writer::spawn(store, metrics.clone(), inbox.clone(), counted.clone());
+        Self { actor, inbox: Some(inbox), metrics, recall_counts, counted }
     }
 
     /// One that stores nothing.
@@ -101,6 +110,15 @@ impl Ledger {
 
     pub fn record(&self, proxied: Proxied) {
         self.enter(Item::Request(proxied.into()));
+    }
+
+    /// Has the tokenizer count a request's prompt and its edits, before the request is recorded. A ledger that is behind
+    /// goes by bytes instead.
+    pub fn measure(&self, body: &Bytes, history: &History, edits: &[Edit], result: Measurement) {
+        if let Some(inbox) = self.inbox.as_ref().filter(|inbox| inbox.lock().has_room_for_prompt()) {
+            let prompt = Prompt::of(body, history, edits, &self.counted, result);
+            inbox.lock().push(Item::Prompt(prompt.into()));
+        }
     }
 
     /// Counts a request that was passed on without being understood.

@@ -1,14 +1,16 @@
 //! Turns records into metrics and rows.
 
 use std::collections::HashMap;
+use std::ops::Add;
 
 use trommel_core::billing::{Dollars, Purpose, Tokens};
-use trommel_core::conversation::{PrefixPart, Role};
+use trommel_core::conversation::{PrefixPart, Role, Unreported};
 use trommel_core::decision::Decision;
 use trommel_core::history::{Key, Rewrite};
 use trommel_core::planning::Effect;
 use trommel_core::reason::Reason;
 use trommel_core::redact::mask;
+use trommel_core::saving::CountedEdits;
 use trommel_core::text::start_of;
 use trommel_io::store::{
     self, Booking, CostSplit, JudgmentRow, PrefixSums, RequestRow, RewriteRow, RewriteSummary, SavingRow,
@@ -23,8 +25,10 @@ fn name(text: &str) -> String {
     start_of(text, NAME_BYTES).to_owned()
 }
 
-pub fn enter_request(booking: &mut Booking, proxied: &Proxied, metrics: &Metrics) {
-    let (&Proxied { at, ref facts, ref cache, .. }, (record, saving)) = (proxied, proxied.account());
+pub fn enter_request(booking: &mut Booking, proxied: &Proxied, edits: &CountedEdits, metrics: &Metrics) {
+    let unreported = unreported_tokens(&proxied.facts.unreported);
+    let (&Proxied { at, ref facts, ref cache, .. }, (record, saving)) =
+        (proxied, proxied.account_for(edits, unreported.unwrap_or_default()));
     let (miss, is_billed) = (cache.miss.as_ref(), record.purpose != Purpose::Failure && proxied.effect.is_some());
     let reported = proxied.usage.clone().map(|usage| usage.as_asked(cache.is_long));
     let counts = reported.as_ref().map(|usage| usage.billed());
@@ -50,7 +54,8 @@ pub fn enter_request(booking: &mut Booking, proxied: &Proxied, metrics: &Metrics
         written_tokens: counts.map(|counts| counts.written),
         long_written_tokens: counts.map(|counts| counts.long_written),
         new_tokens: counts.map(|counts| counts.new),
-        output_tokens: counts.map(|counts| counts.output),
+        output_tokens: counts.map(|counts| counts.output).into_iter().chain(unreported).reduce(Tokens::add),
+        estimated_output: unreported,
         prefix_tokens: Some(record.prefix),
         reply_id: record.usage.reply.map(|id| id.0.get()),
         guessed: record.is_guessed,
@@ -76,6 +81,7 @@ pub fn enter_request(booking: &mut Booking, proxied: &Proxied, metrics: &Metrics
             priced_as: name(&effect.model.name),
             batches: (is_billed && effect.batch.is_some()).into(),
             recalls: if is_billed { effect.fetched.recalls.into() } else { 0 },
+            repeats: is_billed.then_some(effect.fetched.repeats.into()),
             ..row
         };
         metrics.account(&row, &saving);
@@ -100,6 +106,10 @@ pub fn enter_request(booking: &mut Booking, proxied: &Proxied, metrics: &Metrics
         .savings
         .extend(saving.would_save.iter().map(|(decision, &would_save)| SavingRow { would_save, ..share(decision) }));
     booking.requests.push(row);
+}
+
+fn unreported_tokens(Unreported { start, bytes }: &Unreported) -> Option<Tokens> {
+    (!start.is_empty()).then(|| Tokens((count_tokens(start) * bytes / start.len()) as i64))
 }
 
 /// Shares the prefix's cost out among its parts, by the size at which they were sent. A part's tokens are those of

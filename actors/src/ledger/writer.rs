@@ -12,6 +12,8 @@ use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Booking, BookingId, Store};
 
 use super::inbox::{Backlog, Inbox, Item};
+use super::prompt::Counted;
+use super::tokenizers::Tokenizers;
 use super::{Metrics, rows};
 
 /// The inbox is emptied this often. Waking for each request would take a core just when the upstream call needs one,
@@ -27,6 +29,8 @@ pub struct Writer {
     store: Store,
     metrics: Arc<Metrics>,
     inbox: Arc<Mutex<Inbox>>,
+    counted: Arc<Counted>,
+    tokenizers: Tokenizers,
     waiting: VecDeque<(Booking, Backlog)>,
     /// That of the first waiting booking.
     next: BookingId,
@@ -36,9 +40,11 @@ pub struct Writer {
 impl Writer {
     /// It gets a thread and a system of its own. On a signal the server stops its whole system, and the last rows are
     /// written after that.
-    pub fn spawn(store: Store, metrics: Arc<Metrics>, inbox: Arc<Mutex<Inbox>>) -> Addr<Self> {
+    pub fn spawn(store: Store, metrics: Arc<Metrics>, inbox: Arc<Mutex<Inbox>>, counted: Arc<Counted>) -> Addr<Self> {
         let next = BookingId { writer: RandomState::new().hash_one(Timestamp::now().0).cast_signed(), number: 0 };
-        let writer = Self { store, metrics, inbox, waiting: VecDeque::new(), next, failed_at: None };
+        let tokenizers = Tokenizers::new(store::off_runtime(|| Tokenizers::stored(&store)).unwrap_or_default());
+        let writer =
+            Self { store, metrics, inbox, counted, tokenizers, waiting: VecDeque::new(), next, failed_at: None };
         let (sender, address) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
             let system = System::new();
@@ -56,7 +62,11 @@ impl Writer {
             while let Some(item) = items.next_if(|_| booking.rows() < ROWS_AT_ONCE) {
                 backlog.add(&item);
                 match item {
-                    Item::Request(record) => rows::enter_request(&mut booking, &record, &self.metrics),
+                    Item::Prompt(prompt) => prompt.measure(&self.counted),
+                    Item::Request(proxied) => {
+                        let edits = self.tokenizers.count(&proxied, &mut booking);
+                        rows::enter_request(&mut booking, &proxied, &edits, &self.metrics);
+                    }
                     Item::Rewrites(rewrites) => rows::enter_rewrites(&mut booking, &rewrites, &self.metrics),
                     Item::Saving(row) => {
                         self.metrics.observed(&row.decision, row.would_save);
@@ -68,7 +78,11 @@ impl Writer {
             }
             // Room for a few more rows would be most of a small booking's memory, through a long outage.
             booking.requests.shrink_to_fit();
-            self.waiting.push_back((booking, backlog));
+            if booking.rows() == 0 {
+                self.inbox.lock().release(backlog);
+            } else {
+                self.waiting.push_back((booking, backlog));
+            }
         }
     }
 

@@ -14,4 +14,4 @@ pub use self::harnesses::Harnesses;
 pub use self::identity::{Directory, Experiment, Group, Identity, InMemory, Newcomer, Role};
 pub use self::miss::{CacheOutcome, Cause, Circumstances, Miss, Snapshot, span};
 pub use self::prefix::{PrefixPart, prefix_parts, server_of};
-pub use self::reply::{Ending, Failure, FirstReply, Reply};
+pub use self::reply::{Ending, Failure, FirstReply, Reply, Unreported};

@@ -1,7 +1,8 @@
 //! What is read from a provider's reply.
 
-use crate::billing::Usage;
+use crate::billing::{Counts, Usage};
 use crate::history::Key;
+use crate::text::start_of;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
@@ -13,6 +14,32 @@ pub struct Reply {
     pub failure: Option<Failure>,
     /// Read in a history's first reply only.
     pub said: FirstReply,
+    pub unreported: Unreported,
+}
+
+impl Reply {
+    /// Whether it holds an error and no sign that a model ran. A gateway may send that under a status of 200.
+    pub fn is_only_failure(&self) -> bool {
+        let billed = self.usage.as_ref().map(Usage::billed).unwrap_or_default();
+        self.failure.is_some() && billed == Counts::default() && self.unreported.bytes == 0
+    }
+}
+
+/// What the model wrote after the provider's last count, as in a stream that the agent hung up on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Unreported {
+    /// Enough of it to show how many tokens its bytes make.
+    pub start: String,
+    pub bytes: usize,
+}
+
+impl Unreported {
+    const START_BYTES: usize = 4096;
+
+    pub fn add(&mut self, text: &str) {
+        self.start += start_of(text, Self::START_BYTES.saturating_sub(self.bytes));
+        self.bytes += text.len();
+    }
 }
 
 /// Why the model stopped.

@@ -236,6 +236,7 @@ pub fn encode(text: &str) -> Bytes {
 }
 
 /// Bytes to put in the place of a span of the request.
+#[derive(Clone)]
 pub struct Edit {
     pub span: Range<usize>,
     pub replacement: Bytes,

@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
+use trommel_core::calibration::Calibration;
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
 use trommel_core::time::Timestamp;
@@ -23,6 +24,8 @@ pub struct Booking {
     pub judgments: Vec<JudgmentRow>,
     /// With the model that took the cuts.
     pub recall_counts: Vec<(Timestamp, String, Hidden, RecallCount)>,
+    /// By model.
+    pub calibrations: BTreeMap<String, Calibration>,
     pub prefix: PrefixAdditions,
     /// The requests that were not understood, each with its kind. Only their totals are kept.
     pub unread: Vec<(Timestamp, &'static str)>,
@@ -56,6 +59,7 @@ impl Store {
             // Replicas share the rows of totals, so these are locked last.
             booking.add_conversations(sql)?;
             booking.add_recall_counts(sql)?;
+            booking.keep_calibrations(sql, now)?;
             booking.prefix.write(sql)?;
             booking.request_totals(&people).write(sql)?;
             booking.decision_totals(&people).write(sql)?;

@@ -2,6 +2,7 @@
 
 mod booking;
 mod cache_uses;
+mod calibrations;
 mod columns;
 mod conversations;
 mod experiment;

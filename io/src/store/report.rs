@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use trommel_core::billing::{Counts, Dollars, Group, Purpose, Record, ReplyId, Tier, Tokens, Totals, Usage};
-use trommel_core::conversation::{Cause, Miss, Role};
+use trommel_core::billing::{Counts, Dollars, Group, Record, ReplyId, Tier, Tokens, Totals, Usage};
+use trommel_core::conversation::{Cause, Miss};
 use trommel_core::time::Timestamp;
 
 use super::period::HOUR;
@@ -73,12 +73,7 @@ impl From<&RequestRow> for Record {
         let miss = |cause| Miss { cause, detail: row.miss_detail.clone(), tokens: row.miss_tokens.unwrap_or_default() };
         Self {
             at: row.at,
-            purpose: match row.kind.as_str() {
-                _ if !(200..300).contains(&row.status) => Purpose::Failure,
-                "ping" => Purpose::Ping,
-                _ if row.role == Role::Side.name() => Purpose::Side,
-                _ => Purpose::Work,
-            },
+            purpose: row.purpose(),
             model: row.model.as_str().into(),
             usage: Usage {
                 counts: counts([

@@ -71,7 +71,7 @@ impl Store {
         for table in ["requests", "savings", "rewrites", "judgments"] {
             delete(table, "TRUE", "at", oldest)?;
         }
-        for table in ["recall_counts", "prefix_totals", "ledger_batches"] {
+        for table in ["calibrations", "recall_counts", "prefix_totals", "ledger_batches"] {
             delete(table, "TRUE", "at", oldest.saturating_sub(DAY))?;
         }
         delete("held_back", "TRUE", "ends_at", now.0)?;

@@ -1,6 +1,7 @@
 //! The ledger's rows. What is not known is an empty text or `None`.
 
-use trommel_core::billing::{Dollars, Spend, Tokens};
+use trommel_core::billing::{Dollars, Purpose, Spend, Tokens};
+use trommel_core::conversation::Role;
 use trommel_core::time::Timestamp;
 
 use super::columns::columns;
@@ -27,6 +28,7 @@ columns! {
         pub user_name: String,
         pub experiment_group: String,
         pub service_tier: String,
+        /// 499 if the agent left before any answer, and 502 for a 200 that held only an error or a web page.
         pub status: i64,
         /// `shortened`, `nothing_to_cut`, `no_tool_output`, `not_understood` or `ping`.
         pub outcome: String,
@@ -41,6 +43,8 @@ columns! {
         pub long_written_tokens: Option<Tokens>,
         pub new_tokens: Option<Tokens>,
         pub output_tokens: Option<Tokens>,
+        /// The part of the output that the provider did not report, as when the agent hung up.
+        pub estimated_output: Option<Tokens>,
         pub prefix_tokens: Option<Tokens>,
         #[serde(skip)]
         pub reply_id: Option<i64>,
@@ -53,10 +57,23 @@ columns! {
         pub miss_tokens: Option<Tokens>,
         pub batches: i64,
         pub recalls: i64,
+        /// Calls that the model made again, for output that had been shortened.
+        pub repeats: Option<i64>,
         pub milliseconds: Option<i64>,
         pub tool_errors: Option<i64>,
         /// Whether it brings a new message from the person.
         pub from_person: Option<bool>,
+    }
+}
+
+impl RequestRow {
+    pub fn purpose(&self) -> Purpose {
+        match self.kind.as_str() {
+            _ if !(200..300).contains(&self.status) => Purpose::Failure,
+            "ping" => Purpose::Ping,
+            _ if self.role == Role::Side.name() => Purpose::Side,
+            _ => Purpose::Work,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the tables of totals add up.
 
-use trommel_core::billing::{Dollars, Tokens};
+use trommel_core::billing::{Dollars, Purpose, Tokens};
 
 use super::columns::{Earliest, Latest, Total, columns};
 use super::rows::{CostSplit, RequestRow};
@@ -9,10 +9,11 @@ columns! {
     total
     /// Sums over requests. A sum of nothing is `None`.
     pub struct Sums {
+        /// Of every purpose. The next three are among them.
         pub requests: i64,
-        /// Those without a status of 2xx.
         pub failures: i64,
         pub pings: i64,
+        pub side_calls: i64,
         pub cost: Option<Dollars>,
         /// The part of the cost whose prices are a guess.
         pub guessed_cost: Option<Dollars>,
@@ -25,8 +26,10 @@ columns! {
         pub written_tokens: Option<Tokens>,
         pub new_tokens: Option<Tokens>,
         pub output_tokens: Option<Tokens>,
+        pub estimated_output: Option<Tokens>,
         pub batches: Option<i64>,
         pub recalls: Option<i64>,
+        pub repeats: Option<i64>,
         pub person_messages: Option<i64>,
         pub tool_errors: Option<i64>,
         pub milliseconds: Option<i64>,
@@ -37,6 +40,11 @@ columns! {
 }
 
 impl Sums {
+    /// The requests that took a conversation further.
+    pub fn work(&self) -> i64 {
+        (self.requests - self.failures - self.pings - self.side_calls).max(0)
+    }
+
     pub fn of<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut total = Self::default();
         parts.into_iter().for_each(|part| total.add(part));
@@ -48,8 +56,11 @@ impl From<&RequestRow> for Sums {
     fn from(row: &RequestRow) -> Self {
         Self {
             requests: 1,
-            failures: (!(200..300).contains(&row.status)).into(),
-            pings: (row.kind == "ping").into(),
+            failures: (row.purpose() == Purpose::Failure).into(),
+            pings: (row.purpose() == Purpose::Ping).into(),
+            side_calls: (row.purpose() == Purpose::Side).into(),
+            repeats: row.repeats,
+            estimated_output: row.estimated_output,
             cost: Some(row.cost),
             guessed_cost: Some(if row.guessed { row.cost } else { Dollars::ZERO }),
             saved: (row.saved != Dollars::ZERO).then_some(row.saved),

@@ -6,6 +6,7 @@ import { apiUrl, card, command, compact, count, dollars, el, link, muted, percen
 /** @typedef {import("./chart.js").Part} Part */
 /**
  * @typedef {Partial<Record<"requests" | "failures" | "cost" | "guessed_cost" | "saved" | "tokens_before" | "tokens_after" | "cached_tokens" | "input_tokens"
+ *   | "side_calls" | "pings" | "repeats" | "estimated_output"
  *   | "recalls" | "prefix_cost" | "history_cost" | "new_input_cost" | "miss_cost" | "output_cost" | "miss_tokens", number | null>>} Sums
  */
 /** @typedef {{cause: string, detail: string, tokens: number, dollars: number | null}} Miss */
@@ -118,7 +119,7 @@ export function projects({ groups }, since) {
 export function people(users, since) {
   const rows = [...users].sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0)).map((row) => ({
     name: row.user ? searchLink(row.user, "") : "Without a name",
-    note: `${plural(row.requests, "request")} · saved ${dollars(row.saved)}`,
+    note: `${plural(work(row), "request")} · saved ${dollars(row.saved)}`,
     parts: spend([row]),
   }));
   return card("Spend by person", ranking(rows, dollars), exportLink("user", since));
@@ -157,4 +158,9 @@ export function experiment({ experiment }) {
   const size = (group) => `${plural(group.conversations, "conversation")}, ${plural(group.messages, "message")}`;
   return card(title, el("p", {}, sentence), el("ul", { class: "ranking measures" }, ...rows),
     muted(`For each message from you: untouched (${size(control)}) → with trommel (${size(treated)}). The middle line is no change.`));
+}
+
+/** The requests that took a conversation further. @param {Sums} sums */
+export function work({ requests, failures, pings, side_calls: sides }) {
+  return Math.max(0, (requests ?? 0) - (failures ?? 0) - (pings ?? 0) - (sides ?? 0));
 }

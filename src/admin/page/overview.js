@@ -1,6 +1,6 @@
 // A period's bill, and what trommel did about it.
 
-import { experiment, misses, people, prefix, projects, remedies, spending } from "./bill.js";
+import { experiment, misses, people, prefix, projects, remedies, spending, work } from "./bill.js";
 import { api, card, command, compact, count, day, dollars, el, messageOf, muted, percent, plural, saving, table, tiles, time } from "./dom.js";
 import { MODES, decisionRow, modeControl, modesHelp } from "./modes.js";
 import { person } from "./viewer.js";
@@ -28,7 +28,7 @@ const CLAUDE = "ENABLE_TOOL_SEARCH=true claude";
 const [MINUTE_MS, DAY_MS] = [60_000, 86_400_000];
 /** The report is dearer than the status, so a refresh asks for it less often. */
 const REPORT_MS = 30_000;
-/** @type {{at: number, report: Report} | undefined} */
+/** @type {{at: number, requests: Sums["requests"], report: Report} | undefined} */
 let kept;
 
 /** @param {string} hours */
@@ -37,8 +37,8 @@ const since = (hours) => hours && `${Number(hours)}h`;
 /** @param {string} hours @param {Status} status @param {boolean} isRefresh @returns {Promise<Report>} */
 async function reportOn(hours, { totals }, isRefresh) {
   if (!isRefresh) kept = undefined;
-  if (kept && (kept.report.requests === totals.requests || Date.now() - kept.at < REPORT_MS)) return kept.report;
-  kept = { at: Date.now(), report: await api(`report?by=project&since=${since(hours)}`) };
+  if (kept && (kept.requests === totals.requests || Date.now() - kept.at < REPORT_MS)) return kept.report;
+  kept = { at: Date.now(), requests: totals.requests, report: await api(`report?by=project&since=${since(hours)}`) };
   return kept.report;
 }
 
@@ -108,12 +108,18 @@ function steps(timeline) {
 }
 
 /** @param {Sums} sums */
-export function headline({ cost, guessed_cost: guessed, saved, miss_cost: missed, cached_tokens: cached, input_tokens: input, requests, failures, recalls }) {
+export function headline(sums) {
+  const { cost, guessed_cost: guessed, estimated_output: estimated, saved, miss_cost: missed, cached_tokens: cached, input_tokens: input } = sums;
+  const doubts = [guessed && `${dollars(guessed)} of it at guessed prices`, estimated && `${count(estimated)} tokens of output are estimated`];
+  const besides = [
+    `${count(sums.failures)} failed`, sums.side_calls && plural(sums.side_calls, "side call"), sums.pings && plural(sums.pings, "ping"),
+    plural(sums.recalls, "recall"), sums.repeats && plural(sums.repeats, "repeated call"),
+  ];
   return tiles([
-    ["Bill", dollars(cost), guessed ? `${dollars(guessed)} of it at guessed prices` : "input and output"],
+    ["Bill", dollars(cost), doubts.filter(Boolean).join(" · ") || "input and output"],
     ["Net saving (estimate)", saving(saved), `${percent(saved, (cost ?? 0) + (saved ?? 0))} of the bill without trommel`],
     ["Cache misses", dollars(missed), input ? `${percent(cached, input)} of input was cached` : "no cache use was reported"],
-    ["Requests", count(requests), `${count(failures)} failed · ${plural(recalls, "recall")}`],
+    ["Requests", count(work(sums)), besides.filter(Boolean).join(" · ")],
   ]);
 }
 
@@ -137,7 +143,7 @@ function figures(status, hours, report) {
     card("By model", table(
       ["Model", "Bill", "Net saving", "Requests", "Cached"],
       [...models].sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0)).map((row) => [
-        `${row.model || "unknown"}${row.guessed_cost ? " *" : ""}`, dollars(row.cost), saving(row.saved), count(row.requests), percent(row.cached_tokens, row.input_tokens),
+        `${row.model || "unknown"}${row.guessed_cost ? " *" : ""}`, dollars(row.cost), saving(row.saved), count(work(row)), percent(row.cached_tokens, row.input_tokens),
       ]), 1),
     ...(report?.notes ?? []).map(muted)),
     el("div", { class: "pair" },

@@ -4,7 +4,7 @@ mod cloud;
 pub mod ping;
 
 use serde_json::json;
-use trommel_core::billing::{Counts, Pass, Usage};
+use trommel_core::billing::{Counts, Pass, Tokens, Usage};
 use trommel_core::conversation::{Ending, FirstReply, Kind};
 use trommel_core::json::Value;
 
@@ -101,11 +101,19 @@ fn note_reasoning<'a>(message: Value<'a>, messages: &mut Remover<'a>, reader: &m
 }
 
 fn usage(usage: Value<'_>, known: Usage) -> Usage {
+    let of_type = |kind: &'static [u8]| usage.list("iterations").filter(move |it| it.tag("type") == kind);
+    let pass =
+        |it: Value<'_>| Pass { model: it.get("model").and_then(Value::decode), counts: counts(it, Counts::default()) };
     // The usage's own counts leave these out.
-    let passes = usage.list("iterations").filter(|iteration| iteration.tag("type") == b"compaction");
-    let passes = Vec::from_iter(passes.map(|it| Pass { model: None, counts: counts(it, Counts::default()) }));
+    let mut passes = Vec::from_iter(of_type(b"compaction").chain(of_type(b"advisor_message")).map(pass));
+    let mut own = counts(usage, known.counts);
+    // They do add up the model's passes before and after its advisor, and only the first is of the request's prompt.
+    if let Some(first) = of_type(b"advisor_message").next().and(of_type(b"message").next()).map(pass) {
+        passes.push(Pass { model: None, counts: own.zip(first.counts, Tokens::less) });
+        own = own.zip(first.counts, Tokens::min);
+    }
     Usage {
-        counts: counts(usage, known.counts),
+        counts: own,
         tells_reads: known.tells_reads || count(Some(usage), "cache_read_input_tokens").is_some(),
         tells_lifetime: known.tells_lifetime || usage.get("cache_creation").is_some(),
         passes: if passes.is_empty() { known.passes } else { passes },

@@ -1,21 +1,32 @@
-//! A provider's bill for Chat Completions, by a prefix cache that matches whole messages, at four bytes a token.
+//! A provider's bill for Chat Completions, by a prefix cache that matches whole messages, with a real tokenizer.
 
-use std::collections::HashSet;
+use std::collections::hash_map::{Entry, HashMap};
 
 use serde_json::{Value, json};
+use trommel_actors::ledger::count_tokens;
 
 use super::{Message, Proxy};
 
 pub struct PrefixCache {
     /// Dollars for a million new, cached and output tokens.
     prices: [f64; 3],
-    prefixes: HashSet<String>,
+    /// With their tokens.
+    prefixes: HashMap<String, usize>,
     pub bill: f64,
+}
+
+fn tokens(value: &Value) -> usize {
+    match value {
+        Value::String(text) => count_tokens(text),
+        Value::Array(items) => items.iter().map(tokens).sum(),
+        Value::Object(members) => members.values().map(|member| 1 + tokens(member)).sum(),
+        _ => 1,
+    }
 }
 
 impl PrefixCache {
     pub fn new(prices: [f64; 3]) -> Self {
-        Self { prices, prefixes: HashSet::new(), bill: 0.0 }
+        Self { prices, prefixes: HashMap::new(), bill: 0.0 }
     }
 
     /// Answers a request that comes through the proxy, and returns it as it arrived.
@@ -29,14 +40,15 @@ impl PrefixCache {
     }
 
     pub fn answer(&mut self, request: &Value) -> Message {
-        let (mut prefix, mut cached) = (String::new(), 0);
+        let (mut prefix, mut input, mut cached) = (String::new(), 0, 0);
         for part in [&request["tools"]].into_iter().chain(request["messages"].as_array().unwrap()) {
             prefix += &part.to_string();
-            if !self.prefixes.insert(prefix.clone()) {
-                cached = prefix.len() / 4;
+            match self.prefixes.entry(prefix.clone()) {
+                Entry::Occupied(known) => (input, cached) = (*known.get(), *known.get()),
+                Entry::Vacant(new) => input = *new.insert(input + tokens(part)),
             }
         }
-        let (input, output) = (prefix.len() / 4, 40);
+        let output = 40;
         self.bill += [input - cached, cached, output]
             .iter()
             .zip(self.prices)
