@@ -26,7 +26,12 @@ pub struct Saving {
 
 /// What a request's edits take off its prompt, by the tokenizer.
 #[derive(Debug, Default)]
-pub struct CountedEdits(pub Vec<Edited>);
+pub struct CountedEdits {
+    pub edited: Vec<Edited>,
+    /// The bytes and tokens of the results, and of the tool definitions, that went whole. An observed edit is like them.
+    pub results: (i64, f64),
+    pub tools: (i64, f64),
+}
 
 /// Those of one decision, in the part of the prompt that is new or in the rest.
 #[derive(Debug)]
@@ -40,7 +45,7 @@ pub struct Edited {
 impl CountedEdits {
     /// The bytes and the tokens of some of them, if there are any.
     fn sum(&self, is_wanted: impl Fn(&Edited) -> bool) -> Option<(i64, f64)> {
-        let wanted = self.0.iter().filter(|edited| is_wanted(edited));
+        let wanted = self.edited.iter().filter(|edited| is_wanted(edited));
         wanted.map(|edited| (edited.bytes, edited.tokens)).reduce(|a, b| (a.0 + b.0, a.1 + b.1))
     }
 }
@@ -88,7 +93,13 @@ impl Saving {
             self.shares.insert(decision, Share { tokens: now, saved: request.price_of(decision, [before, now]) });
         }
         for (&decision, &Removed { before, now }) in &effect.would_remove {
-            self.would_save.insert(decision, request.price_of(decision, [before, now].map(|it| request.tokens(it))));
+            let whole = match decision {
+                Decision::Tools => Some(edits.tools),
+                Decision::Disclosure => None,
+                _ => Some(edits.results),
+            };
+            self.would_save
+                .insert(decision, request.price_of(decision, [before, now].map(|it| request.like(whole, it))));
         }
         let rewrite = rates.uncached(&counts) - request.old_price;
         if effect.batch.is_some() {
@@ -140,6 +151,10 @@ impl Saving {
     }
 }
 
+fn rounded(tokens: f64) -> Tokens {
+    Tokens(tokens.round() as i64)
+}
+
 /// A request, and the prices that its text would have had without trommel.
 struct Request<'a> {
     effect: &'a Effect,
@@ -175,14 +190,18 @@ impl<'a> Request<'a> {
         self.effect.tokens(bytes, self.counts.input())
     }
 
+    /// Some bytes of a text that is like one whose bytes and tokens are known.
+    fn like(&self, known: Option<(i64, f64)>, bytes: i64) -> Tokens {
+        match known {
+            Some((known, tokens)) if known != 0 => rounded(tokens * bytes as f64 / known as f64),
+            _ => self.tokens(bytes),
+        }
+    }
+
     /// The tokens that a decision took off the previous request, and off this one.
     fn counted(&self, decision: Decision, Removed { before, now }: Removed, edits: &CountedEdits) -> [Tokens; 2] {
         let is_own = |edited: &Edited| edited.decision == decision;
-        let rounded = |tokens: f64| Tokens(tokens.round() as i64);
-        let like = |known: Option<(i64, f64)>, bytes: i64| match known {
-            Some((known, tokens)) if known != 0 => rounded(tokens * bytes as f64 / known as f64),
-            _ => self.tokens(bytes),
-        };
+        let like = |known, bytes| self.like(known, bytes);
         let cuts = edits.sum(|edited| edited.bytes > 0);
         let tokens_now = match edits.sum(is_own) {
             Some((_, tokens)) if decision != Decision::Recall => rounded(tokens),

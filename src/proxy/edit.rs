@@ -25,7 +25,8 @@ impl Editable {
     /// The body under a plan. That is also what the ledger is told of, and what a ping repeats.
     pub fn splice(&self, planned: Planned, call: &Call<'_>, exchange: &mut Exchange) -> Outgoing {
         // A first request is seldom more than text, so it shows how the provider counts.
-        let is_telling = exchange.facts.is_first || !planned.effect.removed.is_empty();
+        let is_telling =
+            exchange.facts.is_first || !planned.effect.removed.is_empty() || !planned.effect.would_remove.is_empty();
         exchange.facts.prompt = Measurement::default();
         if is_telling && exchange.visit.is_some() && !self.is_held {
             let (ledger, result) = (call.thread.service.shared.ledger.clone(), exchange.facts.prompt.clone());

@@ -35,6 +35,14 @@ pub struct Measured {
     /// Stands for the parts that were sent and are not text. It is 0 if there are none.
     pub opaque: usize,
     pub changes: Vec<Change>,
+    pub results: Unedited,
+    pub tools: Unedited,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unedited {
+    pub bytes: i64,
+    pub features: Features,
 }
 
 /// One decision's edits, in the part of the prompt that is new or in the rest.
@@ -54,6 +62,7 @@ pub struct Change {
 #[derive(Clone, Copy)]
 enum Sum {
     Sent,
+    Results,
     Tools,
     Original(usize),
     Replacement(usize),
@@ -62,7 +71,6 @@ enum Sum {
 /// Holds copies of the texts that have not been counted, and nothing else of the request.
 pub struct Prompt {
     measured: Measured,
-    tools: Features,
     rest_bytes: usize,
     uncounted: Vec<(Sum, u128, Box<[u8]>)>,
     result: Measurement,
@@ -77,15 +85,16 @@ impl Prompt {
                 .get(edits.partition_point(|edit| edit.span.end <= span.start))
                 .is_some_and(|edit| edit.span.start < span.end)
         };
-        let (measured, tools, uncounted) = Default::default();
-        let mut prompt = Self { measured, tools, rest_bytes: history.text_bytes, uncounted, result };
+        let (measured, uncounted) = Default::default();
+        let mut prompt = Self { measured, rest_bytes: history.text_bytes, uncounted, result };
 
         let results = history.results.iter().flat_map(|result| result.parts.iter().map(|part| (part, result.turn)));
-        let texts = results.chain(history.passages.iter().map(|passage| (&passage.text, passage.turn)));
-        let new =
-            HashSet::from_iter(texts.clone().filter(|(_, turn)| history.is_new(*turn)).map(|(text, _)| text.span()));
+        let passages = history.passages.iter().map(|passage| (&passage.text, passage.turn));
+        let texts = results.clone().chain(passages.clone());
+        let new = HashSet::from_iter(texts.filter(|(_, turn)| history.is_new(*turn)).map(|(text, _)| text.span()));
         let inputs = history.results.iter().filter_map(|result| Some(&result.call.as_ref()?.input));
-        let said = texts.map(|(text, _)| text).chain(inputs).map(|text| (Sum::Sent, text));
+        let said = passages.map(|(text, _)| text).chain(inputs).map(|text| (Sum::Sent, text));
+        let said = said.chain(results.map(|(text, _)| (Sum::Results, text)));
         for (sum, text) in said.chain(history.tool_lists.iter().map(|list: &Text| (Sum::Tools, list))) {
             if !is_edited(&text.span()) {
                 prompt.take(sum, text.raw(), counted);
@@ -124,7 +133,9 @@ impl Prompt {
         match sum {
             Sum::Original(change) => self.measured.changes[change].bytes += raw.len() as i64,
             Sum::Replacement(change) => self.measured.changes[change].bytes -= raw.len() as i64,
-            Sum::Sent | Sum::Tools => {}
+            Sum::Results => self.measured.results.bytes += raw.len() as i64,
+            Sum::Tools => self.measured.tools.bytes += raw.len() as i64,
+            Sum::Sent => {}
         }
         if !matches!(sum, Sum::Replacement(_)) {
             self.rest_bytes = self.rest_bytes.saturating_sub(raw.len());
@@ -139,7 +150,8 @@ impl Prompt {
     fn add(&mut self, sum: Sum, features: Features) {
         let total = match sum {
             Sum::Sent => &mut self.measured.sent,
-            Sum::Tools => &mut self.tools,
+            Sum::Results => &mut self.measured.results.features,
+            Sum::Tools => &mut self.measured.tools.features,
             Sum::Original(change) => &mut self.measured.changes[change].original,
             Sum::Replacement(change) => &mut self.measured.changes[change].replacement,
         };
@@ -160,7 +172,8 @@ impl Prompt {
             counted.0.insert(hash, features);
             self.add(sum, features);
         }
-        let unedited = self.measured.sent + self.tools + Features::of_frame(self.rest_bytes, self.tools);
+        let Measured { sent, results, tools, .. } = self.measured;
+        let unedited = sent + results.features + tools.features + Features::of_frame(self.rest_bytes, tools.features);
         self.measured.sent = self.measured.changes.iter().fold(unedited, |sent, change| sent + change.replacement);
         self.result.set(self.measured).ok();
     }

@@ -60,7 +60,8 @@ impl Tokenizers {
             bytes: change.bytes,
             tokens: calibration.tokens(change.original) - calibration.tokens(change.replacement) + change.opaque_tokens,
         });
-        CountedEdits(edited.collect())
+        let [results, tools] = [measured.results, measured.tools].map(|it| (it.bytes, calibration.tokens(it.features)));
+        CountedEdits { edited: edited.collect(), results, tools }
     }
 
     /// Some text, and the provider's count for that alone: what a prompt adds to the one before, if the two have the
