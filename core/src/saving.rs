@@ -211,7 +211,10 @@ impl<'a> Request<'a> {
         // The old edits are those of the previous request, unless a batch has added to them or taken their place.
         let old = edits.sum(|edited| is_own(edited) && !edited.is_new);
         let tokens_before = if before == now { tokens_now } else { like(old.or(cuts), before) };
-        [tokens_before, tokens_now]
+        // No provider says what an image or sealed reasoning cost, so forgetting's own estimate stands for it.
+        let unseen = if decision == Decision::Forgetting { self.effect.removed_unseen } else { Removed::default() };
+        let guess = |bytes: i64| Tokens::of_bytes(bytes.unsigned_abs() as usize) * bytes.signum() as f64;
+        [tokens_before + guess(unseen.before), tokens_now + guess(unseen.now)]
     }
 
     fn price_of(&self, decision: Decision, [before, now]: [Tokens; 2]) -> Dollars {

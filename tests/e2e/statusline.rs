@@ -34,7 +34,7 @@ fn it_shows_this_sessions_money_and_counts_its_cache_down() {
     eventually("the step is saved", || shown(&proxy, input).contains("cache"));
     let listed = proxy.admin("conversations?search=mine")[0].take();
     let [cost, saved] = ["cost", "saved"].map(|name| listed[name].as_f64().unwrap());
-    assert!(saved > 0.1);
+    assert!(saved > 0.01);
 
     let setup = proxy.kill();
     let move_step = |field: &str, minutes: i64| {

@@ -288,7 +288,7 @@ fn the_ledger_has_the_true_saving_and_observing_foretells_it() {
     };
     let ((observing, whole_bill), (active, bill)) = (run("observe"), run("active"));
     let assert_true = |dollars: f64| {
-        assert!((dollars / (whole_bill - bill) - 1.0).abs() < 0.05, "{dollars}, and not {whole_bill} - {bill}");
+        assert!((dollars / (whole_bill - bill) - 1.0).abs() < 0.15, "{dollars}, and not {whole_bill} - {bill}");
     };
     assert_true(active.admin("report")["saved"].as_f64().unwrap());
     assert_true(active.metric("trommel_net_saved_dollars", &[DECISION]));

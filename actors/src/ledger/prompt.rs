@@ -54,8 +54,6 @@ pub struct Change {
     pub bytes: i64,
     pub original: Features,
     pub replacement: Features,
-    /// Those of the parts that they remove and that are not text.
-    pub opaque_tokens: f64,
 }
 
 /// Which sum a text belongs to.
@@ -78,7 +76,9 @@ pub struct Prompt {
 
 impl Prompt {
     pub(super) fn of(body: &Bytes, history: &History, edits: &[Edit], counted: &Counted, result: Measurement) -> Self {
-        let mut edits = Vec::from_iter(edits.iter().filter(|edit| edit.decision != Decision::CacheRepair));
+        let edits = edits.iter().filter(|edit| edit.decision != Decision::CacheRepair);
+        // What replaces nothing is no text, but the images that a recall gives back.
+        let (images, mut edits): (Vec<_>, Vec<_>) = edits.partition(|edit| edit.span.is_empty());
         edits.sort_by_key(|edit| edit.span.start);
         let is_edited = |span: &Range<usize>| {
             edits
@@ -103,14 +103,14 @@ impl Prompt {
 
         let mut opaque = history.opaque.clone();
         opaque.sort_by_key(|part| part.start);
-        prompt.measured.opaque = opaque.iter().filter(|part| !is_edited(part)).map(Range::len).sum();
+        let kept = opaque.iter().filter(|part| !is_edited(part)).map(Range::len);
+        prompt.measured.opaque = kept.chain(images.iter().map(|edit| edit.replacement.len())).sum();
         for Edit { span, replacement, decision } in edits.iter().copied() {
             let change = prompt.change(*decision, new.contains(span));
             let mut start = span.start;
             let later = &opaque[opaque.partition_point(|part| part.start < span.start)..];
             for part in later.iter().take_while(|part| part.end <= span.end) {
                 prompt.take(Sum::Original(change), &body[start..part.start.max(start)], counted);
-                prompt.measured.changes[change].opaque_tokens += opaque_tokens(&body[part.clone()]);
                 start = part.end.max(start);
             }
             prompt.take(Sum::Original(change), &body[start..span.end], counted);
@@ -123,8 +123,8 @@ impl Prompt {
     fn change(&mut self, decision: Decision, is_new: bool) -> usize {
         let changes = &mut self.measured.changes;
         changes.iter().position(|change| (change.decision, change.is_new) == (decision, is_new)).unwrap_or_else(|| {
-            let (bytes, original, replacement, opaque_tokens) = Default::default();
-            changes.push(Change { decision, is_new, bytes, original, replacement, opaque_tokens });
+            let (bytes, original, replacement) = Default::default();
+            changes.push(Change { decision, is_new, bytes, original, replacement });
             changes.len() - 1
         })
     }
@@ -179,16 +179,6 @@ impl Prompt {
     }
 }
 
-/// The tokens of a removed part that is not text. No provider reports them, so these guesses are low ones.
-fn opaque_tokens(part: &[u8]) -> f64 {
-    /// A small screenshot.
-    const IMAGE_TOKENS: f64 = 750.0;
-    /// A token is about four bytes, which base64 and the seal make longer.
-    const SEALED_BYTES_PER_TOKEN: f64 = 8.0;
-    let by_length = part.len() as f64 / SEALED_BYTES_PER_TOKEN;
-    if part.starts_with(b"\"") { by_length } else { by_length.min(IMAGE_TOKENS) }
-}
-
 #[cfg(test)]
 mod tests {
     use trommel_core::calibration::Calibration;
@@ -203,7 +193,7 @@ mod tests {
         let (counted, result) = (Counted::default(), Measurement::default());
         Prompt::of(&body, &history, &edits, &counted, result.clone()).measure(&counted);
         let Measured { opaque, changes, .. } = result.get().unwrap();
-        assert_eq!((*opaque, changes[0].opaque_tokens), (0, 750.0));
+        assert_eq!(*opaque, 0);
         assert!((3.0..10.0).contains(&Calibration::default().tokens(changes[0].original)));
         assert!(Prompt::of(&body, &history, &edits, &counted, result).uncounted.is_empty());
     }

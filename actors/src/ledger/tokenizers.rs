@@ -58,7 +58,7 @@ impl Tokenizers {
             decision: change.decision,
             is_new: change.is_new,
             bytes: change.bytes,
-            tokens: calibration.tokens(change.original) - calibration.tokens(change.replacement) + change.opaque_tokens,
+            tokens: calibration.tokens(change.original) - calibration.tokens(change.replacement),
         });
         let [results, tools] = [measured.results, measured.tools].map(|it| (it.bytes, calibration.tokens(it.features)));
         CountedEdits { edited: edited.collect(), results, tools }
