@@ -6,7 +6,7 @@ mod usage;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use trommel_core::billing::{Policy, Priced, Rates, simulate};
+use trommel_core::billing::{Policy, Priced, Rates, learn_gaps, simulate};
 use trommel_core::conversation::Cause;
 use trommel_core::keep_warm::{Gaps, Wait};
 use trommel_core::time::Timestamp;
@@ -76,7 +76,9 @@ fn run(conversations: &[Conversation], rates: Rates, case: Case) -> BTreeMap<(bo
             ledgers.clear();
         }
         let requests = Vec::from_iter(priced(conversation, rates, case));
-        let saved = simulate(&requests, PINGS, ledgers.entry(&conversation.repository).or_default(), |_| true).saved.0;
+        let gaps = ledgers.entry(&conversation.repository).or_default();
+        let saved = simulate(&requests, PINGS, gaps, |_| true).saved.0;
+        learn_gaps(&requests, gaps);
         let bill: f64 = requests.iter().map(|it| rates.cost(&it.counts).0).sum();
         for name in ["(all)", conversation.repository.split('+').next().unwrap_or_default()] {
             let sums = all.entry((is_long(conversation), name)).or_default();

@@ -23,6 +23,7 @@ mod service;
 mod settings;
 mod setup;
 mod status;
+mod tune;
 mod update;
 mod wire;
 

@@ -13,7 +13,7 @@ use actix_web::{HttpMessage, HttpRequest, HttpResponse, web};
 use base64::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trommel_core::billing::{By, Report};
+use trommel_core::billing::{Grouping, Report};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::reason::Reason;
 use trommel_core::redact::mask;
@@ -21,7 +21,7 @@ use trommel_io::store::{Listing, RequestRow, Store};
 
 use crate::access::{self, Caller, sign_in};
 use crate::mcp::{self, Question};
-use crate::report::{AccountLogs, History, Window, csv};
+use crate::report::{AccountLogs, History, Scope, Window, csv};
 use crate::service::{ServerThread, Service, people};
 use crate::settings::Setter;
 use crate::status::{DecisionRow, Status, status};
@@ -161,12 +161,14 @@ async fn overview(thread: web::Data<ServerThread>, caller: Who, period: web::Que
 }
 
 #[derive(Deserialize)]
-struct Scope {
+struct Asked {
     since: Option<String>,
     until: Option<String>,
     user: Option<String>,
     #[serde(default)]
-    by: By,
+    by: Grouping,
+    project: Option<String>,
+    conversation: Option<String>,
 }
 
 async fn report(
@@ -174,7 +176,7 @@ async fn report(
     thread: web::Data<ServerThread>,
     logs: web::Data<AccountLogs>,
     caller: Who,
-    web::Query(scope): web::Query<Scope>,
+    web::Query(scope): web::Query<Asked>,
 ) -> Reply<Report> {
     let [since, until, user] =
         [&scope.since, &scope.until, &scope.user].map(|text| text.as_deref().filter(|text| !text.is_empty()));
@@ -183,16 +185,18 @@ async fn report(
     if user.is_some() && user.as_deref() != caller.person() {
         only_for_admins(&caller, "sees another person's bill")?;
     }
-    let (viewer, by) = (user.map_or(caller.into_inner(), Caller::Person), scope.by);
+    let viewer = user.map_or(caller.into_inner(), Caller::Person);
+    let [project, conversation] = [scope.project, scope.conversation].map(|text| text.filter(|text| !text.is_empty()));
+    let scope = Scope { window, by: scope.by, project, conversation };
     // The account's logs are its owner's. An admin on another machine may be someone else.
     let is_owner = viewer == Caller::Admin && access::is_local(&request);
     let make = move |service: &Service, store: &Store| {
         let history = if is_owner {
-            logs.history(service, &window)?
+            logs.history(service, &scope.window)?
         } else {
             History { store: Some(store.clone()), ..History::default() }
         };
-        crate::report::report(history, &service.settings().policy, &window, by)
+        crate::report::report(history, &service.settings().policy, &scope)
     };
     read(&thread, &viewer, make).await
 }
@@ -202,7 +206,7 @@ async fn export(
     thread: web::Data<ServerThread>,
     logs: web::Data<AccountLogs>,
     caller: Who,
-    scope: web::Query<Scope>,
+    scope: web::Query<Asked>,
 ) -> actix_web::Result<HttpResponse> {
     let rows = csv(&report(request, thread, logs, caller, scope).await?.0);
     Ok(HttpResponse::Ok().content_type("text/csv; charset=utf-8").body(rows))

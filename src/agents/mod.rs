@@ -17,10 +17,11 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde_json::Value;
+use trommel_core::billing::Change;
 
 use self::launch::Launch;
 use self::mcp::Mcp;
-use self::redirect::Redirect;
+use self::redirect::{Redirect, Setting};
 use self::start::Start;
 use crate::logs::LogFormat;
 
@@ -54,6 +55,25 @@ pub struct Agent {
     pub mcp: Option<Mcp>,
     pub log: Option<LogFormat>,
     pub advice: Advice,
+    pub tuning: Option<Tuning>,
+    /// How it is paid for, given the home folder.
+    pub login: fn(&Path) -> Login,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Login {
+    Key,
+    Subscription,
+    Unknown,
+}
+
+/// How `trommel tune` changes an agent's own settings.
+pub struct Tuning {
+    /// In the agent's folder.
+    pub file: &'static str,
+    pub sets_lifetime: bool,
+    /// What a change puts into the file, given what that has now.
+    pub settings: fn(&Change, &Value) -> Vec<Setting>,
 }
 
 /// What a person types to take one of the report's remedies. Without it, the remedy is not offered for this agent.
@@ -62,6 +82,7 @@ pub struct Advice {
     pub short_cache: Option<&'static str>,
     pub new_conversation: Option<&'static str>,
     pub tool_search: Option<&'static str>,
+    pub steady_system: Option<&'static str>,
     /// The server's name follows.
     pub remove_server: Option<&'static str>,
     /// The tools' names follow at once, with commas between them.
@@ -80,11 +101,14 @@ const PLAIN: Agent = Agent {
     attach: None,
     mcp: None,
     log: None,
+    tuning: None,
+    login: |_| Login::Unknown,
     advice: Advice {
         long_cache: None,
         short_cache: None,
         new_conversation: None,
         tool_search: None,
+        steady_system: None,
         remove_server: None,
         leave_out_tools: None,
     },

@@ -11,6 +11,7 @@ mod report;
 mod research;
 mod status;
 mod statusline;
+mod tune;
 mod user;
 
 use std::io::Write;
@@ -51,6 +52,7 @@ struct Arguments {
 
 const FIRST_STEPS: &str = "First steps:
   trommel report           see where your bill goes, and what would lower it
+  trommel tune             apply the settings that would lower it
   trommel run -- claude    try one session through trommel
   trommel status           see what it has saved
 
@@ -67,6 +69,10 @@ enum Command {
         after_help = "Examples:\n  trommel report\n  trommel report --since 7d --by day\n  trommel report ~/.codex/sessions --by project --csv"
     )]
     Report(report::Arguments),
+    /// Find the settings that would have lowered your bill the most together, and apply them
+    ///
+    /// It shows what each step saves and gives up, and asks before it changes anything.
+    Tune(tune::Arguments),
     /// Estimate what trommel would have saved in your past conversations
     ///
     /// It plays your agents' logs through trommel's rules. It calls no model, and keeps nothing.
@@ -244,6 +250,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Statusline => print(&statusline::line(sources)),
         Command::Mcp { ui } => with_service(&sources, async |service| serve_mcp(service, ui).await)?,
         Command::Report(arguments) => report::run(&sources, arguments)?,
+        Command::Tune(arguments) => tune::run(&sources, arguments)?,
         Command::Replay(arguments) => replay::run(sources, arguments)?,
         Command::Status { hours, json } => {
             let status = blocking(&sources, move |service| crate::status::status(service, None, hours))?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use serde::Deserialize;
-use trommel_core::billing::{Aggregator, By, Conversation, Group, Merger, Tokens};
+use trommel_core::billing::{Aggregator, Conversation, Group, Grouping, Merger, Tokens};
 use trommel_core::forgetting::LAPSE_MARGIN;
 use trommel_core::models::Models;
 use trommel_core::time::Timestamp;
@@ -60,7 +60,7 @@ fn figures(sources: &Sources, session: &Session) -> anyhow::Result<String> {
     let (store, models) = sources.store_and_models()?;
     // Closing it would wait for the disk, and nothing was written.
     let store = ManuallyDrop::new(store);
-    let mut aggregator = Aggregator::new([None; 2], By::Model, &models, &|_| String::new());
+    let mut aggregator = Aggregator::new([None; 2], Grouping::default(), &models, &|_, _| String::new());
     let (mut merger, mut conversations) = (Merger::new(logged(session, &models)), Vec::new());
     if let Some(store) = &*store {
         conversations = store.conversations_of_session(&session.session_id)?;

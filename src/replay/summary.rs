@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 use trommel_actors::planner::Policy;
-use trommel_core::billing::{Aggregator, By, Conversation, Dollars, Group};
+use trommel_core::billing::{Aggregator, Conversation, Dollars, Group, Grouping};
 use trommel_core::decision::Decision;
 use trommel_core::saving::Saving;
 
@@ -74,7 +74,7 @@ impl Summary {
         let mut played = HashMap::<_, _>::from_iter(played.map(|played| (played.id, played)));
         let mut summary = Self { decisions: DecisionRow::all(&policy.modes, |_| None), ..Self::default() };
         let (mut aggregator, mut batches) =
-            (Aggregator::new([None; 2], By::Model, &policy.models, &|_| String::new()), 0);
+            (Aggregator::new([None; 2], Grouping::default(), &policy.models, &|_, _| String::new()), 0);
         for conversation in &mut conversations {
             for record in &mut conversation.records {
                 let own = played.remove(&record.id);

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use trommel_core::billing::By;
 
-use super::{History, Window, kept_file, report};
+use super::{History, Scope, Window, kept_file, report};
 use crate::agents;
 use crate::logs::{self, Cache, Damage};
 use crate::service::Service;
@@ -31,6 +30,7 @@ impl AccountLogs {
             store: Some(service.shared.store.clone()),
             logged,
             kept: Some(kept_file(&loaded.data_dir)),
+            home: crate::files::home().ok(),
             notes,
         })
     }
@@ -48,7 +48,7 @@ impl AccountLogs {
                 let own = service.clone();
                 let keep = move || {
                     let window = Window::parse(None, None)?;
-                    report(Self::default().history(&own, &window)?, &own.settings().policy, &window, By::Day)
+                    report(Self::default().history(&own, &window)?, &own.settings().policy, &Scope::of(window))
                 };
                 if let Ok(Err(error)) = tokio::task::spawn_blocking(keep).await {
                     service.shared.metrics.fault("store", &format!("the day's totals were not kept: {error:#}"));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use trommel_core::billing::{By, Conversation, Merger, Totals};
+use trommel_core::billing::{By, Conversation, Grouping, Merger, Totals};
 use trommel_io::store::{Period, Store};
 
 use super::{Window, ledger};
@@ -16,6 +16,8 @@ pub struct History {
     pub logged: Vec<Conversation>,
     /// The file of totals that is kept for good. Only for the whole history of this account.
     pub kept: Option<PathBuf>,
+    /// The home folder of the account whose history it is, if the reader may know of it.
+    pub home: Option<PathBuf>,
     /// What the sources could not give.
     pub notes: Vec<String>,
 }
@@ -30,11 +32,12 @@ impl History {
     pub(super) fn each_conversation(
         &mut self,
         window: &Window,
-        by: By,
-        mut take: impl FnMut(&Conversation),
+        by: Grouping,
+        mut take: impl FnMut(Conversation),
     ) -> anyhow::Result<()> {
         let (days, store) = (Period::whole_days(window.since, window.until), self.store.as_ref());
-        let people = store.filter(|_| by == By::User).map(|store| store.people(days)).transpose()?.unwrap_or_default();
+        let people =
+            store.filter(|_| by.has(By::User)).map(|store| store.people(days)).transpose()?.unwrap_or_default();
         let mut given = Given::new(people, &mut take);
         let mut merger = Merger::new(std::mem::take(&mut self.logged));
         if let Some(store) = store {
@@ -79,13 +82,13 @@ fn read(file: &Path) -> anyhow::Result<(Totals, String)> {
 
 /// Passes conversations on, and sums them.
 struct Given<'a> {
-    take: &'a mut dyn FnMut(&Conversation),
+    take: &'a mut dyn FnMut(Conversation),
     totals: Totals,
     by_person: BTreeMap<String, Totals>,
 }
 
 impl<'a> Given<'a> {
-    fn new(people: Vec<String>, take: &'a mut dyn FnMut(&Conversation)) -> Self {
+    fn new(people: Vec<String>, take: &'a mut dyn FnMut(Conversation)) -> Self {
         let named = people.into_iter().filter(|name| !name.is_empty());
         Self { take, totals: Totals::default(), by_person: named.map(|name| (name, Totals::default())).collect() }
     }
@@ -94,7 +97,7 @@ impl<'a> Given<'a> {
         for conversation in conversations {
             self.totals.add(&conversation);
             self.by_person.get_mut(&conversation.person).into_iter().for_each(|own| own.add(&conversation));
-            (self.take)(&conversation);
+            (self.take)(conversation);
         }
     }
 }

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use trommel_actors::planner;
-use trommel_core::billing::{Compaction, Dollars, Policy, PrefixPart, Remedy, Report, Tokens, Trial};
+use trommel_core::billing::{Compaction, Dollars, Group, Outcome, Policy, PrefixPart, Remedy, Report, Tokens, Trial};
 use trommel_core::conversation::{Cause, server_of};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::definitions::{REMOVED_SHARE, is_reserved};
 use trommel_core::output::Tools;
 use trommel_io::store::DecisionSums;
 
+use super::advice;
+use super::plan::Logins;
 use super::words::count;
-use crate::agents::{self, Advice, Agent};
+use crate::agents::{self, Advice, Agent, Login};
 
 /// A smaller share of the bill is not worth a change of habits.
 const LEAST_SHARE: f64 = 0.002;
@@ -21,8 +23,22 @@ const LEAST_CONVERSATIONS: u64 = 3;
 const LEAST_TOKENS: Tokens = Tokens(200);
 const TOOLS_NAMED: usize = 5;
 const COMPACTION_SIZES: [i64; 5] = [100_000, 150_000, 200_000, 300_000, 400_000];
-/// Each summary loses detail, so a larger size is preferred if it saves this share of what the best one does.
-const NEARLY: f64 = 0.8;
+/// Each summary loses detail, so it has to save as much as this many of the agent's requests cost.
+const REQUESTS_PER_SUMMARY: f64 = 5.0;
+
+#[derive(Clone, Copy)]
+pub struct Tried<'a>(pub &'a [Trial]);
+
+impl Tried<'_> {
+    pub fn outcome(self, agent: Option<&str>, policy: Policy) -> Outcome {
+        self.0.iter().find(|it| (it.agent, it.policy) == (agent, policy)).map(|it| it.outcome).unwrap_or_default()
+    }
+}
+
+/// A saving, less what its summaries are felt to cost.
+pub fn gentle_saving(Outcome { saved, summaries }: Outcome, bill: &Group) -> Dollars {
+    saved - bill.dollars * (REQUESTS_PER_SUMMARY * summaries as f64 / bill.requests.max(1) as f64)
+}
 
 /// Something that a person can do in their agent.
 struct Habit {
@@ -74,7 +90,7 @@ const PINGS: Policy = Policy { pings: true, ..Policy::NONE };
 /// Leaving out a part of the prefix saves its share of this.
 const NO_PREFIX: Policy = Policy { prefix_cut: 1.0, ..Policy::NONE };
 
-fn compactions(agent: &Agent) -> impl Iterator<Item = Policy> {
+pub fn compactions(agent: &Agent) -> impl Iterator<Item = Policy> {
     let sizes = COMPACTION_SIZES.into_iter().filter(|_| agent.compacts);
     sizes.map(|size| Policy { compact_at: Some(Tokens(size)), ..Policy::NONE })
 }
@@ -92,14 +108,13 @@ pub fn trials() -> Vec<Trial> {
 /// `observed` is what the ledger has of each decision, if there is a ledger.
 pub fn advise(
     report: &mut Report,
-    trials: &[Trial],
+    trials: Tried<'_>,
     observed: Option<&BTreeMap<String, DecisionSums>>,
     settings: &planner::Policy,
+    logins: &Logins,
 ) {
-    let tried = |agent, policy| {
-        trials.iter().find(|it| (it.agent, it.policy) == (agent, policy)).map(|it| it.outcome).unwrap_or_default()
-    };
-    let mut remedies = Vec::new();
+    let tried = |agent, policy| trials.outcome(agent, policy);
+    let mut remedies = advice::all(report, &settings.models);
     for agent in agents::ALL.iter().filter(|agent| tried(Some(agent.name), NO_PREFIX).saved > Dollars::ZERO) {
         remedies.extend(HABITS.iter().filter_map(|Habit { name, title, note, command, policy }| {
             let (name, title) = (format!("{name}.{}", agent.name), format!("{title} in {}", agent.title));
@@ -114,8 +129,12 @@ pub fn advise(
                 summaries: outcome.summaries,
             })
         }));
-        let best = Dollars(sizes.iter().map(|size| size.dollars.0).fold(0.0, f64::max));
-        remedies.extend(sizes.iter().rfind(|size| size.dollars >= best * NEARLY).map(|size| compact(agent, size)));
+        let worth = |it: &Compaction| {
+            gentle_saving(Outcome { saved: it.dollars, summaries: it.summaries }, &report.agents[agent.name]).0
+        };
+        let best =
+            sizes.iter().filter(|size| size.dollars > Dollars::ZERO).max_by(|a, b| worth(a).total_cmp(&worth(b)));
+        remedies.extend(best.map(|size| compact(agent, size)));
         report.compaction.extend(sizes);
     }
 
@@ -127,8 +146,10 @@ pub fn advise(
     }
     remedies.extend(of_prefix.into_iter().map(|remedy| Remedy { dollars: remedy.dollars * worth, ..remedy }));
 
+    let has_key = !logins.values().any(|login| *login == Login::Subscription);
     for decision in Decision::WITH_MODES.into_iter().filter(|decision| settings.modes.of(*decision) != Mode::Active) {
-        let simulated = if decision == Decision::KeepWarm { tried(None, PINGS).saved } else { Dollars::ZERO };
+        let simulated =
+            if decision == Decision::KeepWarm && has_key { tried(None, PINGS).saved } else { Dollars::ZERO };
         if sums(decision).would_save + simulated > Dollars::ZERO {
             remedies.push(activate(decision, sums(decision).would_save + simulated));
         } else if observed.is_some() && settings.modes.of(decision) == Mode::Off {
@@ -150,7 +171,7 @@ pub fn advise(
 fn compact(agent: &Agent, &Compaction { tokens, dollars, summaries, .. }: &Compaction) -> Remedy {
     let note = format!(
         "The agent replaces its history with a summary sooner, which loses detail. The price of {} is counted, and so is \
-         what the agent then has to read again. The command lasts for one run; docs/run.md says how to keep the size.",
+         what the agent then has to read again. The command lasts for one run, and `trommel tune` sets a size for good.",
         count(summaries, "more compaction")
     );
     let command = format!("trommel run --compact-at {}k -- {}", tokens.0 / 1000, agent.program);
@@ -215,29 +236,46 @@ fn shorten_unused(parts: &[PrefixPart], tools: &Tools) -> Remedy {
     remedy("tools.shorten".to_owned(), title.to_owned(), cost * REMOVED_SHARE, command.to_owned(), &note)
 }
 
-/// For the MCP servers and the tools that were never called. No agent does without its shell and file tools.
-fn remove_unused(Report { prefix: parts, offered_by, .. }: &Report, tools: &Tools) -> Vec<Remedy> {
-    let offers = |agent: &Agent, name: &String| offered_by.get(name).is_some_and(|agents| agents.contains(agent.name));
+fn offers(report: &Report, agent: &Agent, name: &str) -> bool {
+    report.offered_by.get(name).is_some_and(|agents| agents.contains(agent.name))
+}
+
+/// No agent does without its shell and file tools.
+fn unused_tools<'a>(report: &'a Report, agent: &Agent, tools: &Tools) -> (Vec<&'a str>, Dollars) {
+    let is_spare = |it: &&PrefixPart| {
+        server_of(&it.name).is_none() && !tools.is_essential(&it.name) && offers(report, agent, &it.name)
+    };
+    dearest(unused(&report.prefix, "tool").filter(is_spare).filter(|_| agent.advice.leave_out_tools.is_some()))
+}
+
+/// An agent's tools and MCP servers that were never called, and what they cost.
+pub fn never_called(report: &Report, agent: &Agent, tools: &Tools) -> (Vec<String>, Vec<String>, Dollars) {
+    let (tools, of_tools) = unused_tools(report, agent, tools);
+    let (servers, of_servers) = dearest(unused(&report.prefix, "server").filter(|it| offers(report, agent, &it.name)));
+    let [tools, servers] = [tools, servers].map(|names| names.into_iter().map(str::to_owned).collect());
+    (tools, servers, of_tools + of_servers)
+}
+
+fn remove_unused(report: &Report, tools: &Tools) -> Vec<Remedy> {
     let server = |PrefixPart { name, dollars, conversations, .. }: &PrefixPart| {
-        let starts =
-            agents::ALL.iter().filter(|agent| offers(agent, name)).filter_map(|agent| agent.advice.remove_server);
+        let starts = agents::ALL
+            .iter()
+            .filter(|agent| offers(report, agent, name))
+            .filter_map(|agent| agent.advice.remove_server);
         let command = starts.map(|start| format!("{start} {name}")).reduce(|all, next| format!("{all}; {next}"))?;
         let note = format!("It was offered in {conversations} conversations and never called.");
         Some(remedy(format!("prefix.server.{name}"), format!("Remove the MCP server {name}"), *dollars, command, &note))
     };
     let tools = agents::ALL.iter().filter_map(|agent| {
-        let (names, cost) =
-            dearest(unused(parts, "tool").filter(|it| {
-                server_of(&it.name).is_none() && !tools.is_essential(&it.name) && offers(agent, &it.name)
-            }));
+        let (names, cost) = unused_tools(report, agent, tools);
         let note = "Keep any that you may want: the agent cannot use a tool that is left out.";
         let title = "Leave out the costliest tools that were never called".to_owned();
         let command = format!("{}{}", agent.advice.leave_out_tools?, names.join(","));
         Some(remedy("prefix.tools".to_owned(), title, cost, command, note))
     });
-    unused(parts, "server").filter_map(server).chain(tools).collect()
+    unused(&report.prefix, "server").filter_map(server).chain(tools).collect()
 }
 
-fn remedy(name: String, title: String, dollars: Dollars, command: String, note: &str) -> Remedy {
+pub fn remedy(name: String, title: String, dollars: Dollars, command: String, note: &str) -> Remedy {
     Remedy { name, title, dollars, share: 0.0, command, note: note.to_owned() }
 }

@@ -1,7 +1,7 @@
 //! A report on one screen.
 
 use comfy_table::{CellAlignment, Table, presets};
-use trommel_core::billing::{By, Dollars, Group, Report, Source};
+use trommel_core::billing::{About, By, Dollars, Group, Grouping, Report, Source, Step, Tokens};
 use trommel_core::conversation::server_of;
 use trommel_core::experiment::Comparison;
 use trommel_core::text::{end_of, printable, start_of};
@@ -16,6 +16,7 @@ const ID_BYTES: usize = 13;
 /// How many rows of a list the screen has room for, by default and when that list was asked for.
 const ROWS: usize = 5;
 const ASKED_ROWS: usize = 31;
+const TITLE_BYTES: usize = 32;
 const MISSES: usize = 3;
 const UNUSED: usize = 10;
 
@@ -25,7 +26,13 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
     if report.whole.all_requests() > 0 {
         sections.extend([spend(report), groups(report, if is_grouped { ASKED_ROWS } else { ROWS })]);
         if !is_grouped {
-            sections.extend([prefix(report), misses(report, window), remedies(report), experiment(report)]);
+            sections.extend([
+                prefix(report),
+                misses(report, window),
+                plan(report),
+                remedies(report),
+                experiment(report),
+            ]);
         }
         let source = match report.source {
             Source::Logs => {
@@ -38,6 +45,8 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
         };
         let notes = std::iter::once(source).chain(report.notes.iter().map(String::as_str));
         sections.push(notes.map(|note| paragraph("", note)).collect::<Vec<_>>().join("\n"));
+    } else {
+        sections.extend(report.notes.iter().map(|note| paragraph("", note)));
     }
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
@@ -91,33 +100,60 @@ fn spend(report: &Report) -> String {
 }
 
 fn groups(report: &Report, most: usize) -> String {
-    let (title, hidden) = match report.by {
-        By::Day => ("By day", "earlier"),
-        By::Project => ("By project", "more"),
-        By::User => ("By person", "more"),
-        By::Model => ("By model", "more"),
-        By::Conversation => ("By conversation", "more"),
+    let (Grouping(first, second), left_out) = (report.by, report.groups.len().saturating_sub(most));
+    let shown = report.groups.iter().skip(if first.is_time() { left_out } else { 0 }).take(most);
+    let word = |by: By| by.name().replace("user", "person");
+    let mut names = Vec::from_iter([format!("By {}", word(first))].into_iter().chain(second.map(word)));
+    names
+        .extend(["day", "project", "title"].map(str::to_owned).into_iter().filter(|_| report.by.has(By::Conversation)));
+    let numbers = names.len()..names.len() + if report.source == Source::Logs { 6 } else { 7 };
+    names.extend(["cost", "share", "requests", "input", "output", "misses", "saved"].map(str::to_owned));
+    let label = |by, text: &str| {
+        if by == By::Conversation { or_unknown(start_of(text, ID_BYTES)).to_owned() } else { name(text) }
     };
-    let left_out = report.groups.len().saturating_sub(most);
-    let shown = report.groups.iter().skip(if report.by == By::Day { left_out } else { 0 }).take(most);
-    let columns = if report.source == Source::Logs { 5 } else { 6 };
     let row = |group: &Group| {
-        let cells = [
-            format!("{}{}", name(&group.name), if group.guessed { " *" } else { "" }),
-            group.dollars.to_string(),
-            percent(group.dollars, report.whole.dollars),
-            number(group.requests),
-            group.spend.misses.to_string(),
-            group.saved.to_string(),
-        ];
-        cells[..columns].to_vec()
+        let mut cells = vec![format!("{}{}", label(first, &group.name), if group.guessed { " *" } else { "" })];
+        cells.extend(second.zip(group.second_name.as_ref()).map(|(by, text)| label(by, text)));
+        if let Some(About { title, project, day, .. }) = group.conversation.as_deref() {
+            let project = project.rsplit(['/', '\\']).next().unwrap_or_default();
+            cells.extend([day, start_of(project, TITLE_BYTES), start_of(title, TITLE_BYTES)].map(str::to_owned));
+        }
+        cells.extend([group.dollars.to_string(), percent(group.dollars, report.whole.dollars), number(group.requests)]);
+        cells.extend([group.tokens.input(), group.tokens.output].map(rounded));
+        cells.extend([group.spend.misses, group.saved].map(|dollars| dollars.to_string()));
+        cells
     };
-    let names = [title, "cost", "share", "requests", "misses", "saved"];
-    let table = table(heading(&names[..columns]).chain(shown.map(row)), 1..columns);
+    let rows = [names].into_iter().chain(shown.map(row)).map(|cells| cells[..numbers.end].to_vec());
+    let (table, hidden) = (table(rows, numbers.clone()), if first.is_time() { "earlier" } else { "more" });
     match left_out {
         0 => table,
         _ => format!("{table}\n  and {} {hidden}; --csv lists all", number(left_out as u64)),
     }
+}
+
+fn rounded(Tokens(count): Tokens) -> String {
+    match count {
+        ..100_000 => Tokens(count).to_string(),
+        100_000..1_000_000_000 => format!("{:.1}M", count as f64 / 1e6),
+        _ => format!("{:.1}B", count as f64 / 1e9),
+    }
+}
+
+/// The plan's steps, each with what it saves and what it gives up.
+pub fn steps(report: &Report) -> String {
+    let step = |(rank, step): (usize, &Step)| {
+        let (share, title) = (percent(step.dollars, report.whole.dollars), printable(&step.title));
+        format!("  {}. {} ({share})  {title}\n{}", rank + 1, step.dollars, paragraph("     ", &step.gives_up))
+    };
+    Vec::from_iter(report.plan.steps.iter().enumerate().map(step)).join("\n")
+}
+
+fn plan(report: &Report) -> String {
+    let line =
+        |step: &Step| vec![step.title.clone(), step.dollars.to_string(), percent(step.dollars, report.whole.dollars)];
+    let rows =
+        heading(&["What `trommel tune` would change", "saves", "share"]).chain(report.plan.steps.iter().map(line));
+    if report.plan.steps.is_empty() { String::new() } else { table(rows, 1..3) }
 }
 
 fn prefix(report: &Report) -> String {

@@ -1,8 +1,9 @@
 //! The time that a report covers, as people write it.
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use jiff::civil::{Date, DateTime};
 use jiff::{Span, ZonedDateTime};
+use trommel_core::billing::By;
 use trommel_core::time::Timestamp;
 
 use super::words::between;
@@ -22,9 +23,13 @@ impl Window {
 
     fn at(now: ZonedDateTime, since: Option<&str>, until: Option<&str>) -> anyhow::Result<Self> {
         let read = |name: &str, text: Option<&str>, days_on: i64| {
-            let advice = "use a date such as 2026-06-30, a time such as 2026-06-30T14:00, today, yesterday, or a span \
+            let advice = "use a month such as 2026-06, a date such as 2026-06-30, a time such as 2026-06-30T14:00, today, yesterday, or a span \
                 back from now such as 12h, 7d or 2w";
             let wrong = |text| anyhow!("{name} cannot be {text:?}; {advice}");
+            let count = text.and_then(|text| text.trim().strip_suffix(['m', 'M'])?.trim().parse::<u32>().ok());
+            if let Some(count) = count {
+                bail!("{name} {count}m could be minutes or months; write {count}min or {count}mo");
+            }
             text.map(|text| moment(&text.trim().to_lowercase(), &now, days_on).ok_or_else(|| wrong(text))).transpose()
         };
         let (start, end) = (read("since", since, 0)?, read("until", until, 1)?);
@@ -39,6 +44,17 @@ impl Window {
 
     pub fn day(&self, at: Timestamp) -> String {
         if at.0 == 0 { String::new() } else { self.local(at).date().to_string() }
+    }
+
+    /// A week is named after its Monday.
+    pub fn period(&self, at: Timestamp, by: By) -> String {
+        let day = self.local(at).date();
+        match by {
+            _ if at.0 == 0 => String::new(),
+            By::Month => day.strftime("%Y-%m").to_string(),
+            By::Week => day.saturating_sub(Span::new().days(day.weekday().to_monday_zero_offset())).to_string(),
+            _ => day.to_string(),
+        }
     }
 
     pub fn minute(&self, at: Timestamp) -> String {
@@ -59,7 +75,7 @@ impl Window {
     }
 }
 
-/// A whole day stands for the start of the day that is `days_on` after it.
+/// A whole day or month stands for its start, or with `days_on` for its end.
 fn moment(text: &str, now: &ZonedDateTime, days_on: i64) -> Option<Timestamp> {
     let zone = now.time_zone();
     let start = |day: Date| {
@@ -71,6 +87,10 @@ fn moment(text: &str, now: &ZonedDateTime, days_on: i64) -> Option<Timestamp> {
         // Milliseconds, as the API gives times. A shorter number is more likely a mistyped date or span.
         _ if (text == "0" || text.len() > 11) && text.bytes().all(|byte| byte.is_ascii_digit()) => {
             jiff::Timestamp::from_millisecond(text.parse().ok()?).ok()?
+        }
+        _ if text.len() == 7 && text.find('-') == Some(4) => {
+            let first: Date = format!("{text}-01").parse().ok()?;
+            start(if days_on == 0 { first } else { first.last_of_month() })?
         }
         _ if text.contains(':') => match text.parse() {
             Ok(with_offset) => with_offset,

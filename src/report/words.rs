@@ -1,6 +1,7 @@
 //! Figures as people read them.
 
 use trommel_core::billing::{Dollars, with_commas};
+use trommel_core::models::HOW_TO_SET_A_PRICE;
 use trommel_core::text::printable;
 
 const WIDTH: usize = 100;
@@ -32,11 +33,7 @@ pub fn between(first: Option<String>, last: Option<String>) -> String {
 pub fn guessed_prices(models: &[String]) -> String {
     let names: Vec<_> = models.iter().take(MODELS_NAMED).map(|name| or_unknown(name)).collect();
     let more = if models.len() > MODELS_NAMED { " and others" } else { "" };
-    format!(
-        "Prices are a guess (*) for {}{more}. To correct them, add the model to a models.toml in the data directory, as \
-         docs/savings.md shows.",
-        names.join(", ")
-    )
+    format!("Prices are a guess (*) for {}{more}. {HOW_TO_SET_A_PRICE}", names.join(", "))
 }
 
 pub fn or_unknown(name: &str) -> &str {

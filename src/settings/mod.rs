@@ -30,8 +30,7 @@ use trommel_io::store::{self, Store};
 
 pub use self::environment::Environment;
 use self::layers::{Layers, Source};
-use self::saved::Saved;
-pub use self::saved::{Setter, Stamp};
+pub use self::saved::{Saved, Setter, Stamp};
 
 pub const DEFAULTS: &str = include_str!("../../config/trommel.toml");
 

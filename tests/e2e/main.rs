@@ -56,6 +56,7 @@ mod sweep;
 mod team;
 mod tools;
 mod transport;
+mod tune;
 mod update;
 mod upgrade;
 mod withdrawal;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    By, Conversation, DearMiss, Group, Misses, Outcome, Policy, PrefixPart, PrefixSums, Purpose, Record, Report,
-    Source, Tokens, simulate,
+    About, By, Conversation, DearMiss, Group, Grouping, Misses, Outcome, Policy, PrefixPart, PrefixSums, Purpose,
+    Record, Report, Source, Tokens, learn_gaps, simulate,
 };
 use crate::keep_warm::Gaps;
 use crate::models::Models;
@@ -18,8 +18,6 @@ pub struct Trial {
     pub agent: Option<&'static str>,
     pub policy: Policy,
     pub outcome: Outcome,
-    /// Each conversation knows only the gaps of those before it.
-    gaps: Gaps,
 }
 
 impl Trial {
@@ -32,9 +30,12 @@ pub struct Aggregator<'a> {
     pub trials: Vec<Trial>,
     report: Report,
     models: &'a Models,
-    /// Names the local day of a time.
-    day: &'a dyn Fn(Timestamp) -> String,
-    groups: BTreeMap<String, Group>,
+    /// Names the local day, week or month of a time.
+    period: &'a dyn Fn(Timestamp, By) -> String,
+    /// Whether the proxy's requests had their pings already.
+    pub has_pinged: bool,
+    gaps: Gaps,
+    groups: BTreeMap<(String, Option<String>), Group>,
     misses: BTreeMap<&'static str, Misses>,
     conversations: BTreeSet<String>,
     guessed: BTreeSet<String>,
@@ -49,9 +50,9 @@ impl<'a> Aggregator<'a> {
     /// It counts the records from `since` to just before `until`.
     pub fn new(
         [since, until]: [Option<Timestamp>; 2],
-        by: By,
+        by: Grouping,
         models: &'a Models,
-        day: &'a dyn Fn(Timestamp) -> String,
+        period: &'a dyn Fn(Timestamp, By) -> String,
     ) -> Self {
         let (trials, groups, misses, conversations, guessed, prefix, unshown, has_logged, has_proxied) =
             Default::default();
@@ -60,7 +61,9 @@ impl<'a> Aggregator<'a> {
             trials,
             report,
             models,
-            day,
+            period,
+            has_pinged: false,
+            gaps: Gaps::default(),
             groups,
             misses,
             conversations,
@@ -95,26 +98,48 @@ impl<'a> Aggregator<'a> {
         let applies = |trial: &&mut Trial| {
             trial.agent.map_or(!(trial.policy.pings && is_proxied), |agent| agent == conversation.agent)
         };
-        for Trial { policy, outcome, gaps, .. } in self.trials.iter_mut().filter(applies) {
-            let own = simulate(&priced, *policy, gaps, counted);
+        let (simplified, mut known) = (Policy::for_requests(&priced), vec![(Policy::NONE, Outcome::default())]);
+        for Trial { policy, outcome, .. } in self.trials.iter_mut().filter(applies) {
+            // What the proxy has done is part of its records.
+            let (sweeps, pings) = (policy.sweeps && !is_proxied, policy.pings && !(is_proxied && self.has_pinged));
+            let policy = simplified(Policy { sweeps, pings, ..*policy });
+            let own = known.iter().find(|(other, _)| *other == policy).map(|(_, own)| *own).unwrap_or_else(|| {
+                let own = simulate(&priced, policy, &self.gaps, counted);
+                known.push((policy, own));
+                own
+            });
             (outcome.saved, outcome.summaries) = (outcome.saved + own.saved, outcome.summaries + own.summaries);
         }
+        learn_gaps(&priced, &mut self.gaps);
     }
 
     fn add_record(&mut self, conversation: &Conversation, record: &Record) {
         let (report, at) = (&mut self.report, record.at);
-        let name = match report.by {
-            By::Day => &(self.day)(at),
-            By::Project => &conversation.project,
-            By::User => &conversation.person,
-            By::Model => &*record.model,
-            By::Conversation => &conversation.id,
+        let name = |by| match by {
+            By::Day | By::Week | By::Month => (self.period)(at, by),
+            By::Project => conversation.project.clone(),
+            By::Agent => conversation.agent.clone(),
+            By::User => conversation.person.clone(),
+            By::Model => record.model.to_string(),
+            By::Conversation => conversation.id.clone(),
         };
-        match self.groups.get_mut(name) {
-            Some(group) => group.add(record),
-            None => self.groups.entry(name.to_owned()).or_default().add(record),
+        let group = self.groups.entry((name(report.by.0), report.by.1.map(name))).or_default();
+        if report.by.has(By::Conversation) && group.conversation.as_ref().is_none_or(|it| it.title.is_empty()) {
+            // A subagent's title is its errand.
+            let title = if conversation.is_subagent { String::new() } else { conversation.title.clone() };
+            let about = || {
+                About { project: name(By::Project), agent: name(By::Agent), day: name(By::Day), title: String::new() }
+                    .into()
+            };
+            group.conversation.get_or_insert_with(about).title = title;
         }
+        group.add(record);
         report.whole.add(record);
+        report.models.entry((record.model.clone(), record.usage.tier)).or_default().add(record);
+        match report.agents.get_mut(&conversation.agent) {
+            Some(group) => group.add(record),
+            None => report.agents.entry(conversation.agent.clone()).or_default().add(record),
+        }
         self.guessed.extend(record.is_guessed.then(|| record.model.to_string()));
         report.early_outputs += u64::from(record.is_output_early);
         if !record.is_proxied && !conversation.id.is_empty() {
@@ -134,6 +159,9 @@ impl<'a> Aggregator<'a> {
         let (cause, tokens, dollars) = (miss.cause.name(), miss.tokens, record.spend.misses);
         let sums = self.misses.entry(cause).or_insert(Misses { cause, ..Misses::default() });
         (sums.count, sums.tokens, sums.dollars) = (sums.count + 1, sums.tokens + tokens, sums.dollars + dollars);
+        if dollars >= sums.dearest.0 {
+            (sums.detail, sums.dearest) = (miss.detail.clone(), (dollars, conversation.agent.clone()));
+        }
         let place = report.dearest_misses.partition_point(|other| other.dollars >= dollars);
         if place < DEAREST_MISSES {
             let (conversation, detail) = (conversation.id.clone(), miss.detail.clone());
@@ -144,10 +172,20 @@ impl<'a> Aggregator<'a> {
 
     /// The report, without words or remedies, and the trials with their outcomes.
     pub fn finish(mut self) -> (Report, Vec<Trial>) {
-        let mut groups = Vec::from_iter(self.groups.into_iter().map(|(name, group)| Group { name, ..group }));
-        if self.report.by != By::Day {
-            groups.sort_by(|a, b| b.dollars.0.total_cmp(&a.dollars.0));
-        }
+        let mut groups = Vec::from_iter(self.groups.into_iter().map(|((name, second_name), group)| Group {
+            name,
+            second_name,
+            ..group
+        }));
+        // Times go in their order, and all else from the costliest, with the rows of one first name together.
+        let (Grouping(first, second), mut sums) = (self.report.by, BTreeMap::<String, f64>::new());
+        groups
+            .iter()
+            .filter(|_| !first.is_time())
+            .for_each(|it| *sums.entry(it.name.clone()).or_default() += it.dollars.0);
+        let own = |group: &Group| if second.is_some_and(By::is_time) { 0.0 } else { group.dollars.0 };
+        let sum = |group: &Group| sums.get(&group.name).copied().unwrap_or_default();
+        groups.sort_by(|a, b| sum(b).total_cmp(&sum(a)).then(a.name.cmp(&b.name)).then(own(b).total_cmp(&own(a))));
         let mut misses = Vec::from_iter(self.misses.into_values());
         misses.sort_by(|a, b| b.dollars.0.total_cmp(&a.dollars.0));
         if self.unshown.dollars.0 > 0.0 {

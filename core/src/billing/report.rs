@@ -1,11 +1,12 @@
 //! The whole bill: where it went, why the cache missed, and what would lower it. `docs/report.md` describes its JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Dollars, Purpose, Record, Spend, Tokens};
+use super::{Counts, Dollars, Grouping, Purpose, Record, Spend, Tier, Tokens};
+use crate::decision::Decision;
 use crate::experiment::Comparison;
 use crate::time::Timestamp;
 
@@ -22,7 +23,7 @@ pub struct Report {
     pub whole: Group,
     pub conversations: u64,
     pub guessed_models: Vec<String>,
-    pub by: By,
+    pub by: Grouping,
     pub groups: Vec<Group>,
     pub prefix: Vec<PrefixPart>,
     /// The agents that are known to offer a tool or a server, by its name.
@@ -34,8 +35,14 @@ pub struct Report {
     /// The requests whose output was counted before the reply had ended.
     #[serde(skip)]
     pub early_outputs: u64,
+    /// The sums by agent, and by model and tier.
+    #[serde(skip)]
+    pub agents: BTreeMap<String, Group>,
+    #[serde(skip)]
+    pub models: BTreeMap<(Arc<str>, Tier), Group>,
     pub misses: Vec<Misses>,
     pub dearest_misses: Vec<DearMiss>,
+    pub plan: Plan,
     pub remedies: Vec<Remedy>,
     /// Every size that was tried, whether it pays or not.
     pub compaction: Vec<Compaction>,
@@ -53,30 +60,15 @@ pub enum Source {
     Both,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum By {
-    Day,
-    Project,
-    #[default]
-    Model,
-    Conversation,
-    #[serde(alias = "person")]
-    User,
-}
-
-impl std::str::FromStr for By {
-    type Err = serde::de::value::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(text.trim().to_lowercase().into_deserializer())
-    }
-}
-
 /// The sums of some records.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Group {
     pub name: String,
+    /// Its name in the second way of grouping, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Box<About>>,
     /// Those that did the work. The next three are counted apart, and are part of the dollars.
     pub requests: u64,
     pub side_calls: u64,
@@ -89,6 +81,16 @@ pub struct Group {
     pub spend: Spend,
     /// Whether any of its prices is a guess.
     pub guessed: bool,
+}
+
+/// What tells a conversation from others.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct About {
+    pub title: String,
+    pub project: String,
+    pub agent: String,
+    /// The local day of its first request in the period.
+    pub day: String,
 }
 
 impl Group {
@@ -147,6 +149,10 @@ impl PrefixPart {
 #[derive(Default, Serialize)]
 pub struct Misses {
     pub cause: &'static str,
+    /// What the costliest of them says, and whose that was.
+    pub detail: String,
+    #[serde(skip)]
+    pub dearest: (Dollars, String),
     pub count: u64,
     pub tokens: Tokens,
     pub dollars: Dollars,
@@ -172,6 +178,41 @@ pub struct Remedy {
     pub share: f64,
     pub command: String,
     pub note: String,
+}
+
+/// The combination of changes that `trommel tune` makes.
+#[derive(Default, Serialize)]
+pub struct Plan {
+    /// What all steps would have saved together, its share of the bill, and the part that trommel's own work has in it.
+    pub dollars: Dollars,
+    pub share: f64,
+    pub by_trommel: Dollars,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    pub title: String,
+    /// What it adds to the steps before it.
+    pub dollars: Dollars,
+    pub gives_up: String,
+    /// The agent whose settings it changes.
+    pub agent: Option<&'static str>,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// The agent's requests go through trommel.
+    Attach,
+    Activate(Decision),
+    LongCache(bool),
+    CompactAt(Tokens),
+    LeaveOut {
+        tools: Vec<String>,
+        servers: Vec<String>,
+    },
 }
 
 /// What compacting at one size would have saved in all of an agent's conversations.

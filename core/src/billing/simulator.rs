@@ -45,6 +45,20 @@ pub struct Policy {
 impl Policy {
     pub const NONE: Self =
         Self { is_long: None, pings: false, sweeps: false, compact_at: None, prefix_cut: 0.0, avoids: None };
+
+    /// Leaves out what cannot matter to these requests, so that equal policies are simulated once.
+    pub(super) fn for_requests(requests: &[Priced]) -> impl Fn(Self) -> Self + use<> {
+        let largest = requests.iter().map(|it| it.counts.input()).max().unwrap_or_default();
+        let is_kept = [false, true].map(|is_long| {
+            let long_written = |it: &Priced| if is_long { it.counts.written } else { Tokens::ZERO };
+            requests.iter().all(|it| it.is_long == is_long && it.counts.long_written == long_written(it))
+        });
+        move |policy| Self {
+            is_long: policy.is_long.filter(|is_long| !is_kept[usize::from(*is_long)]),
+            compact_at: policy.compact_at.filter(|size| *size <= largest),
+            ..policy
+        }
+    }
 }
 
 /// A request as it was made, with its prices.
@@ -74,8 +88,8 @@ pub struct Outcome {
     pub summaries: u64,
 }
 
-/// Only the requests at times that are `counted` add to the outcome. Afterwards `gaps` has this conversation's too.
-pub fn simulate(requests: &[Priced], policy: Policy, gaps: &mut Gaps, counted: impl Fn(Timestamp) -> bool) -> Outcome {
+/// Only the requests at times that are `counted` add to the outcome. `gaps` are those of earlier conversations.
+pub fn simulate(requests: &[Priced], policy: Policy, gaps: &Gaps, counted: impl Fn(Timestamp) -> bool) -> Outcome {
     let Some(first) = requests.first() else { return Outcome::default() };
     let summarised = first.counts.input().min(LARGEST_OPENING).max(first.prefix) + KEPT_BY_SUMMARY;
     let reread = own_rereading(requests).unwrap_or(REREAD);
@@ -86,13 +100,19 @@ pub fn simulate(requests: &[Priced], policy: Policy, gaps: &mut Gaps, counted: i
     for (index, request) in requests.iter().enumerate() {
         let gap = requests.get(index + 1).map(|next| next.at.since(request.at));
         let (cost, is_summarised) = run.send(request, requests[..index].last(), gap);
-        request.waits_for.into_iter().for_each(|wait| gaps.add(wait, gap));
         if counted(request.at) {
             outcome.saved += request.rates.cost(&request.counts) - cost;
             outcome.summaries += u64::from(is_summarised);
         }
     }
     outcome
+}
+
+pub fn learn_gaps(requests: &[Priced], gaps: &mut Gaps) {
+    for (index, request) in requests.iter().enumerate() {
+        let gap = requests.get(index + 1).map(|next| next.at.since(request.at));
+        request.waits_for.into_iter().for_each(|wait| gaps.add(wait, gap));
+    }
 }
 
 /// The conversation that would have been.
@@ -230,7 +250,7 @@ mod tests {
     }
 
     fn saved(requests: &[Priced], policy: Policy) -> f64 {
-        simulate(requests, policy, &mut Gaps::default(), |_| true).saved.0
+        simulate(requests, policy, &Gaps::default(), |_| true).saved.0
     }
 
     #[test]

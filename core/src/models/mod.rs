@@ -58,6 +58,12 @@ impl Models {
         model
     }
 
+    /// The name of the newest model of the same class.
+    pub fn newest_like(&self, name: &str) -> Option<&str> {
+        let name = name.to_ascii_lowercase();
+        self.table.newest.iter().find(|newest| newest.fits("", &name)).map(|newest| newest.priced_as.as_str())
+    }
+
     /// Finds one host's models, which is quick for a run of the same name.
     pub fn by_name<'a>(&'a self, host: &'a str) -> impl FnMut(&Arc<str>) -> Rc<Model> + 'a {
         let mut last: Option<(Arc<str>, Rc<Model>)> = None;
@@ -68,7 +74,7 @@ impl Models {
     }
 
     fn search(&self, host: &str, name: &str) -> Model {
-        let Table { model, alias, guess, cache, unknown } = &self.table;
+        let Table { model, alias, guess, cache, unknown, .. } = &self.table;
         let own = |own: &OwnModel, is_guessed| Model::new(&own.name, own.schedule(), own.rules(), is_guessed);
         if let Some(model) = model.iter().find(|model| model.fits(host, name)) {
             return own(model, false);

@@ -15,6 +15,7 @@ pub struct Table {
     pub model: Vec<OwnModel>,
     pub alias: Vec<Alias>,
     pub guess: Vec<Alias>,
+    pub newest: Vec<Alias>,
     pub cache: Vec<CacheRules>,
     pub unknown: OwnModel,
 }

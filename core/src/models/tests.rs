@@ -83,7 +83,7 @@ fn an_unlisted_model_is_a_guess_and_has_near_names() {
     }
     assert!(["claude-opus-5-66", "claude-sonnet-5.61"].iter().all(|name| models.find("", name).is_guessed()));
     assert_eq!(models.nearest("claude-sonet-5-6")[0], "claude-sonnet-5-6");
-    for Alias { priced_as, .. } in models.table.alias.iter().chain(&models.table.guess) {
+    for Alias { priced_as, .. } in models.table.alias.iter().chain(&models.table.guess).chain(&models.table.newest) {
         assert!(models.list.find("", priced_as).is_some(), "{priced_as} is not listed");
     }
 }

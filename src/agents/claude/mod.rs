@@ -2,6 +2,7 @@
 
 mod clouds;
 mod log;
+mod tune;
 
 use std::path::{Path, PathBuf};
 
@@ -28,11 +29,14 @@ pub const AGENT: Agent = Agent {
     }),
     mcp: Some(Mcp { file: state_file, edit: mcp::in_json }),
     log: Some(log::FORMAT),
+    tuning: Some(tune::TUNING),
+    login: tune::login,
     advice: Advice {
         long_cache: Some("ENABLE_PROMPT_CACHING_1H=1 claude"),
         short_cache: Some("FORCE_PROMPT_CACHING_5M=1 claude"),
         new_conversation: Some("/clear"),
         tool_search: Some("ENABLE_TOOL_SEARCH=true claude"),
+        steady_system: Some("claude --exclude-dynamic-system-prompt-sections"),
         remove_server: Some("claude mcp remove"),
         leave_out_tools: Some("claude --disallowedTools="),
     },

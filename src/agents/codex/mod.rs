@@ -2,6 +2,7 @@
 
 mod log;
 mod mcp;
+mod tune;
 
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,7 @@ pub const AGENT: Agent = Agent {
     attach: Some(Attach::new(redirect, &["config.toml"])),
     mcp: Some(Mcp { file: |home| folder(home).join("config.toml"), edit: mcp::edit }),
     log: Some(log::FORMAT),
+    tuning: Some(tune::TUNING),
     advice: Advice { new_conversation: Some("/new"), remove_server: Some("codex mcp remove"), ..PLAIN.advice },
     ..PLAIN
 };
@@ -87,7 +89,7 @@ fn redirect(start: &Start) -> anyhow::Result<Redirect> {
         redirect.set(&["model_providers", &id, "supports_websockets"], false);
     }
     if let Some(tokens) = start.compact_at {
-        redirect.set(&["model_auto_compact_token_limit"], tokens);
+        redirect.set(&[tune::COMPACT_AT], tokens);
     }
     Ok(redirect)
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::redirect::{Redirect, Script, upstream};
-use super::{Advice, Agent, Attach, Launch, Mcp, PLAIN, Start};
+use super::{Advice, Agent, Attach, Launch, Login, Mcp, PLAIN, Start};
 use crate::files::{self, path_in};
 
 pub const AGENT: Agent = Agent {
@@ -21,6 +21,10 @@ pub const AGENT: Agent = Agent {
     attach: Some(Attach::new(redirect, &["extensions/trommel-proxy.js"])),
     mcp: Some(Mcp { file: |home| folder(home).join("extensions").join("trommel.ts"), edit: mcp::edit }),
     log: Some(log::FORMAT),
+    login: |home| match files::json(&folder(home).join("auth.json")).unwrap_or_default()["anthropic"]["type"].as_str() {
+        Some("oauth") => Login::Subscription,
+        _ => Login::Unknown,
+    },
     advice: Advice { long_cache: Some("PI_CACHE_RETENTION=long pi"), new_conversation: Some("/new"), ..PLAIN.advice },
     ..PLAIN
 };
