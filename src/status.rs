@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 use trommel_core::billing::Dollars;
+use trommel_core::budget::Budget;
 use trommel_core::conversation::span;
 use trommel_core::decision::{Decision, Mode, Modes};
 use trommel_core::pricing::RecallCounts;
+use trommel_core::quota::Quota;
 use trommel_core::reason::Reason;
 use trommel_core::text::printable;
 use trommel_core::time::Timestamp;
@@ -27,6 +29,8 @@ pub struct Status {
     timeline: Vec<Named<Sums, Timestamp>>,
     judgments: Vec<Named<JudgmentSums>>,
     pub held_back: Vec<Named<HeldBack>>,
+    pub quota: Vec<Quota>,
+    pub budget: Budget,
     pub recalls: RecallCounts,
     pub records: Option<Size>,
     pub judge: JudgeHealth,
@@ -146,6 +150,8 @@ pub fn status(service: &Service, person: Option<&str>, hours: Option<u32>) -> an
             store.held_back(now)?.into_iter().map(|held| (describe(&held, now), held)),
             HeldBack::from,
         ),
+        quota: Vec::new(),
+        budget: Budget::default(),
         recalls: overview.recalls,
         records: overview.records,
         judge: JudgeHealth { name: service.judge_in_use(), health: health.to_owned(), latest },

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod billing;
+pub mod budget;
 pub mod calibration;
 pub mod conversation;
 pub mod decision;
@@ -21,6 +22,7 @@ pub mod planning;
 pub mod pricing;
 pub mod profile;
 pub mod questions;
+pub mod quota;
 pub mod reason;
 pub mod recall;
 pub mod redact;

@@ -7,6 +7,7 @@ use crate::conversation::{Cause, Circumstances, Miss, Snapshot, span};
 use crate::history::Key;
 use crate::keep_warm::Wait;
 use crate::models::{Model, Models};
+use crate::quota::Reading;
 use crate::time::Timestamp;
 
 /// One agent's requests, in order. A subagent's stand apart, under the id of the conversation that started it.
@@ -28,6 +29,8 @@ pub struct Conversation {
     pub offers: Vec<Offer>,
     /// The tools that were called where the prefix is shown, each with the id of the record.
     pub calls: Vec<(u64, Box<str>)>,
+    /// What a log says of its subscription's quota.
+    pub quota: Vec<Reading>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Counts, Dollars, Grouping, Purpose, Record, Spend, Tier, Tokens};
 use crate::decision::Decision;
 use crate::experiment::Comparison;
+use crate::quota::Quota;
 use crate::time::Timestamp;
 
 #[derive(Default, Serialize)]
@@ -42,6 +43,7 @@ pub struct Report {
     pub models: BTreeMap<(Arc<str>, Tier), Group>,
     pub misses: Vec<Misses>,
     pub dearest_misses: Vec<DearMiss>,
+    pub quota: Vec<Quota>,
     pub plan: Plan,
     pub remedies: Vec<Remedy>,
     /// Every size that was tried, whether it pays or not.
