@@ -11,6 +11,7 @@ use trommel_core::time::Timestamp;
 use twox_hash::XxHash3_64;
 
 use super::prefix::Prefix;
+use super::title::{self, Origin};
 use crate::wire::Format;
 
 const NAME_BYTES: usize = 300;
@@ -68,6 +69,7 @@ pub struct Log {
 struct Open {
     logged: Logged,
     prefix: Prefix,
+    title_origin: Option<Origin>,
     is_compacted: bool,
     has_result: bool,
     /// Whether the last transcript goes on, and whether its last message is the model's.
@@ -124,6 +126,23 @@ impl Log {
         let project = &mut self.current().logged.conversation.project;
         if project.is_empty() {
             start_of(folder.unwrap_or_default(), NAME_BYTES).clone_into(project);
+        }
+    }
+
+    /// The latest title of the strongest origin counts. A subagent goes by its parent's.
+    pub fn set_title(&mut self, origin: Origin, text: Option<&str>) {
+        let open = self.current();
+        let is_taken = Some(origin) >= open.title_origin && !open.logged.conversation.is_subagent;
+        if let Some(title) = text.filter(|_| is_taken).map(title::of).filter(|title| !title.is_empty()) {
+            (open.logged.conversation.title, open.title_origin) = (title, Some(origin));
+        }
+    }
+
+    /// Notes a message under the person's name. Its `content` is read only while there is no title.
+    pub fn asked(&mut self, content: impl FnOnce() -> Option<Value>) {
+        let open = self.current();
+        if open.title_origin.is_none() && !open.logged.conversation.is_subagent {
+            self.set_title(Origin::FirstWords, content().as_ref().and_then(title::words));
         }
     }
 

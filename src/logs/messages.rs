@@ -36,6 +36,9 @@ impl Reader for Messages {
 }
 
 fn say(log: &mut Log, mut message: Value) {
+    if message["role"] == "user" {
+        log.asked(|| message.get("content").cloned());
+    }
     let Some(role) = message["role"].as_str().filter(|_| log.keeps_text).map(|it| it.trim().to_lowercase()) else {
         return;
     };

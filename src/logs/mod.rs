@@ -6,6 +6,7 @@ mod damage;
 mod files;
 mod messages;
 mod prefix;
+mod title;
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ pub use self::builder::{Log, Logged, Transcript, hash};
 pub use self::cache::Cache;
 pub use self::damage::Damage;
 pub use self::files::{NO_LOGS, find, is_json};
+pub use self::title::Origin;
 
 /// How one agent logs.
 pub struct LogFormat {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use trommel_core::billing::{Counts, Pass, Purpose, ReplyId, Tier, Tokens, Usage};
 use trommel_core::conversation::Cause;
 
-use crate::logs::{Log, LogFormat, Reader, hash};
+use crate::logs::{Log, LogFormat, Origin, Reader, hash};
 use crate::wire::Format;
 
 pub const FORMAT: LogFormat = LogFormat {
@@ -39,6 +39,10 @@ struct Row<'a> {
     #[serde(rename = "parentToolUseID")]
     parent_call: Option<&'a str>,
     tool_use_result: Option<IgnoredAny>,
+    is_meta: Option<bool>,
+    is_compact_summary: Option<bool>,
+    ai_title: Option<String>,
+    custom_title: Option<String>,
     shape: Option<&'a RawValue>,
     message: Option<Message<'a>>,
     attachment: Option<Attachment<'a>>,
@@ -179,6 +183,9 @@ impl ClaudeLog {
             log.set_id(session);
         }
         log.set_project(row.cwd.as_deref());
+        for (origin, title) in [(Origin::Agent, &row.ai_title), (Origin::Person, &row.custom_title)] {
+            title.iter().for_each(|title| log.set_title(origin, Some(title)));
+        }
         if row.subtype == Some("compact_boundary") {
             log.compacted();
         }
@@ -205,6 +212,9 @@ impl ClaudeLog {
         let id = usage.as_ref().and_then(|usage| latest.identify(names, &usage.counts, message.is_unfinished));
         if row.r#type == "user" {
             let is_result = || message.content.is_some_and(|content| content.get().contains("\"tool_result\""));
+            if row.tool_use_result.is_none() && ![row.is_meta, row.is_compact_summary].contains(&Some(true)) {
+                log.asked(|| serde_json::from_str(message.content?.get()).ok());
+            }
             latest.is_open = false;
             latest.is_answered |= row.tool_use_result.is_none() && !is_result();
         }

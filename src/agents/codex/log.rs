@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use trommel_core::billing::{Counts, Purpose, ReplyId, Tier, Tokens, Usage};
 
-use crate::logs::{Log, LogFormat, Reader, hash};
+use crate::logs::{Log, LogFormat, Origin, Reader, hash};
 use crate::wire::Format;
 
 pub const FORMAT: LogFormat = LogFormat {
@@ -34,6 +34,7 @@ struct Payload<'a> {
     history_base: Option<IgnoredAny>,
     forked_from_id: Option<String>,
     turn_id: Option<String>,
+    thread_name: Option<String>,
     cwd: Option<String>,
     model: Option<String>,
     info: Option<TokenCount>,
@@ -121,11 +122,15 @@ impl Reader for CodexLog {
                 let kind = payload.r#type.unwrap_or_default();
                 let is_models = payload.role == Some("assistant") || kind == "reasoning" || kind.ends_with("_call");
                 self.is_inherited &= !is_models;
+                if payload.role == Some("user") {
+                    log.asked(|| serde_json::from_slice::<Row<Value>>(text).ok()?.payload.get("content").cloned());
+                }
                 if log.keeps_text {
                     say(log, serde_json::from_slice::<Row<Value>>(text)?.payload, is_models);
                 }
             }
             "event_msg" => {
+                log.set_title(Origin::Agent, payload.thread_name.as_deref());
                 if let Some(settings) = payload.thread_settings {
                     self.tier = settings.service_tier.and_then(Tier::named).unwrap_or_default();
                 }

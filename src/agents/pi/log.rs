@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use trommel_core::billing::{Counts, Purpose, ReplyId, Tokens, Usage};
 
 use crate::files::{self, path_in};
-use crate::logs::{Log, LogFormat, Reader, hash};
+use crate::logs::{Log, LogFormat, Origin, Reader, hash};
 use crate::wire::Format;
 
 pub const FORMAT: LogFormat = LogFormat {
@@ -34,6 +34,7 @@ struct Row<'a> {
     cwd: Option<String>,
     message: Option<Message>,
     kind: Option<String>,
+    name: Option<String>,
     model: Option<String>,
     #[serde(rename = "modelId")]
     chosen_model: Option<String>,
@@ -73,6 +74,7 @@ impl Reader for PiLog {
                 row.id.iter().for_each(|id| log.set_id(id));
                 log.set_project(row.cwd.as_deref());
             }
+            ("session_info", _) => log.set_title(Origin::Person, row.name.as_deref()),
             ("model_change", _) => log.set_model(row.chosen_model.as_deref()),
             (kind @ ("usage" | "compaction" | "branch_summary"), _) => {
                 let purpose = if row.kind.as_deref() == Some("cache_warm") { Purpose::Ping } else { Purpose::Side };
@@ -91,6 +93,9 @@ impl Reader for PiLog {
                     && let Some(message) = as_chat(&serde_json::from_slice::<Value>(text)?["message"])
                 {
                     log.say(Format::Chat, message, role == "assistant");
+                }
+                if role == "user" {
+                    log.asked(|| serde_json::from_slice::<Value>(text).ok()?.pointer("/message/content").cloned());
                 }
                 if role == "toolResult" {
                     log.tool_result();
