@@ -232,7 +232,7 @@ fn a_logs_text_stays_text_and_a_guess_is_marked() {
     write(&setup, LOG, &[odd("a", 0), with(odd("b", 1), "message/model", "home\u{1b}]0;made\u{7}")]);
     let csv = printed(&setup, &["report", "--csv", "--by", "project"]);
     let row = csv.lines().nth(1).unwrap();
-    assert!(row.starts_with("\"'=SUM(1,\"\"2\"\")\u{fffd}\",2,") && row.ends_with(",true"), "{csv}");
+    assert!(row.starts_with("\"'=SUM(1,\"\"2\"\")\u{fffd}\",2,") && row.contains(",true,"), "{csv}");
     let screen = printed(&setup, &["report"]);
     assert!(!screen.contains(|c: char| c.is_control() && c != '\n'), "{screen:?}");
     assert!(screen.contains("made\u{fffd} *") && screen.contains("models.toml"), "{screen}");

@@ -253,7 +253,9 @@ fn what_was_sent_expires_with_the_originals(store: &Store) {
     let sent = |id: &str| proxy.admin(&format!("rewrites/{id}"))["sent"].take();
     eventually("the text expires", || sent(old).is_null());
     assert_eq!(sent(new), later);
-    eventually("the totals expire", || store.number("SELECT COUNT(*) FROM request_totals") == 0);
+    let kept = "SELECT COUNT(*) FROM request_totals WHERE dimension <> 'model' OR span < 3600000";
+    eventually("only the bill's totals are left", || store.number(kept) == 0);
+    assert_eq!(proxy.admin("status")["totals"]["requests"], 2);
 }
 
 fn a_deleted_conversation_keeps_its_forms(store: &Store) {

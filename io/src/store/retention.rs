@@ -60,7 +60,7 @@ impl Store {
         self.delete("DELETE FROM conversation_keys WHERE key = $1 AND conversation = $2", &orphans)
     }
 
-    /// A total goes once the last of the rows in it has, except for those that make up the bill.
+    /// A total goes once the last of the rows in it has, except for those that make up the bill and the saving.
     fn expire_ledger(&self, now: Timestamp) -> Result<()> {
         let oldest = now.minus(days(self.shared.settings.ledger_days)).0;
         let delete = |table: &str, part: &str, time: &str, before: i64| {
@@ -77,7 +77,10 @@ impl Store {
         delete("held_back", "TRUE", "ends_at", now.0)?;
         delete("conversation_totals", "TRUE", "last_at", oldest)?;
         for dimension @ Dimension { table, name } in Dimension::ALL {
-            for span in SPANS.into_iter().filter(|span| *span == MINUTE || dimension != Dimension::MODEL) {
+            for span in SPANS
+                .into_iter()
+                .filter(|span| *span == MINUTE || ![Dimension::MODEL, Dimension::DECISION].contains(&dimension))
+            {
                 let oldest = if span == MINUTE { oldest.max(now.0 - MINUTES_KEPT) } else { oldest };
                 delete(table, &format!("span = {span} AND dimension = '{name}'"), "at", oldest.saturating_sub(span))?;
             }
