@@ -3,21 +3,27 @@
 use trommel_core::billing::{Dollars, Group, Remedy, Report, Tier, Tokens};
 use trommel_core::conversation::Cause;
 use trommel_core::models::Models;
-use trommel_core::time::Timestamp;
+use trommel_core::time::{Timestamp, days};
 
 use super::remedies::remedy;
 use crate::agents;
 
+/// A model that was last used longer before the last request has been given up already.
+const IN_USE_DAYS: u32 = 30;
+
 pub fn all(report: &Report, models: &Models) -> Vec<Remedy> {
     let mut all = Vec::<Remedy>::new();
-    for ((name, tier), group) in report.models.iter().filter(|(_, group)| !group.guessed && group.requests > 0) {
+    let lately = report.ends.unwrap_or_default().1.minus(days(IN_USE_DAYS));
+    let in_use =
+        report.models.iter().filter(|(_, (group, used_at))| !group.guessed && group.requests > 0 && *used_at >= lately);
+    for ((name, tier), (group, _)) in in_use {
         // Both sides are priced alike, since the bill itself may have had other prices.
         let saving = |other, other_tier| {
             Some(cost(models, name, *tier, group) - cost(models, other, other_tier, group)).filter(|it| it.0 > 0.0)
         };
         let newer = models.newest_like(name).and_then(|newer| {
             let note = "This takes the same tokens at its prices. Another model may count more of them, and works differently.";
-            Some(remedy(format!("model.{name}"), format!("Use {newer} in place of {name}"), saving(newer, *tier)?, format!("/model {newer}"), note))
+            Some(remedy(format!("model.{newer}"), format!("Use {newer} in place of {name}"), saving(newer, *tier)?, format!("/model {newer}"), note))
         });
         let standard = saving(name, Tier::Standard)
             .filter(|_| matches!(tier, Tier::Fast | Tier::Ultrafast | Tier::Priority))
@@ -32,7 +38,10 @@ pub fn all(report: &Report, models: &Models) -> Vec<Remedy> {
             });
         for new in newer.into_iter().chain(standard) {
             match all.iter_mut().find(|known| known.name == new.name) {
-                Some(known) => known.dollars += new.dollars,
+                Some(known) if known.title == new.title => known.dollars += new.dollars,
+                Some(known) => {
+                    (known.dollars, known.title) = (known.dollars + new.dollars, format!("{}, {name}", known.title))
+                }
                 None => all.push(new),
             }
         }

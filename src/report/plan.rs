@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use trommel_actors::planner;
-use trommel_core::billing::{Change, Dollars, Outcome, Plan, Policy, Report, Step, Trial};
+use trommel_core::billing::{Change, Dollars, Outcome, Plan, Policy, Report, Source, Step, Trial};
 use trommel_core::decision::{Decision, Mode};
 use trommel_io::store::DecisionSums;
 
@@ -122,7 +122,7 @@ fn of_agent(
         change,
     };
     let (swept, _) = gain(Policy { sweeps: best.sweeps, ..Policy::NONE });
-    if swept > Dollars::ZERO {
+    if swept > Dollars::ZERO || (best.pings && report.source == Source::Logs) {
         let gives_up = "After a long break, trommel forgets old tool output, which the model can recall, and old reasoning, which it cannot.";
         steps.push(step(format!("Send {title} through trommel"), swept, gives_up, Change::Attach));
     }

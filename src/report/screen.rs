@@ -133,8 +133,9 @@ fn groups(report: &Report, most: usize) -> String {
 
 fn rounded(Tokens(count): Tokens) -> String {
     match count {
-        ..100_000 => Tokens(count).to_string(),
-        100_000..1_000_000_000 => format!("{:.1}M", count as f64 / 1e6),
+        ..10_000 => Tokens(count).to_string(),
+        10_000..1_000_000 => format!("{}k", count / 1000),
+        1_000_000..1_000_000_000 => format!("{:.1}M", count as f64 / 1e6),
         _ => format!("{:.1}B", count as f64 / 1e9),
     }
 }

@@ -135,7 +135,9 @@ impl<'a> Aggregator<'a> {
         }
         group.add(record);
         report.whole.add(record);
-        report.models.entry((record.model.clone(), record.usage.tier)).or_default().add(record);
+        let (of_model, used_at) = report.models.entry((record.model.clone(), record.usage.tier)).or_default();
+        of_model.add(record);
+        *used_at = at.max(*used_at);
         match report.agents.get_mut(&conversation.agent) {
             Some(group) => group.add(record),
             None => report.agents.entry(conversation.agent.clone()).or_default().add(record),

@@ -36,11 +36,11 @@ pub struct Report {
     /// The requests whose output was counted before the reply had ended.
     #[serde(skip)]
     pub early_outputs: u64,
-    /// The sums by agent, and by model and tier.
+    /// The sums by agent, and by model and tier with the time of their last use.
     #[serde(skip)]
     pub agents: BTreeMap<String, Group>,
     #[serde(skip)]
-    pub models: BTreeMap<(Arc<str>, Tier), Group>,
+    pub models: BTreeMap<(Arc<str>, Tier), (Group, Timestamp)>,
     pub misses: Vec<Misses>,
     pub dearest_misses: Vec<DearMiss>,
     pub quota: Vec<Quota>,
