@@ -11,6 +11,7 @@ mod doctor;
 mod edit;
 mod files;
 mod invocation;
+mod limits;
 mod logs;
 mod mcp;
 mod private;

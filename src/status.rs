@@ -15,6 +15,7 @@ use trommel_core::text::printable;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{DecisionSums, HeldBack, JudgmentSums, Overview, Size, Sums};
 
+use crate::limits::{quota, spending};
 use crate::service::Service;
 
 #[derive(Serialize)]
@@ -150,8 +151,8 @@ pub fn status(service: &Service, person: Option<&str>, hours: Option<u32>) -> an
             store.held_back(now)?.into_iter().map(|held| (describe(&held, now), held)),
             HeldBack::from,
         ),
-        quota: Vec::new(),
-        budget: Budget::default(),
+        quota: quota::gather(Some(&store), person.is_none().then_some(&*loaded.data_dir), &[], [Some(since), None])?,
+        budget: spending::budget(&store, &loaded.settings.budget, person)?,
         recalls: overview.recalls,
         records: overview.records,
         judge: JudgeHealth { name: service.judge_in_use(), health: health.to_owned(), latest },

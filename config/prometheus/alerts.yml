@@ -43,3 +43,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over six hours, trommel has cost more than it saved, by its own estimate."
+
+      # Replicas share a store, and so give the same figures.
+      - alert: TrommelBudgetSpent
+        expr: max by (job, scope, period) (trommel_budgets_reached) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.period }} budget ({{ $labels.scope }}) is spent. The admin page says whose."

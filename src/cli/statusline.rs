@@ -14,6 +14,7 @@ use trommel_core::models::Models;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{ListedConversation, Store};
 
+use crate::limits::{readings, spending, words};
 use crate::report::ledger;
 use crate::settings::Sources;
 use crate::{agents, logs};
@@ -23,20 +24,28 @@ const MOST_BYTES: u64 = 1 << 20;
 /// For a store that is locked or out of reach.
 const PATIENCE: Duration = Duration::from_secs(2);
 const NOTHING_YET: &str = "trommel: no requests yet";
+const NO_FIGURES: &str = "trommel: no figures; see `trommel status`";
 const NO_SESSION: &str = "trommel: this command expects Claude Code's status line input";
 
 /// Whatever goes wrong, the outcome is one short line.
 pub fn line(sources: Sources) -> String {
     let Some(session) = session() else { return NO_SESSION.to_owned() };
     let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || sender.send(figures(&sources, &session).ok()));
-    receiver.recv_timeout(PATIENCE).ok().flatten().unwrap_or("trommel: no figures; see `trommel status`".to_owned())
+    let quota = readings::of_status_line(&session.rate_limits, Timestamp::now());
+    let windows = String::from_iter(quota.iter().map(|reading| format!(" · {}", words::brief(reading))));
+    std::thread::spawn(move || {
+        sources.data_dir().and_then(|data_dir| readings::remember(&data_dir, &quota)).ok();
+        sender.send(figures(&sources, &session).ok())
+    });
+    receiver.recv_timeout(PATIENCE).ok().flatten().unwrap_or(NO_FIGURES.to_owned()) + &windows
 }
 
 #[derive(Deserialize)]
 struct Session {
     session_id: String,
     transcript_path: Option<PathBuf>,
+    #[serde(default)]
+    rate_limits: serde_json::Value,
 }
 
 fn session() -> Option<Session> {
@@ -57,7 +66,7 @@ fn logged(session: &Session, models: &Models) -> Vec<Conversation> {
 }
 
 fn figures(sources: &Sources, session: &Session) -> anyhow::Result<String> {
-    let (store, models) = sources.store_and_models()?;
+    let (store, models, budgets) = sources.store_and_models()?;
     // Closing it would wait for the disk, and nothing was written.
     let store = ManuallyDrop::new(store);
     let mut aggregator = Aggregator::new([None; 2], Grouping::default(), &models, &|_, _| String::new());
@@ -71,8 +80,12 @@ fn figures(sources: &Sources, session: &Session) -> anyhow::Result<String> {
     }
     merger.finish().for_each(|conversation| aggregator.add(&conversation));
     let whole = aggregator.finish().0.whole;
+    let person = conversations.iter().find_map(|own| own.user_name.as_deref());
+    let budget = store.as_ref().and_then(|store| spending::budget(store, &budgets, person).ok()).unwrap_or_default();
+    let warning =
+        budget.reached(person).map(|limit| format!(" · {} budget spent", limit.period.adjective())).unwrap_or_default();
     if whole.all_requests() == 0 {
-        return Ok(NOTHING_YET.to_owned());
+        return Ok(NOTHING_YET.to_owned() + &warning);
     }
     let Group { dollars, saved, guessed, .. } = whole;
     let mut line = format!("cost {dollars}{} · saved {saved}", if guessed { " (price guessed)" } else { "" });
@@ -84,7 +97,7 @@ fn figures(sources: &Sources, session: &Session) -> anyhow::Result<String> {
         };
         line.extend(swept.map(|tokens| format!(" · next message forgets {}k tokens", tokens.0 / 1000)));
     }
-    Ok(line)
+    Ok(line + &warning)
 }
 
 /// That of the main agent: a subagent's requests do not keep it warm. With it comes what a message would forget now.

@@ -61,7 +61,7 @@ pub struct Log {
     /// By subagent, since their rows may stand between their parent's.
     open: BTreeMap<String, Open>,
     subagent: String,
-    pub(super) at: Timestamp,
+    pub at: Timestamp,
     model: Arc<str>,
 }
 

@@ -17,6 +17,7 @@ use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;
 use super::tap::Tap;
+use crate::limits::readings;
 use crate::service::Service;
 use crate::wire::{Endpoint, unread};
 
@@ -92,6 +93,7 @@ impl Exchange {
             _ => Reason::Refused,
         });
         match refusal.status {
+            _ if refusal.is_over_budget => self.service.shared.metrics.budget_stop(),
             // Codex tries a WebSocket first, as a matter of course.
             StatusCode::UPGRADE_REQUIRED => {}
             StatusCode::BAD_GATEWAY => self.fault("upstream_unreachable", &refusal.message),
@@ -105,6 +107,7 @@ impl Exchange {
             self.facts.reason =
                 Some(if matches!(self.status, 401 | 403) { Reason::Unauthorized } else { Reason::Failed });
         }
+        self.facts.quota = readings::of_reply(headers, Timestamp::now());
         self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers, self.facts.is_first));
     }
 

@@ -11,16 +11,18 @@ use futures_util::future::LocalBoxFuture;
 use trommel_actors::conversation::{PingPermit, PingSettings, Pinger};
 use trommel_actors::isolation::isolated;
 use trommel_core::billing::Usage;
+use trommel_core::budget::Action;
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Key;
 use trommel_core::secret::Secret;
 use trommel_io::net::{Client, Network};
-use trommel_io::store::{TOKEN_PREFIX, User};
+use trommel_io::store::{self, TOKEN_PREFIX, User};
 
 use super::exchange::booked_status;
 use super::relay::{self, Call};
 use super::tap::Tap;
 use super::upstreams::{Target, client_keys};
+use crate::limits::spending;
 use crate::service::Service;
 use crate::service::budget::Reservation;
 use crate::wire::Format;
@@ -84,6 +86,12 @@ impl PingSettings for Service {
 
     fn daily_dollars(&self) -> f64 {
         self.settings().settings.keep_warm.daily_dollars
+    }
+
+    fn is_over_budget(&self, person: Option<&str>) -> store::Result<bool> {
+        let settings = self.settings().settings.budget;
+        Ok(settings.action == Action::Stop
+            && spending::budget(&self.shared.store, &settings, person)?.reached(person).is_some())
     }
 }
 

@@ -4,9 +4,14 @@ use std::fmt::Display;
 
 use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
+use trommel_core::budget::Limit;
 
+use crate::limits::words;
 use crate::service::budget::Exhausted;
 use crate::wire::Format;
+
+/// Marks the refusal of a spent budget, so that another trommel on the way does not blame its edits.
+pub const BUDGET_HEADER: &str = "x-trommel-budget";
 
 #[derive(Debug)]
 pub struct Refusal {
@@ -14,11 +19,12 @@ pub struct Refusal {
     pub message: String,
     /// Tells a client how to ask again, so that the refusal is no failure.
     pub code: Option<&'static str>,
+    pub is_over_budget: bool,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), code: None }
+        Self { status, message: message.to_string(), code: None, is_over_budget: false }
     }
 
     /// A refusal that is worth a retry.
@@ -33,10 +39,18 @@ impl Refusal {
         Self { code: Some("thread_unsupported_request"), ..Self::new(StatusCode::BAD_REQUEST, message) }
     }
 
+    /// Codex retries a 402, and most agents a 429.
+    pub fn of_budget(limit: &Limit) -> Self {
+        Self { is_over_budget: true, ..Self::new(StatusCode::BAD_REQUEST, words::stopped(limit)) }
+    }
+
     pub fn respond(&self, format: Format) -> HttpResponse {
         let mut response = HttpResponse::build(self.status);
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.insert_header((header::RETRY_AFTER, "1"));
+        }
+        if self.is_over_budget {
+            response.insert_header((BUDGET_HEADER, "spent")).insert_header(("x-should-retry", "false"));
         }
         let mut body = format.error(self.status.as_u16(), &self.message);
         if let Some(code) = self.code {

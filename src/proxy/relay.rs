@@ -18,7 +18,7 @@ use trommel_core::conversation::Failure;
 use trommel_io::net::{Client, StaleConnection};
 
 use super::exchange::Exchange;
-use super::refusal::Refusal;
+use super::refusal::{BUDGET_HEADER, Refusal};
 use super::tap::Tap;
 use super::upstreams::Target;
 use super::workspace::ROUTING_HEADER;
@@ -87,6 +87,9 @@ impl Answer {
 
     /// `None` if a successful reply has begun. A gateway may send a 200 before it has heard from the provider.
     pub async fn failure(&mut self, format: Format) -> Option<Failure> {
+        if self.response.headers().contains_key(BUDGET_HEADER) {
+            return Some(Failure::Other);
+        }
         if !self.status().is_success() {
             return Some(Failure::of_status(self.status().as_u16()));
         }

@@ -63,6 +63,9 @@ pub fn report(mut history: History, policy: &Policy, scope: &Scope) -> anyhow::R
     let mut aggregator = Aggregator::new([window.since, window.until], *by, &policy.models, &period);
     aggregator.trials = remedies::trials().into_iter().chain(plan::trials(policy)).collect();
     aggregator.has_pinged = policy.modes.of(Decision::KeepWarm) == Mode::Active;
+    let data_dir = history.kept.as_deref().and_then(std::path::Path::parent);
+    let quota =
+        crate::limits::quota::gather(history.store.as_ref(), data_dir, &history.logged, [window.since, window.until])?;
     let mut projects = Projects::new(history.home.is_some());
     history.each_conversation(window, *by, |mut conversation| {
         conversation.project = projects.of(&conversation.project);
@@ -71,6 +74,7 @@ pub fn report(mut history: History, policy: &Policy, scope: &Scope) -> anyhow::R
         }
     })?;
     let ((mut report, trials), store) = (aggregator.finish(), history.store.as_ref());
+    report.quota = quota;
     let filter =
         scope.project.as_ref().map(|it| ("project", it)).or(scope.conversation.as_ref().map(|it| ("conversation", it)));
     if let Some((kind, name)) = filter.filter(|_| report.whole.all_requests() == 0) {

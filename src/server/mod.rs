@@ -144,6 +144,7 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
 
 async fn metrics(thread: web::Data<ServerThread>) -> HttpResponse {
     thread.service.shared.ledger.flush().await;
-    let text = thread.service.shared.metrics.render();
+    let limits = crate::limits::metrics(&thread.service).await;
+    let text = thread.service.shared.metrics.render() + &limits;
     HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
 }

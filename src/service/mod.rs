@@ -22,6 +22,7 @@ use trommel_io::store::Store;
 use self::budget::Budget;
 use self::people::People;
 use self::runs::Runs;
+use crate::limits::spending::Spending;
 use crate::settings::{Loaded, Setter, Stamp};
 
 /// Saved settings that were refused are tried again after this long, since the file may only have been unreadable.
@@ -43,6 +44,7 @@ pub struct Service {
     pub conversations: Arc<Conversations>,
     pub people: Arc<People>,
     pub runs: Runs,
+    pub spending: Spending,
     pub budget: Budget,
     /// For the requests that are held to keep their caches warm.
     pub ping_budget: Budget,
@@ -89,6 +91,7 @@ impl Service {
             research: Research::start(judge.clone(), &network, shared.metrics.clone()),
             judge,
             runs: Runs::new(),
+            spending: Spending::default(),
             budget: Budget::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
             ping_budget: Budget::new(loaded.settings.keep_warm.memory_mib as usize * (1 << 20)),
             network,

@@ -13,7 +13,7 @@ use super::DEFAULTS;
 /// The one table whose keys are the user's to choose.
 const OPEN_TABLE: &str = "upstreams";
 /// Settings that take one of a few words, in any letter case.
-const WORDS: [&str; 5] = ["modes.", "research.provider", "forgetting.objective", "log.", "judge.type"];
+const WORDS: [&str; 6] = ["modes.", "budget.action", "research.provider", "forgetting.objective", "log.", "judge.type"];
 
 pub const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
 

@@ -24,7 +24,7 @@ use trommel_core::decision::Modes;
 use trommel_core::keys::Keys;
 use trommel_core::models::Models;
 use trommel_core::secret::Secret;
-use trommel_core::{definitions, forgetting, keep_warm, shortening};
+use trommel_core::{budget, definitions, forgetting, keep_warm, shortening};
 use trommel_io::net::{self, BaseUrl, Network};
 use trommel_io::store::{self, Store};
 
@@ -60,6 +60,7 @@ pub struct Settings {
     pub forgetting: forgetting::Settings,
     pub tools: Arc<definitions::Settings>,
     pub keep_warm: keep_warm::Settings,
+    pub budget: budget::Settings,
     pub judge: judge::Settings,
     pub research: Arc<research::Settings>,
     pub store: store::Settings,
@@ -163,6 +164,7 @@ impl Settings {
         let settings: Self = layers.resolve()?;
         let Self { judge, research, experiment, keep_warm, access, .. } = &settings;
         let checked = judge.check().and(research.check()).and(experiment.check()).and(keep_warm.check());
+        let checked = checked.and(settings.budget.check(settings.store.ledger_days));
         checked.and(access.check()).map_err(|problem| anyhow!(layers.with_sources(&problem)))?;
         Ok(settings)
     }
@@ -175,8 +177,8 @@ impl Sources {
         self.assemble(self.given(&data_dir)?, &saved, stamp, None)
     }
 
-    /// The store, if there is one yet, and the models. Most of the time of `load` goes into patterns that these lack.
-    pub fn store_and_models(&self) -> anyhow::Result<(Option<Store>, Models)> {
+    /// The store, if there is one yet, the models and the budgets. Most of the time of `load` goes into patterns that these lack.
+    pub fn store_and_models(&self) -> anyhow::Result<(Option<Store>, Models, budget::Settings)> {
         let data_dir = self.data_dir()?;
         let settings: Settings = self.layers(&self.given(&data_dir)?, &Saved::read(&data_dir)?)?.resolve()?;
         let store = match settings.store.url.get() {
@@ -187,7 +189,7 @@ impl Sources {
             None if Store::file_in(&data_dir).exists() => Some(Store::open(&data_dir, &settings.store)?),
             None => None,
         };
-        Ok((store, models(&data_dir)?))
+        Ok((store, models(&data_dir)?, settings.budget))
     }
 
     fn given(&self, data_dir: &Path) -> anyhow::Result<Given> {

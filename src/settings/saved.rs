@@ -18,7 +18,7 @@ use super::{DEFAULTS, Environment, Loaded, Settings, Sources};
 use crate::private;
 
 /// Addresses are left out: whoever could change one could have a stored key sent to it.
-const EDITABLE: [&str; 5] = ["modes.", "admission.", "forgetting.", "judge.", "research."];
+const EDITABLE: [&str; 6] = ["modes.", "budget.", "admission.", "forgetting.", "judge.", "research."];
 const FIXED: [&str; 4] = ["_url", ".model_dir", ".download", ".allow_hosts"];
 
 #[derive(Default, Serialize, Deserialize)]

@@ -588,3 +588,17 @@ fn a_ping_is_in_time_or_is_not_sent_when_the_clock_jumps() {
         assert_eq!(proxy.upstream.take().len(), sent);
     }
 }
+
+#[test]
+fn pings_count_against_a_budget_and_stop_with_it() {
+    // The request costs 25.05 cents, and a ping one cent.
+    let setup = Setup::new().env("TROMMEL_BUDGET__DAILY_DOLLARS", 0.255).env("TROMMEL_BUDGET__ACTION", "stop");
+    let Some(proxy) = activated(setup).map(Setup::start) else { return };
+    call_tool(&proxy, &request("paused", &chat()));
+    assert_eq!(proxy.booked(1)["budget"]["limits"][0]["is_reached"], false);
+    keep_once(&proxy);
+    assert_eq!(proxy.booked(2)["budget"]["limits"][0]["is_reached"], true);
+    advance(&proxy, 2 * INTERVAL - LIFETIME);
+    await_pings(&proxy, "over_budget", 1);
+    assert!(proxy.upstream.take().is_empty());
+}

@@ -22,6 +22,7 @@ mod judge;
 mod keep_warm;
 mod leaving;
 mod ledger;
+mod limits;
 mod local_server;
 mod logs;
 mod manual;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Conversation, Format, Message, Proxy, Setup, eventually, outputs};
 
-fn shown(setup: &Setup, input: &str) -> String {
+pub fn shown(setup: &Setup, input: &str) -> String {
     let mut command = setup.command(&["statusline"]);
     let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     process.stdin.take().unwrap().write_all(input.as_bytes()).ok();

@@ -48,6 +48,7 @@ pub struct Metrics {
     withdrawals: Counters,
     held_back: Family<Labels, Gauge>,
     pings: Counters,
+    budget_stops: Counter,
     recalls: Counter,
     cuts: Counters,
     cuts_recalled: Counters,
@@ -103,6 +104,7 @@ impl Default for Metrics {
             withdrawals: metric!("withdrawals", "Times that a provider refused a decision's edits, and got none"),
             held_back: metric!("held_back_until_seconds", "The time until which such edits are held back somewhere"),
             pings: metric!("pings", "Pings that were due to keep a cache warm, by what came of them"),
+            budget_stops: metric!("budget_stops", "Requests that were refused because a budget is spent"),
             recalls: metric!("recalls", "Times that a model asked for hidden text"),
             cuts: metric!("cuts", "Results sent with text hidden, by model and kind"),
             cuts_recalled: metric!("cuts_recalled", "Recalls of such text, by model and kind"),
@@ -170,6 +172,10 @@ impl Metrics {
 
     pub fn ping(&self, outcome: &'static str) {
         self.pings.get_or_create(&labels([("outcome", outcome)])).inc();
+    }
+
+    pub fn budget_stop(&self) {
+        self.budget_stops.inc();
     }
 
     pub fn added_latency(&self, latency: Duration) {

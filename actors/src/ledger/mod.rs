@@ -2,6 +2,7 @@
 
 mod account;
 mod inbox;
+mod limits;
 mod metrics;
 mod prompt;
 mod rows;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 
 pub use self::account::Proxied;
 use self::inbox::{Inbox, Item};
+pub use self::limits::render_limits;
 pub use self::metrics::Metrics;
 pub use self::prompt::Measurement;
 use self::prompt::{Counted, Prompt};
@@ -32,6 +34,7 @@ use trommel_core::decision::Decision;
 use trommel_core::history::{Edit, Hidden, History};
 use trommel_core::planning::Rewrites;
 use trommel_core::pricing::{RecallCount, RecallCounts};
+use trommel_core::quota::Reading;
 use trommel_core::reason::Reason;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, SavingRow, Store};
@@ -63,6 +66,8 @@ pub struct Facts {
     pub called: Vec<String>,
     pub prompt: Measurement,
     pub unreported: Unreported,
+    /// What the reply says of a subscription's quota.
+    pub quota: Vec<Reading>,
 }
 
 /// One inquiry to a judge, however many requests it took.

@@ -43,6 +43,7 @@ pub fn enter_request(booking: &mut Booking, proxied: &Proxied, edits: &CountedEd
         user_name: name(&facts.user),
         experiment_group: name(&facts.experiment_group),
         service_tier: record.usage.tier.name().to_owned(),
+        subscription: facts.quota.first().map_or("", |reading| reading.subscription.name()).to_owned(),
         status: proxied.status.into(),
         outcome: proxied.outcome().to_owned(),
         reason: proxied.reason(&record).map_or("", Reason::name).to_owned(),
@@ -105,6 +106,7 @@ pub fn enter_request(booking: &mut Booking, proxied: &Proxied, edits: &CountedEd
     booking
         .savings
         .extend(saving.would_save.iter().map(|(decision, &would_save)| SavingRow { would_save, ..share(decision) }));
+    booking.quota.extend(facts.quota.iter().map(|reading| (row.user_name.clone(), *reading)));
     booking.requests.push(row);
 }
 

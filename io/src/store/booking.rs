@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use trommel_core::calibration::Calibration;
 use trommel_core::history::Hidden;
 use trommel_core::pricing::RecallCount;
+use trommel_core::quota::Reading;
 use trommel_core::time::Timestamp;
 
 use super::columns::{self, Earliest, Latest};
@@ -27,6 +28,8 @@ pub struct Booking {
     /// By model.
     pub calibrations: BTreeMap<String, Calibration>,
     pub prefix: PrefixAdditions,
+    /// With the person whose quota it is.
+    pub quota: Vec<(String, Reading)>,
     /// The requests that were not understood, each with its kind. Only their totals are kept.
     pub unread: Vec<(Timestamp, &'static str)>,
 }
@@ -60,6 +63,7 @@ impl Store {
             booking.add_conversations(sql)?;
             booking.add_recall_counts(sql)?;
             booking.keep_calibrations(sql, now)?;
+            booking.keep_quota(sql)?;
             booking.prefix.write(sql)?;
             booking.request_totals(&people).write(sql)?;
             booking.decision_totals(&people).write(sql)?;

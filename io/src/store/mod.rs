@@ -8,6 +8,7 @@ mod conversations;
 mod experiment;
 mod held_back;
 mod journal;
+mod limits;
 mod listing;
 mod overview;
 mod period;

@@ -74,6 +74,7 @@ impl Store {
         for table in ["calibrations", "recall_counts", "prefix_totals", "ledger_batches"] {
             delete(table, "TRUE", "at", oldest.saturating_sub(DAY))?;
         }
+        delete("quota", "TRUE", "resets_at", oldest)?;
         delete("held_back", "TRUE", "ends_at", now.0)?;
         delete("conversation_totals", "TRUE", "last_at", oldest)?;
         for dimension @ Dimension { table, name } in Dimension::ALL {

@@ -28,6 +28,8 @@ columns! {
         pub user_name: String,
         pub experiment_group: String,
         pub service_tier: String,
+        /// The one whose quota the reply spoke of.
+        pub subscription: String,
         /// 499 if the agent left before any answer, and 502 for a 200 that held only an error or a web page.
         pub status: i64,
         /// `shortened`, `nothing_to_cut`, `no_tool_output`, `not_understood` or `ping`.

@@ -10,7 +10,7 @@ const MIGRATIONS: [&str; 3] = [
         include_str!("format2/journal.sql"),
         include_str!("format2/conversations.sql")
     ),
-    concat!(include_str!("format3/journal.sql"), include_str!("format3/ledger.sql")),
+    concat!(include_str!("format3/journal.sql"), include_str!("format3/ledger.sql"), include_str!("format3/quota.sql")),
 ];
 
 /// Brings the schema up to date, and returns the store's secret.

@@ -6,6 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use trommel_core::billing::{Counts, Purpose, ReplyId, Tier, Tokens, Usage};
 
+use crate::limits::readings;
 use crate::logs::{Log, LogFormat, Origin, Reader, hash};
 use crate::wire::Format;
 
@@ -42,6 +43,7 @@ struct Payload<'a> {
     usage: Option<&'a RawValue>,
     service_tier: Option<&'a str>,
     thread_settings: Option<Settings<'a>>,
+    rate_limits: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -133,6 +135,9 @@ impl Reader for CodexLog {
                 log.set_title(Origin::Agent, payload.thread_name.as_deref());
                 if let Some(settings) = payload.thread_settings {
                     self.tier = settings.service_tier.and_then(Tier::named).unwrap_or_default();
+                }
+                if let Some(limits) = &payload.rate_limits {
+                    readings::add_logged(limits, log.at, &mut log.conversation().quota);
                 }
                 // Codex logs its counts again whenever it hears of its rate limits.
                 if let Some(TokenCount { total_token_usage: total, last_token_usage: Some(last) }) = payload.info

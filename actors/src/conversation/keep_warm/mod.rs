@@ -29,6 +29,8 @@ const GAPS_FRESH_FOR: Duration = Duration::from_hours(1);
 pub trait PingSettings: Send + Sync {
     fn mode(&self, conversation: &str) -> Mode;
     fn daily_dollars(&self) -> f64;
+    /// Whether a budget stops this person's requests. It blocks on the store.
+    fn is_over_budget(&self, person: Option<&str>) -> trommel_io::store::Result<bool>;
 }
 
 /// A request as it went upstream, with its key.

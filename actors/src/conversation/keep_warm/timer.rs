@@ -97,6 +97,7 @@ impl Pause {
 /// that is only observed. The store is asked, since any process may have changed what it holds.
 fn reserve(
     store: &Store,
+    settings: &dyn PingSettings,
     Progress { identity, snapshot, .. }: &Progress,
     token: Option<Key>,
     now: Timestamp,
@@ -113,6 +114,9 @@ fn reserve(
         && !store.users()?.iter().any(|user| user.token_hash == token)
     {
         return Ok(Some("person_removed"));
+    }
+    if settings.is_over_budget(identity.user.as_deref())? {
+        return Ok(Some("over_budget"));
     }
     let is_affordable =
         cap.map_or(Ok(true), |cap| store.reserve_ping(now, [cached.ping_price, cached.worst_price], cap))?;
@@ -162,10 +166,11 @@ impl Conversation {
         pause.is_pinging = true;
         let (store, progress, PingPlan { cached, token, .. }) =
             (self.all.store.clone(), pause.progress.clone(), &pause.plan);
-        let (cached, token) = (*cached, *token);
+        let (cached, token, settings) = (*cached, *token, pause.plan.settings.clone());
         let cap = pause.plan.held.as_ref().map(|_| pause.plan.settings.daily_dollars());
         let asked_at = progress.snapshot.at;
-        let reserved = async move { store.ask(move |store| reserve(store, &progress, token, now, cached, cap)).await };
+        let reserved =
+            async move { store.ask(move |store| reserve(store, &*settings, &progress, token, now, cached, cap)).await };
         context.spawn(reserved.into_actor(self).map(move |reserved, this, context| {
             let obstacle = reserved.unwrap_or_else(|error| {
                 this.all.metrics.fault("conversation_store", &error);
