@@ -89,6 +89,7 @@ impl Changes {
             })?);
         }
         let before = |key: &String| (key.clone(), saved.get(key).and_then(|value| value.as_str()).map(str::to_owned));
+        record.modes.retain(|(key, _)| !self.modes.contains(key));
         record.modes.extend(self.modes.iter().map(before));
         private::create_folder(&loaded.data_dir)?;
         // The record goes first, so that no crash leaves an edit that cannot be undone.
@@ -117,7 +118,6 @@ pub fn undo(loaded: &Loaded) -> anyhow::Result<Vec<String>> {
         edits.push(Change::plan(file, undone)?);
     }
     modes.retain(|(key, _)| saved.get(key).and_then(|value| value.as_str()) == Some("active"));
-    modes.reverse();
     let names =
         by_file.keys().map(|file| file.display().to_string()).chain(modes.iter().map(|(key, _)| key.clone())).collect();
     if !modes.is_empty() {

@@ -54,7 +54,8 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
         print("Nothing was changed. `trommel tune --yes` applies it.");
         return Ok(());
     }
-    changes.apply(&loaded)?;
+    // The files may have changed while the question stood.
+    Changes::of(&report.plan, &crate::files::home()?)?.apply(&loaded)?;
     print("Applied. Restart your agents. `trommel tune --undo` puts everything back.");
     Ok(())
 }

@@ -7,6 +7,7 @@ use trommel_actors::planner::{Purpose, Request};
 use trommel_core::conversation::{Clues, Group, Kind, Role, Snapshot};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::history::Key;
+use trommel_core::models::plain_name;
 use trommel_core::reason::Reason;
 use trommel_core::secret::Secret;
 use trommel_core::time::Timestamp;
@@ -34,15 +35,15 @@ pub async fn parse(call: &Call<'_>, endpoint: Endpoint, body: &Bytes, exchange: 
 }
 
 pub async fn identify(call: &Call<'_>, endpoint: Endpoint, parsed: Parsed, exchange: &mut Exchange) -> Request {
-    let Parsed { history, shape, digest, long_cache, .. } = parsed;
+    let Parsed { history, shape, digest, head, long_cache, .. } = parsed;
     let (&Call { target, loaded, thread, .. }, headers, now) = (call, call.request.headers(), Timestamp::now());
     let user = Some(exchange.facts.user.clone()).filter(|name| !name.is_empty());
     let clues = Clues::read(|name| text(headers, name), user, &history, &shape, &loaded.harnesses);
     let (host, keys) = (exchange.facts.host.clone(), Vec::from_iter(upstreams::client_keys(headers).map(Secret::new)));
 
-    let head = endpoint
-        .is_billed()
-        .then(|| Key::of([host.as_bytes(), history.model.as_bytes(), &digest.cache_hash().to_le_bytes()]));
+    let head = head
+        .filter(|_| endpoint.is_billed())
+        .map(|head| Key::of([host.as_bytes(), plain_name(&history.model).as_bytes(), &head.to_le_bytes()]));
     // A request that only counts tokens joins no conversation.
     if endpoint.is_billed() {
         let conversations = &thread.service.conversations;

@@ -28,7 +28,7 @@ pub fn kept_file(data_dir: &Path) -> PathBuf {
 
 impl History {
     /// Gives `take` every conversation of the days that the window touches. Then come the requests of which only totals
-    /// are left: those that were refused or deleted, and those that have expired.
+    /// are left: those that were refused or deleted, and those that have expired. It renews the kept totals.
     pub(super) fn each_conversation(
         &mut self,
         window: &Window,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use trommel_actors::planner;
-use trommel_core::billing::{Change, Dollars, Outcome, Plan, Policy, Report, Source, Step, Trial};
+use trommel_core::billing::{Change, Dollars, Outcome, Plan, Policy, Report, Step, Trial};
 use trommel_core::decision::{Decision, Mode};
 use trommel_io::store::DecisionSums;
 
@@ -79,7 +79,7 @@ pub fn best(
         let is_covered = steps.iter().any(|step| step.change == Change::Activate(decision))
             || (decision == Decision::Tools && leaves_out);
         if !is_covered && dollars.share_of(report.whole.dollars) >= LEAST_SHARE {
-            steps.push(activate(decision, dollars - dollars.less(report.whole.dollars)));
+            steps.push(activate(decision, Dollars(dollars.0.min(report.whole.dollars.0))));
         }
     }
     let sum = |is_wanted: fn(&Change) -> bool| {
@@ -98,9 +98,10 @@ fn of_agent(
 ) -> Vec<Step> {
     let (bill, outcome) = (&report.agents[agent.name], |policy| tried.outcome(Some(agent.name), policy));
     let least = bill.dollars * LEAST_SHARE;
+    let pings_mode = settings.modes.of(Decision::KeepWarm);
+    let can_ping = login == Login::Key && pings_mode != Mode::Off;
     // A subscription's requests are not pinged, and what a lifetime weighs on its quota is not known.
-    let is_possible =
-        |it: &Policy| (login == Login::Key || !it.pings) && (login != Login::Subscription || it.is_long.is_none());
+    let is_possible = |it: &Policy| (can_ping || !it.pings) && (login != Login::Subscription || it.is_long.is_none());
     let worth = |it: &Policy| {
         let changes = [it.pings, it.is_long.is_some(), it.compact_at.is_some()].map(f64::from);
         (gentle_saving(outcome(*it), bill) - least * changes.iter().sum()).0
@@ -121,15 +122,16 @@ fn of_agent(
         agent: Some(agent.name),
         change,
     };
-    let (swept, _) = gain(Policy { sweeps: best.sweeps, ..Policy::NONE });
-    if swept > Dollars::ZERO || (best.pings && report.source == Source::Logs) {
+    let has_pings = best.pings && pings_mode == Mode::Active;
+    let (swept, _) = gain(Policy { sweeps: best.sweeps, pings: has_pings, ..Policy::NONE });
+    if swept > Dollars::ZERO || (best.pings && report.unproxied.contains(agent.name)) {
         let gives_up = "After a long break, trommel forgets old tool output, which the model can recall, and old reasoning, which it cannot.";
         steps.push(step(format!("Send {title} through trommel"), swept, gives_up, Change::Attach));
     }
     if let Some(is_long) = best.is_long {
         let (name, gives_up) =
             if is_long { ("1-hour", "Each write costs more.") } else { ("5-minute", "It lapses in shorter pauses.") };
-        let (dollars, _) = gain(Policy { pings: false, compact_at: None, ..best });
+        let (dollars, _) = gain(Policy { pings: has_pings, compact_at: None, ..best });
         steps.push(step(
             format!("Use the {name} cache in {title}"),
             dollars,
@@ -138,10 +140,7 @@ fn of_agent(
         ));
     }
     let (dollars, _) = gain(Policy { compact_at: None, ..best });
-    steps.extend(
-        (best.pings && settings.modes.of(Decision::KeepWarm) != Mode::Active)
-            .then(|| activate(Decision::KeepWarm, dollars)),
-    );
+    steps.extend((best.pings && !has_pings).then(|| activate(Decision::KeepWarm, dollars)));
     if let Some(size) = best.compact_at {
         let (dollars, summaries) = gain(best);
         let gives_up = format!(

@@ -1,6 +1,11 @@
 //! Takes a request's digest. What a provider leaves out of its cache key is left out here too.
 
+use std::convert::Infallible;
+use std::sync::LazyLock;
+
 use memchr::memmem::Finder;
+use quick_cache::sync::Cache;
+use regex::bytes::Regex;
 use trommel_core::conversation::{Digest, Part};
 use trommel_core::json::Value;
 use twox_hash::XxHash3_64;
@@ -16,35 +21,58 @@ const MAX_TOOLS: usize = 1000;
 const MAX_LINES: usize = 4000;
 const MAX_MESSAGES: usize = 20_000;
 const MAX_NAME_BYTES: usize = 100;
+const REMEMBERED_HEADS: usize = 4096;
+
+type Hash = fn(&[u8]) -> u64;
 
 pub fn of(format: Format, request: Value<'_>) -> Digest {
+    with_hash(format, request, XxHash3_64::oneshot)
+}
+
+/// The digest's [`Digest::cache_hash`], but the same however the JSON is spelt. That is slow, so it is remembered.
+pub fn head(format: Format, request: Value<'_>, digest: &Digest) -> u64 {
+    static KNOWN: LazyLock<Cache<u64, u64>> = LazyLock::new(|| Cache::new(REMEMBERED_HEADS));
+    let work_out = || Ok::<_, Infallible>(with_hash(format, request, hash_words).cache_hash());
+    let Ok(head) = KNOWN.get_or_insert_with(&digest.cache_hash(), work_out);
+    head
+}
+
+/// Of the words in ASCII letters and digits, in any order.
+fn hash_words(json: &[u8]) -> u64 {
+    static TOKENS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)\\u....|\\.|[[:alnum:]]+").expect("it is valid"));
+    let words = TOKENS.find_iter(json).map(|token| token.as_bytes()).filter(|token| token[0] != b'\\');
+    words.map(XxHash3_64::oneshot).fold(0, u64::wrapping_add)
+}
+
+fn with_hash(format: Format, request: Value<'_>, hash: Hash) -> Digest {
     let mut digest = Digest::default();
     let line_end = Finder::new(br"\n");
-    add_tools(&mut digest, format, request);
+    add_tools(&mut digest, format, request, hash);
     if let Some(text) = format.system_key.and_then(|key| request.get(key)) {
-        add_system(&mut digest, text, &line_end);
+        add_system(&mut digest, text, &line_end, hash);
     }
     for (key, value) in request.members().filter(|(_, value)| value.raw() != b"null") {
         if any_lists(|format| format.cache_settings, key) && digest.settings.len() < MAX_SETTINGS {
-            digest.settings.push(part(key, value));
+            digest.settings.push(part(key, value, hash));
         }
     }
     for message in request.list(format.history_key) {
         let is_leading = digest.messages.is_empty();
         if is_leading && format.tools_item == Some(message.tag("type")) {
-            add_tools(&mut digest, format, message);
+            add_tools(&mut digest, format, message, hash);
         } else if is_leading && matches!(message.tag("role"), b"system" | b"developer") {
-            message.get("content").into_iter().for_each(|text| add_system(&mut digest, text, &line_end));
+            message.get("content").into_iter().for_each(|text| add_system(&mut digest, text, &line_end, hash));
         } else {
-            push(&mut digest.messages, hash_object(message), MAX_MESSAGES);
+            push(&mut digest.messages, hash_object(message, hash), MAX_MESSAGES);
         }
     }
     digest
 }
 
-fn add_tools(digest: &mut Digest, format: Format, holder: Value<'_>) {
+fn add_tools(digest: &mut Digest, format: Format, holder: Value<'_>, hash: Hash) {
     for tool in holder.list("tools") {
-        let tool = part(format.definition(tool).get("name").or(tool.get("type")).map_or(b"", Value::word), tool);
+        let tool = part(format.definition(tool).get("name").or(tool.get("type")).map_or(b"", Value::word), tool, hash);
         match digest.tools.get_mut(MAX_TOOLS - 1) {
             Some(last) => last.hash = last.hash.rotate_left(1) ^ tool.hash,
             None => digest.tools.push(tool),
@@ -52,22 +80,22 @@ fn add_tools(digest: &mut Digest, format: Format, holder: Value<'_>) {
     }
 }
 
-fn add_system(digest: &mut Digest, content: Value<'_>, line_end: &Finder<'_>) {
+fn add_system(digest: &mut Digest, content: Value<'_>, line_end: &Finder<'_>, hash: Hash) {
     for text in [content.word()].into_iter().chain(content.items().map(|block| block.tag("text"))) {
         let mut start = 0;
         for end in line_end.find_iter(text).chain([text.len()]).filter(|_| !text.is_empty()) {
             if !text[start..end].starts_with(BILLING_LINE) {
-                push(&mut digest.system, XxHash3_64::oneshot(&text[start..end]), MAX_LINES);
+                push(&mut digest.system, hash(&text[start..end]), MAX_LINES);
             }
             start = end + line_end.needle().len();
         }
     }
 }
 
-fn part(name: &[u8], value: Value<'_>) -> Part {
+fn part(name: &[u8], value: Value<'_>, hash: Hash) -> Part {
     let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]).into_owned();
     let is_deferred = value.get("defer_loading").is_some_and(|flag| flag.raw() == b"true");
-    Part { name, hash: hash_object(value) as u32, bytes: if is_deferred { 0 } else { value.raw().len() as u32 } }
+    Part { name, hash: hash_object(value, hash) as u32, bytes: if is_deferred { 0 } else { value.raw().len() as u32 } }
 }
 
 fn push(hashes: &mut Vec<u32>, hash: u64, limit: usize) {
@@ -78,21 +106,21 @@ fn push(hashes: &mut Vec<u32>, hash: u64, limit: usize) {
 }
 
 /// Leaves out the cache breakpoint, which moves from request to request, and the order of the members.
-fn hash_object(value: Value<'_>) -> u64 {
+fn hash_object(value: Value<'_>, hash: Hash) -> u64 {
     let members = value.members().filter(|(key, _)| *key != b"cache_control").map(|(key, member)| {
-        let hash = if key == b"content" { hash_content(member) } else { XxHash3_64::oneshot(member.raw()) };
+        let hash = if key == b"content" { hash_content(member, hash) } else { hash(member.raw()) };
         hash.rotate_left(key.len() as u32)
     });
-    members.reduce(u64::wrapping_add).unwrap_or_else(|| XxHash3_64::oneshot(value.raw()))
+    members.reduce(u64::wrapping_add).unwrap_or_else(|| hash(value.raw()))
 }
 
 /// A string is the same as a list of one text part.
-fn hash_content(content: Value<'_>) -> u64 {
+fn hash_content(content: Value<'_>, hash: Hash) -> u64 {
     let parts = content.items().map(|part| match part.get("text") {
-        Some(text) => XxHash3_64::oneshot(text.raw()),
-        None => hash_object(part),
+        Some(text) => hash(text.raw()),
+        None => hash_object(part, hash),
     });
-    parts.reduce(|hash, part| hash.rotate_left(1) ^ part).unwrap_or_else(|| XxHash3_64::oneshot(content.raw()))
+    parts.reduce(|hash, part| hash.rotate_left(1) ^ part).unwrap_or_else(|| hash(content.raw()))
 }
 
 #[cfg(test)]

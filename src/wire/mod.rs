@@ -40,6 +40,8 @@ pub struct Parsed {
     pub history: History,
     pub shape: Shape,
     pub digest: Digest,
+    /// Stands for what comes before its first result, if it has one.
+    pub head: Option<u64>,
     pub long_cache: bool,
     /// Whether it can be sent again without output, to keep its cache warm.
     pub can_ping: bool,
@@ -81,7 +83,9 @@ impl Format {
         let outline = Outline::scan(body)?;
         let mut reader = Reader::new(self, model, body, tools, outline.root());
         (self.read)(outline.root(), &mut reader)?;
-        Some(reader.finish(digest::of(self, outline.root())))
+        let parsed = reader.finish(digest::of(self, outline.root()));
+        let head = (!parsed.history.results.is_empty()).then(|| digest::head(self, outline.root(), &parsed.digest));
+        Some(Parsed { head, ..parsed })
     }
 
     /// The kind of a request of this format whose body could not be read.

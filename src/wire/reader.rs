@@ -96,7 +96,7 @@ impl<'a> Reader<'a> {
         self.history.is_turn_ended = self.has_words && !self.has_call && self.open_calls <= 0 && !self.in_turn;
         self.history.reasoning.sort_by_key(|reasoning| reasoning.turn);
         let Self { history, shape, long_cache, can_ping, .. } = self;
-        Parsed { history, shape, digest, long_cache, can_ping }
+        Parsed { history, shape, digest, head: None, long_cache, can_ping }
     }
 
     /// A cloud may refuse a cache breakpoint on an older model, and none documents a request without output.

@@ -103,3 +103,12 @@ fn the_ledgers_totals_outlive_its_rows() {
     eventually("the row has expired", || rows() == 0);
     assert_dollars(&report(&proxy, &[])["dollars"], 1.25);
 }
+
+#[test]
+fn later_work_of_the_same_day_does_not_hide_a_deleted_log() {
+    let setup = logs::priced();
+    logs::write(&setup, LOG, &[claude("morning", 3 * 60, [1_000_000, 0, 0])]);
+    report(&setup, &[]);
+    logs::write(&setup, LOG, &[claude("evening", 15 * 60, [2_000_000, 0, 0])]);
+    (0..2).for_each(|_| assert_dollars(&report(&setup, &[])["dollars"], 3.75));
+}

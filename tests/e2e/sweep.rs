@@ -367,3 +367,46 @@ fn a_remote_judge_says_which_old_results_the_message_needs() {
     assert_eq!([3, 4].map(|file| sent.contains(&format!("weigh(200, old{file})"))), [false, true]);
     assert!(judge.take().iter().any(|question| question.text().contains("Now the fifth crate.")));
 }
+
+#[test]
+fn a_sweep_holds_when_the_agent_changes_something_older_or_is_interrupted() {
+    let Some(proxy) = start() else { return };
+    let mut agent = Thinker::new(Format::Messages, "Mend the scales.");
+    let mut interrupted = agent.work(&proxy, "old").say("Now the docks.").clone();
+    pause(&proxy, LONG_BREAK);
+    let swept = agent.end_turn(&proxy);
+    assert!(interrupted.say("[Request interrupted by user]").say("And the piers.").send(&proxy).starts_with(&swept));
+
+    agent.say("Thanks.");
+    type Change = fn(&mut Vec<Value>);
+    let changes: [Change; 3] = [
+        |items| _ = items.drain(1..3),
+        |items| items[20]["content"][0]["content"] = "[cleared]".into(),
+        |items| items[0]["content"] = "Mend the old scales.".into(),
+    ];
+    for change in changes {
+        let mut changed = agent.clone();
+        change(&mut changed.items);
+        let sent = text(&history(&proxy.forward(&changed.request())));
+        assert_eq!((sent.contains("weigh(200, old3)"), sent.matches("signature").count()), (false, 1));
+    }
+}
+
+#[test]
+fn another_spelling_of_the_same_request_is_no_lost_cache_and_no_number_is_rounded() {
+    let Some(proxy) = start() else { return };
+    let mut agent = Thinker::new(Format::Chat, "Mend the scalés.");
+    agent.call(
+        &proxy,
+        "write",
+        json!({"file_path": "a.rs", "content": source("exact"), "seed": 1.2345678901234567e22}),
+        "Done.",
+    );
+    agent.work(&proxy, "old").say("Now the docks.").is_pretty = true;
+    let spelt =
+        agent.request().text().replace('é', r"\u00e9").replace("claude-sonnet-5-6", "claude-sonnet-5-6-20261221");
+    assert!(proxy.forward(&Message::post(Format::Chat.path(), spelt)).text().contains("weigh(200, old0)"));
+    pause(&proxy, LONG_BREAK);
+    let sent = text(&agent.say("And the piers.").send(&proxy));
+    assert!(!sent.contains("weigh(200, old0)") && sent.contains("weigh(200, exact)"));
+}

@@ -93,6 +93,7 @@ impl<'a> Aggregator<'a> {
             return;
         }
         self.conversations.insert(conversation.id.clone());
+        self.report.unproxied.extend((!is_proxied).then(|| conversation.agent.clone()));
         let priced = if self.trials.is_empty() { Vec::new() } else { conversation.priced(self.models) };
         // The proxy has observed what pings would do for its own requests, and knows whether they could be sent.
         let applies = |trial: &&mut Trial| {

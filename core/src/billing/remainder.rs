@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Conversation, Dollars, Group, Purpose, Record, Tokens, Usage};
+use crate::models::plain_name;
 use crate::time::Timestamp;
 
 const DAY: i64 = 86_400_000;
@@ -33,8 +34,20 @@ impl Totals {
     }
 
     pub fn at(&mut self, at: Timestamp, agent: Arc<str>, model: Arc<str>) -> &mut Group {
-        let (span, agent) = if self.is_ledgers { (HOUR, Arc::default()) } else { (QUARTER_HOUR, agent) };
+        let (span, agent) = (self.span(), if self.is_ledgers { Arc::default() } else { agent });
         self.days.entry(at.0 / DAY).or_default().entry((Timestamp(at.0 / span * span), agent, model)).or_default()
+    }
+
+    fn span(&self) -> i64 {
+        if self.is_ledgers { HOUR } else { QUARTER_HOUR }
+    }
+
+    fn slots(&self) -> impl Iterator<Item = (&Slot, &Group)> {
+        self.days.values().flatten()
+    }
+
+    fn get(&self, slot: &Slot) -> Option<&Group> {
+        self.days.get(&(slot.0.0 / DAY))?.get(slot)
     }
 
     pub fn add(&mut self, conversation: &Conversation) {
@@ -58,25 +71,30 @@ impl Totals {
         self.days.extend(other.days);
     }
 
-    /// Records for what these totals have and `left` lacks, by agent. Two sources may put one request into different
-    /// slots, or give its model another name, so a day gets no more than it lacks as a whole.
+    /// Records for what these totals have and `left` lacks, by agent. A ledger dates a request by its start and a log by
+    /// its end, and they may spell its model differently. So what `left` has too much of nearby makes up for a lack.
     pub fn beyond(&self, left: &Self) -> Vec<Conversation> {
         let mut alike = Self { days: BTreeMap::new(), ..*self };
-        for ((at, agent, model), group) in left.days.values().flatten() {
-            alike.at(*at, agent.clone(), model.clone()).absorb(group);
+        left.slots().for_each(|((at, agent, model), group)| alike.at(*at, agent.clone(), model.clone()).absorb(group));
+        let (none, mut surplus) = (Group::default(), BTreeMap::<_, Tokens>::new());
+        for (slot @ (at, _, model), group) in alike.slots() {
+            *surplus.entry((at.0, plain_name(model))).or_default() +=
+                size(&difference(group, self.get(slot).unwrap_or(&none)));
         }
-        let (nothing, none, mut records) = (Day::new(), Group::default(), BTreeMap::<&str, Vec<Record>>::new());
-        for (day, slots) in &self.days {
-            let left = alike.days.get(day).unwrap_or(&nothing);
-            let differences =
-                Vec::from_iter(slots.iter().map(|(slot, all)| difference(all, left.get(slot).unwrap_or(&none))));
-            let share = size(slots.values()).less(size(left.values())).share_of(size(differences.iter())).min(1.0);
-            for (slot @ (at, agent, model), mut group) in slots.keys().zip(differences) {
-                if !self.is_ledgers && left.get(slot).is_some_and(|left| left.saved != Dollars::ZERO) {
-                    group.saved = Dollars::ZERO;
+        let mut records = BTreeMap::<&str, Vec<Record>>::new();
+        for (slot @ (at, agent, model), all) in self.slots() {
+            let left = alike.get(slot).unwrap_or(&none);
+            let mut group = difference(all, left);
+            let mut lacking = size(&group);
+            for near in [0, self.span(), -self.span()] {
+                if let Some(spare) = surplus.get_mut(&(at.0 + near, plain_name(model))) {
+                    (lacking, *spare) = (lacking.less(*spare), spare.less(lacking));
                 }
-                records.entry(agent).or_default().extend(as_records(*at, model, &group, share));
             }
+            if !self.is_ledgers && left.saved != Dollars::ZERO {
+                group.saved = Dollars::ZERO;
+            }
+            records.entry(agent).or_default().extend(as_records(*at, model, &group, lacking.share_of(size(&group))));
         }
         let of_agent =
             |(agent, records): (&str, _)| Conversation { agent: agent.to_owned(), records, ..Conversation::default() };
@@ -99,8 +117,8 @@ impl From<Totals> for Vec<(Slot, Group)> {
 }
 
 /// Prices may have changed since a total was kept, and tokens have not. A request without any counts for one.
-fn size<'a>(groups: impl Iterator<Item = &'a Group>) -> Tokens {
-    groups.map(|group| group.tokens.input() + group.tokens.output + Tokens(group.all_requests() as i64)).sum()
+fn size(group: &Group) -> Tokens {
+    group.tokens.input() + group.tokens.output + Tokens(group.all_requests() as i64)
 }
 
 fn difference(all: &Group, left: &Group) -> Group {

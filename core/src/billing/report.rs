@@ -36,6 +36,9 @@ pub struct Report {
     /// The requests whose output was counted before the reply had ended.
     #[serde(skip)]
     pub early_outputs: u64,
+    /// The agents that have requests which did not go through trommel.
+    #[serde(skip)]
+    pub unproxied: BTreeSet<String>,
     /// The sums by agent, and by model and tier with the time of their last use.
     #[serde(skip)]
     pub agents: BTreeMap<String, Group>,

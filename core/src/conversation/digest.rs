@@ -36,7 +36,7 @@ impl Digest {
         self.hash_with(OPENING_MESSAGES)
     }
 
-    /// Differs only where a provider's cache of the history surely does. It covers the messages that every history with a
+    /// Stands for what a provider's cache of a history begins with. It covers the messages that every history with a
     /// result has, and leaves out the tools' order, which trommel may mend.
     pub fn cache_hash(&self) -> u64 {
         let loaded = self.tools.iter().filter(|tool| tool.bytes > 0).map(|tool| tool.hash);

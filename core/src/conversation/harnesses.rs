@@ -108,7 +108,7 @@ impl Harnesses {
         first(&self.rules_before, rules).unwrap_or(rules.len())
     }
 
-    /// Whether the person surely wrote this message. Words that are all one tag are taken for the agent's.
+    /// Whether the person surely began this message. Words that are all one tag are taken for the agent's.
     pub(super) fn is_the_persons(&self, message: &[Passage]) -> bool {
         let words = Vec::from_iter(message.iter().filter_map(Passage::words));
         let is_own = |words: &String| {
@@ -116,7 +116,7 @@ impl Harnesses {
                 || words.starts_with('<') && words.ends_with('>'))
         };
         let is_notice = |words: &String| self.notices.iter().any(|notice| start_of(words, 200).contains(notice));
-        words.iter().any(is_own) && !words.iter().any(is_notice)
+        words.iter().find(|words| is_own(words) || is_notice(words)).is_some_and(|first| !is_notice(first))
     }
 
     /// The start of what the person first asked, on one line and without credentials.

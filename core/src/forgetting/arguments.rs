@@ -9,6 +9,8 @@ const LONG_BYTES: usize = 500;
 const FIRST_LINE_BYTES: usize = 160;
 /// A patch names its files on lines that start like this.
 const PATCH_HEADERS: [&str; 2] = ["*** ", "+++ "];
+/// A number with more has been rounded, or may have been.
+const EXACT_DIGITS: usize = 15;
 const MOST_HEADERS: usize = 40;
 
 pub struct Arguments {
@@ -25,11 +27,12 @@ pub struct Shortened {
 }
 
 impl Arguments {
-    /// `None` for a call that the model wrote into its reply.
+    /// `None` for a call that the model wrote into its reply, and for one with a number that reading would round.
     pub fn of(call: &Call) -> Option<Self> {
         let value: Value = serde_json::from_slice(call.tool.as_ref().map(|_| call.input.raw())?).ok()?;
         let quoted = value.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object);
-        Some(Self { is_quoted: quoted.is_some(), value: quoted.unwrap_or(value) })
+        let arguments = Self { is_quoted: quoted.is_some(), value: quoted.unwrap_or(value) };
+        is_exact(&arguments.value).then_some(arguments)
     }
 
     pub fn key(&self) -> Key {
@@ -53,6 +56,15 @@ impl Arguments {
         });
         let json = if self.is_quoted { Value::from(self.value.to_string()) } else { self.value }.to_string();
         (!names.is_empty()).then(|| Shortened { json, names, original: sections.join("\n") })
+    }
+}
+
+fn is_exact(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => !number.is_f64() || number.to_string().len() <= EXACT_DIGITS,
+        Value::Array(items) => items.iter().all(|item| is_exact(item)),
+        Value::Object(members) => members.values().all(|member| is_exact(member)),
+        _ => true,
     }
 }
 

@@ -30,9 +30,9 @@ pub struct Form {
     /// The JSON of the images that a recall gives back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
-    /// In the form of a person's message: whether all reasoning before it is left out.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub drops_reasoning: bool,
+    /// Set in the form of a person's message that has a sweep: whether all reasoning before it is left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drops_reasoning: Option<bool>,
     /// Worked out on first use, since a form is resent with every request. It must not be edited after that.
     #[serde(skip)]
     pub(crate) encoded: OnceLock<Vec<Option<Bytes>>>,

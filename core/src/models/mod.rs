@@ -24,6 +24,13 @@ pub const HOW_TO_SET_A_PRICE: &str = "To set a price, add a [[model]] with name,
 const NAME_BYTES: usize = 300;
 const MOST_REMEMBERED: usize = 256;
 
+/// A model's name without what does not change the model: a gateway's prefix, a date, or the size of its window.
+pub fn plain_name(name: &str) -> &str {
+    let name = name.rsplit('/').next().and_then(|name| name.split('[').next()).unwrap_or(name);
+    let is_date = |end: &str| end.len() == 8 && end.bytes().all(|byte| byte.is_ascii_digit());
+    name.rsplit_once('-').filter(|(_, end)| is_date(end)).map_or(name, |(start, _)| start)
+}
+
 /// A `models.toml`. It needs [`Models::with_list`] to know any price but the file's own.
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]

@@ -16,7 +16,7 @@ pub struct Recovery {
     batches: HashMap<Key, Forms>,
 }
 
-/// What the journal has about one result.
+/// What the journal has about one result, or about a person's message.
 struct Past {
     /// Where it has stood in earlier chains.
     positions: Vec<Key>,
@@ -24,6 +24,8 @@ struct Past {
     batches: Option<Arc<[Key]>>,
     form: Option<Arc<Form>>,
     stub: Option<Arc<Form>>,
+    /// The position of its latest step, if that was a batch.
+    batch: Option<Key>,
 }
 
 fn is_stub(form: &Option<Arc<Form>>) -> bool {
@@ -37,6 +39,8 @@ impl Recovery {
         let old = || timeline.positions.iter().enumerate().filter(|(_, position)| !position.is_new);
         let lost = || old().filter(|(_, position)| position.step.is_none());
         let mut subjects: Vec<_> = lost().filter_map(|(position, _)| timeline.shared_subject_at(position)).collect();
+        let messages = lost().filter(|(_, position)| matches!(position.place, Place::Message { .. }));
+        subjects.extend(messages.map(|(position, _)| timeline.subject_at(position)));
         if lost().any(|(_, position)| position.result().is_some()) {
             subjects.extend(old().filter_map(|(_, position)| Some(timeline.results[position.result()?].subject)));
         }
@@ -49,8 +53,15 @@ impl Recovery {
         let mut results = HashMap::<Key, Past>::default();
         for step in steps {
             for (subject, form) in step.forms {
-                let first = || Past { positions: Vec::new(), batches: step.batches.clone(), form: None, stub: None };
+                let first = || Past {
+                    positions: Vec::new(),
+                    batches: step.batches.clone(),
+                    form: None,
+                    stub: None,
+                    batch: None,
+                };
                 let past = results.entry(subject).or_insert_with(first);
+                past.batch = is_stub(&form).then_some(step.position);
                 if is_stub(&form) {
                     past.stub = form;
                 } else {
@@ -87,7 +98,8 @@ impl Recovery {
             Place::TurnWithoutResult { after, distance } => {
                 past(after).map(|past| past.positions.iter().map(|position| position.nth(distance)).collect())
             }
-            Place::Message { .. } | Place::Skills(_) => None,
+            Place::Message { subject, .. } => self.results.get(&subject).map(|past| Vec::from_iter(past.batch)),
+            Place::Skills(_) => None,
         };
         batches.unwrap_or_default()
     }

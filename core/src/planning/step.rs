@@ -71,8 +71,8 @@ impl Step {
     /// Its own subjects go whole, and those of its batch keep the forms that they had.
     pub fn withdrawn(&self) -> Self {
         let is = |form: &Option<Arc<Form>>, decision| form.as_ref().is_some_and(|form| form.decision == decision);
-        let own =
-            self.forms.iter().filter(|(subject, form)| *subject == self.position || !is(form, Decision::Forgetting));
+        let is_message = |form: &Option<Arc<Form>>| form.as_ref().is_some_and(|form| form.drops_reasoning.is_some());
+        let own = self.forms.iter().filter(|(_, form)| is_message(form) || !is(form, Decision::Forgetting));
         self.with_forms(
             own.map(|(subject, form)| (*subject, form.clone().filter(|_| is(form, Decision::CacheRepair)))).collect(),
         )

@@ -31,13 +31,21 @@ pub fn cache_key(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<CacheKe
     Some(CacheKey { history: timeline.results.first()?.profile.identity, head })
 }
 
-/// `None` if this model cannot be swept, and otherwise the bytes of the reasoning that would go, if it would.
-fn reasoning_bytes(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<Option<usize>> {
-    let Inputs { history, ref model, .. } = *inputs;
-    let may_go = model.lets_reasoning_go(history.signed_reasoning) && !history.has_fixed_reasoning;
-    let is_free = !model.binds_history(history.signed_reasoning) || (may_go && inputs.forgetting.binding_models);
+fn may_reasoning_go(Inputs { history, model, .. }: &Inputs<'_>) -> bool {
+    model.lets_reasoning_go(history.signed_reasoning) && !history.has_fixed_reasoning
+}
+
+fn is_possible(inputs: &Inputs<'_>) -> bool {
+    let is_bound = inputs.model.binds_history(inputs.history.signed_reasoning);
+    !inputs.is_off(Decision::Forgetting)
+        && inputs.markers.can_recall()
+        && (!is_bound || may_reasoning_go(inputs) && inputs.forgetting.binding_models)
+}
+
+/// The size of the reasoning that would go. `None` if it has to stay.
+fn reasoning_bytes(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<usize> {
     let observed = timeline.positions.iter().rev().find_map(|position| match position.place {
-        Place::Message { turn, .. } if timeline.observed.contains_key(&position.key) => Some(turn),
+        Place::Message { turn, subject, .. } if timeline.observed.contains_key(&subject) => Some(turn),
         _ => None,
     });
     let gone = observed
@@ -45,16 +53,15 @@ fn reasoning_bytes(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<Optio
         .unwrap_or(0)
         .max(timeline.reasoning_gone);
     let size = |it: &Reasoning| it.text_bytes.max(it.sealed_bytes);
-    let bytes = may_go.then(|| history.reasoning.iter().filter(|it| it.turn > gone).map(size).sum());
-    (is_free && !inputs.is_off(Decision::Forgetting) && inputs.markers.can_recall()).then_some(bytes)
+    may_reasoning_go(inputs).then(|| inputs.history.reasoning.iter().filter(|it| it.turn > gone).map(size).sum())
 }
 
 /// What a sweep would take off this history, if that is enough for one.
 pub fn size(inputs: &Inputs<'_>, timeline: &Timeline<'_>) -> Option<Tokens> {
-    let reasoning = cache_key(inputs, timeline).and_then(|_| reasoning_bytes(inputs, timeline))?;
+    cache_key(inputs, timeline).filter(|_| is_possible(inputs))?;
     let chosen =
         sweep::choose(&batch::items(inputs, timeline), inputs.history.turns, inputs.forgetting.keep_turns, &[]);
-    let bytes = chosen.iter().map(|(_, bytes)| bytes).sum::<usize>() + reasoning.unwrap_or(0);
+    let bytes = chosen.iter().map(|(_, bytes)| bytes).sum::<usize>() + reasoning_bytes(inputs, timeline).unwrap_or(0);
     Some(Tokens::of_bytes(bytes)).filter(|tokens| *tokens >= LEAST_SWEPT)
 }
 
@@ -67,7 +74,7 @@ pub async fn decide(inputs: &Inputs<'_>, timeline: &Timeline<'_>, deciders: &imp
         return None;
     }
     let (reasoning_bytes, mut old) =
-        (reasoning_bytes(inputs, timeline)?, batch::old_results(inputs, timeline, Hidden::Swept));
+        (reasoning_bytes(inputs, timeline), batch::old_results(inputs, timeline, Hidden::Swept));
     old.costs = CostModel { cache: Cache::Lapsed, ..old.costs };
     Some(Sweep { results: deciders.sweep(old, reasoning_bytes.unwrap_or(0)).await?, reasoning_bytes })
 }
@@ -78,7 +85,7 @@ impl Sweep {
         let is_active = inputs.modes.of(Decision::Forgetting) == Mode::Active;
         let own = Form {
             hides: Some(Hidden::Swept),
-            drops_reasoning: self.reasoning_bytes.is_some(),
+            drops_reasoning: Some(self.reasoning_bytes.is_some()),
             ..Form::new(Decision::Forgetting, Vec::new(), None)
         };
         let tokens = Tokens::of_bytes(self.reasoning_bytes.unwrap_or(0));

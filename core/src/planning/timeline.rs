@@ -29,7 +29,7 @@ pub struct Timeline<'a> {
     pub(super) after_last_batch: usize,
     /// The model's turns up to this one go without their reasoning.
     pub(super) reasoning_gone: usize,
-    /// Stands for the history before the message of the latest sweep.
+    /// Stands for the results and turns before the latest sweep.
     pub(super) last_sweep: Option<Key>,
     pub(super) history: &'a History,
     by_subject: HashMap<Key, usize>,
@@ -57,6 +57,7 @@ pub enum Place {
         after: usize,
         turn: usize,
         before: Key,
+        subject: Key,
     },
     Skills(usize),
 }
@@ -128,8 +129,8 @@ impl<'a> Timeline<'a> {
             for turn in result.turn + 1..next_turn {
                 let distance = turn - result.turn;
                 add(chain.nth(distance), Place::TurnWithoutResult { after: index, distance }, turn);
-                if let Some(key) = whole.up_to_message(turn) {
-                    add(key, Place::Message { after: index, turn, before: chain.nth(distance) }, turn);
+                if let Some((key, subject)) = whole.up_to_message(turn, result) {
+                    add(key, Place::Message { after: index, turn, before: chain.nth(distance), subject }, turn);
                 }
             }
         }
@@ -169,7 +170,11 @@ impl<'a> Timeline<'a> {
     /// What a position's own journal entry is about. Two requests that race for the position collide on it.
     pub(super) fn subject_at(&self, position: usize) -> Key {
         let position = &self.positions[position];
-        position.result().map_or(position.key, |result| self.results[result].subject)
+        match position.place {
+            Place::Result(result) => self.results[result].subject,
+            Place::Message { subject, .. } => subject,
+            Place::TurnWithoutResult { .. } | Place::Skills(_) => position.key,
+        }
     }
 
     /// What a position was about before its conversation moved to a personal token, if that is another subject.
@@ -211,11 +216,11 @@ impl<'a> Timeline<'a> {
                 result.form.clone_from(form);
                 result.forgotten_before = next;
                 is_batch |= result.is(Decision::Forgetting);
-            } else if let (Place::Message { turn, before, .. }, Some(form), true) =
-                (position.place, form, *subject == position.key)
+            } else if let (Place::Message { turn, before, .. }, Some(drops_reasoning)) =
+                (position.place, form.as_ref().and_then(|form| form.drops_reasoning))
             {
                 self.last_sweep = Some(before);
-                self.reasoning_gone = if form.drops_reasoning { turn } else { self.reasoning_gone };
+                self.reasoning_gone = if drops_reasoning { turn } else { self.reasoning_gone };
             } else if let Place::Skills(_) = position.place {
                 self.skill_forms.extend(form.clone().map(|form| (*subject, form)));
             }
