@@ -62,10 +62,10 @@ async fn forward(
     let (limit, mut reservation) =
         (loaded.settings.limits.body_mib as usize * (1 << 20), thread.service.budget.reserve());
     let received = body::read(headers, payload, limit, &mut reservation).await?;
-    if endpoint.is_some_and(Endpoint::is_billed)
+    if let Some(Endpoint { format, .. }) = endpoint.filter(|endpoint| endpoint.is_billed())
         && let Some(limit) = thread.service.spending.stop(&thread.service, &exchange.facts.user).await
     {
-        return Err(Refusal::of_budget(&limit));
+        return Err(Refusal::of_budget(&limit, format));
     }
     let is_bound = endpoint.is_some() && workspace::is_bound(&loaded.settings, &target, headers);
     if is_bound {

@@ -39,9 +39,15 @@ impl Refusal {
         Self { code: Some("thread_unsupported_request"), ..Self::new(StatusCode::BAD_REQUEST, message) }
     }
 
-    /// Codex retries a 402, and most agents a 429.
-    pub fn of_budget(limit: &Limit) -> Self {
-        Self { is_over_budget: true, ..Self::new(StatusCode::BAD_REQUEST, words::stopped(limit)) }
+    /// Most agents retry a 429. Claude Code answers a 400 by trying a dozen other forms of its request, and Codex retries
+    /// any other status.
+    pub fn of_budget(limit: &Limit, format: Format) -> Self {
+        let status = if format.name() == Format::Messages.name() {
+            StatusCode::PAYMENT_REQUIRED
+        } else {
+            StatusCode::BAD_REQUEST
+        };
+        Self { is_over_budget: true, ..Self::new(status, words::stopped(limit)) }
     }
 
     pub fn respond(&self, format: Format) -> HttpResponse {

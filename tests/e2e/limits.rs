@@ -68,7 +68,8 @@ fn stopped(proxy: &Proxy, request: &Message) -> Message {
     // This makes the server read the ledger now.
     proxy.metric("trommel_budgets_reached", &[]);
     let response = proxy.call(request);
-    assert_eq!((response.status(), response.header("x-should-retry")), (400, Some("false")));
+    let status = if request.path() == Format::Messages.path() { 402 } else { 400 };
+    assert_eq!((response.status(), response.header("x-should-retry")), (status, Some("false")));
     assert!(proxy.upstream.take().is_empty());
     response
 }
@@ -211,7 +212,7 @@ fn a_budget_holds_across_replicas_and_restarts(store: &Store) {
     spend(&other, &request("valve"), costing(60));
     other.booked(2);
     let error = stopped(&one, &request("pump")).json();
-    assert_eq!((&error["type"], &error["error"]["type"]), (&json!("error"), &json!("invalid_request_error")));
+    assert_eq!((&error["type"], &error["error"]["type"]), (&json!("error"), &json!("billing_error")));
     for format in Format::ALL {
         let error = stopped(&other, &Conversation::new(format).request().with("x-trommel-skip", 1)).json();
         assert!(error["error"]["message"].as_str().unwrap().contains("budget.monthly_dollars"));
@@ -223,7 +224,7 @@ fn a_budget_holds_across_replicas_and_restarts(store: &Store) {
     other.forward(&Message::post("/v1/messages/count_tokens", request("pump").body));
 
     let one = one.restart();
-    assert_eq!(one.call(&request("pump")).status(), 400);
+    assert_eq!(one.call(&request("pump")).status(), 402);
     clock::advance(&one, 31 * 24 * HOUR);
     one.forward(&request("pump"));
 }
@@ -295,8 +296,8 @@ fn a_trommel_on_the_way_does_not_blame_its_edits_for_a_stop() {
     spend(&far, &request("pump"), costing(200));
     far.booked(1);
     let near = Proxy::start();
-    near.upstream.reply(stopped(&far, &request("pump")));
-    let mut chat = Conversation::new(Format::Messages);
+    let mut chat = Conversation::new(Format::Responses);
+    near.upstream.reply(stopped(&far, &chat.request()));
     assert_eq!(near.call(&chat.shell("./report", &outputs::bulk(1)).request()).status(), 400);
     assert_ne!(chat.results_in(&near.upstream.take_one()), [outputs::bulk(1)]);
     assert_eq!(near.booked(1)["held_back"], json!([]));

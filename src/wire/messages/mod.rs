@@ -151,6 +151,7 @@ fn listen(event: Value<'_>, said: &mut FirstReply) {
 fn error(status: u16, message: &str) -> serde_json::Value {
     let kind = match status {
         401 => "authentication_error",
+        402 => "billing_error",
         413 => "request_too_large",
         ..500 => "invalid_request_error",
         _ => "api_error",
