@@ -8,7 +8,8 @@ use actix_web::http::header::HeaderMap;
 use actix_web::http::{Method, StatusCode};
 use trommel_actors::conversation::Visit;
 use trommel_actors::ledger::{Facts, Proxied, RunTotals};
-use trommel_core::conversation::{Clues, Group, Reply, Role};
+use trommel_core::billing::Tier;
+use trommel_core::conversation::{Clues, Group, Kind, Reply, Role};
 use trommel_core::decision::Decision;
 use trommel_core::history::History;
 use trommel_core::planning::Effect;
@@ -37,6 +38,8 @@ pub struct Exchange {
     status: u16,
     pub effect: Option<Effect>,
     pub facts: Facts,
+    /// It is billed unless the reply names a tier.
+    pub asked_tier: Tier,
     pub visit: Option<Visit>,
     /// That of the run whose request this is.
     pub run_totals: Option<RunTotals>,
@@ -52,6 +55,7 @@ impl Exchange {
             status: CLIENT_LEFT,
             effect: None,
             facts: Facts::default(),
+            asked_tier: Tier::default(),
             visit: None,
             run_totals: None,
             tap: None,
@@ -61,7 +65,8 @@ impl Exchange {
     pub fn joined(&mut self, visit: Visit, clues: &Clues, history: &History) {
         let (facts, identity) = (&mut self.facts, visit.identity.clone());
         let new_results = history.results.iter().rev().take_while(|result| history.is_new(result.turn));
-        facts.role = Some(visit.role);
+        // A summary takes the work no further, and agents' logs count it apart too.
+        facts.role = Some(if clues.kind == Kind::Compaction { Role::Side } else { visit.role });
         facts.harness = identity.harness.clone().unwrap_or_default();
         facts.project = identity.project.clone().unwrap_or_default();
         facts.experiment_group = identity.group.map(Group::name).unwrap_or_default().into();
@@ -163,7 +168,10 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let reply = self.tap.take().map(Tap::finish).unwrap_or_default();
+        let mut reply = self.tap.take().map(Tap::finish).unwrap_or_default();
+        if let Some(usage) = reply.usage.as_mut().filter(|_| !reply.names_tier) {
+            usage.tier = self.asked_tier;
+        }
         let status = booked_status(self.status, &reply);
         if status != self.status {
             (self.status, self.facts.reason) = (status, Some(Reason::Failed));

@@ -35,7 +35,8 @@ pub async fn parse(call: &Call<'_>, endpoint: Endpoint, body: &Bytes, exchange: 
 }
 
 pub async fn identify(call: &Call<'_>, endpoint: Endpoint, parsed: Parsed, exchange: &mut Exchange) -> Request {
-    let Parsed { history, shape, digest, head, long_cache, .. } = parsed;
+    let Parsed { history, shape, digest, head, long_cache, tier, .. } = parsed;
+    exchange.asked_tier = tier;
     let (&Call { target, loaded, thread, .. }, headers, now) = (call, call.request.headers(), Timestamp::now());
     let user = Some(exchange.facts.user.clone()).filter(|name| !name.is_empty());
     let clues = Clues::read(|name| text(headers, name), user, &history, &shape, &loaded.harnesses);

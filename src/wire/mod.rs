@@ -14,6 +14,7 @@ pub mod unread;
 mod usage;
 
 use bytes::Bytes;
+use trommel_core::billing::Tier;
 use trommel_core::conversation::{Digest, Shape};
 use trommel_core::history::{Edit, History};
 use trommel_core::json::Outline;
@@ -45,6 +46,8 @@ pub struct Parsed {
     pub long_cache: bool,
     /// Whether it can be sent again without output, to keep its cache warm.
     pub can_ping: bool,
+    /// The tier that it asks for.
+    pub tier: Tier,
 }
 
 impl Endpoint {
@@ -83,7 +86,8 @@ impl Format {
         let outline = Outline::scan(body)?;
         let mut reader = Reader::new(self, model, body, tools, outline.root());
         (self.read)(outline.root(), &mut reader)?;
-        let parsed = reader.finish(digest::of(self, outline.root()));
+        let tier = str::from_utf8(outline.root().tag("service_tier")).ok().and_then(Tier::named).unwrap_or_default();
+        let parsed = reader.finish(digest::of(self, outline.root()), tier);
         let head = (!parsed.history.results.is_empty()).then(|| digest::head(self, outline.root(), &parsed.digest));
         Some(Parsed { head, ..parsed })
     }

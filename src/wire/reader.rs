@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashMapExt};
+use trommel_core::billing::Tier;
 use trommel_core::conversation::{Digest, Shape};
 use trommel_core::history::{Call, History, Passage, Reasoning, Speaker, Text, Texts, ToolResult};
 use trommel_core::json::Value;
@@ -89,14 +90,14 @@ impl<'a> Reader<'a> {
         reader
     }
 
-    pub fn finish(mut self, digest: Digest) -> Parsed {
+    pub fn finish(mut self, digest: Digest, tier: Tier) -> Parsed {
         if self.history.turns == 0 {
             self.history.new_bytes = self.history.text_bytes;
         }
         self.history.is_turn_ended = self.has_words && !self.has_call && self.open_calls <= 0 && !self.in_turn;
         self.history.reasoning.sort_by_key(|reasoning| reasoning.turn);
         let Self { history, shape, long_cache, can_ping, .. } = self;
-        Parsed { history, shape, digest, head: None, long_cache, can_ping }
+        Parsed { history, shape, digest, head: None, long_cache, can_ping, tier }
     }
 
     /// A cloud may refuse a cache breakpoint on an older model, and none documents a request without output.

@@ -65,7 +65,9 @@ impl ReplyReader {
         deltas.for_each(|delta| note_written(delta, &mut self.reply.unreported));
         if let Some(usage) = body.get("usage") {
             let counts = (self.format.usage)(usage, self.reply.usage.take().unwrap_or_default());
-            let tier = tier(body, usage).unwrap_or(counts.tier);
+            let named = tier(body, usage);
+            self.reply.names_tier |= named.is_some();
+            let tier = named.unwrap_or(counts.tier);
             let reply = body.get("id").and_then(|id| ReplyId::of(&id.decode::<String>()?)).or(counts.reply);
             // Some gateways put a usage of zeros into every event.
             if counts.counts.output > Tokens::ZERO {

@@ -174,3 +174,30 @@ fn recalls_have_one_count_and_repeated_calls_another() {
     assert_eq!(status["totals"]["repeats"], 1);
     assert!(status_screen(&proxy).contains("1 repeated call "));
 }
+
+#[test]
+fn the_tier_that_was_asked_for_is_billed_unless_the_reply_names_one() {
+    let cost = |asked: Value, named: Value| {
+        let (proxy, mut body) = (Proxy::start(), Conversation::new(Format::Responses).body());
+        (body["model"], body["service_tier"]) = (json!("gpt-5.5"), asked);
+        proxy
+            .upstream
+            .reply(reply(&json!({"service_tier": named, "usage": {"input_tokens": 9000, "output_tokens": 50}})));
+        proxy.forward(&Message::post("/v1/responses", body.to_string()));
+        number(&proxy.booked(1)["totals"]["cost"])
+    };
+    let [standard, priority] = ["default", "priority"].map(|named| cost(Value::Null, json!(named)));
+    assert!(priority > standard);
+    assert_eq!([Value::Null, json!("default")].map(|named| cost(json!("priority"), named)), [priority, standard]);
+}
+
+#[test]
+fn a_sessions_compaction_is_a_side_call() {
+    let (proxy, mut chat) = (Proxy::start(), Conversation::new(Format::Responses));
+    for path in ["/v1/responses", "/v1/responses/compact"] {
+        proxy.forward(&Message::post(path, chat.shell("ls", "src").body().to_string()).with("session-id", "mine"));
+    }
+    assert_eq!(proxy.booked(2)["totals"]["side_calls"], 1);
+    let report = proxy.admin("report");
+    assert_eq!(["requests", "side_calls", "conversations"].map(|name| number(&report[name])), [1.0; 3]);
+}

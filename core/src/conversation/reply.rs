@@ -7,6 +7,8 @@ use crate::text::start_of;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
     pub usage: Option<Usage>,
+    /// Whether it says at which tier it was served.
+    pub names_tier: bool,
     pub ending: Option<Ending>,
     /// Whether the provider found the history changed, and refused it or withheld reasoning.
     pub lost_reasoning: bool,
