@@ -7,6 +7,8 @@ use url::{Host, Url};
 
 /// Carries a run's secret, if its address cannot.
 pub const RUN_HEADER: &str = "x-trommel-run";
+/// Carries a token for trommel itself.
+pub const TOKEN_HEADER: &str = "x-trommel-token";
 /// A port of this machine answers at once, unless its program is stuck.
 const PATIENCE: Duration = Duration::from_secs(2);
 

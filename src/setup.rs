@@ -83,7 +83,7 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<String> {
 
 fn server(sources: &Sources) -> anyhow::Result<Server> {
     let Invocation { command, args } = Invocation::new("mcp", sources.named_data_dir().as_deref(), sources)?;
-    let tools = catalog::tools().into_iter();
+    let tools = catalog::tools(sources.load().is_ok_and(|loaded| loaded.evaluator.is_some())).into_iter();
     let tools =
         tools.map(|tool| json!({"name": tool.name, "description": tool.description, "parameters": tool.input_schema}));
     Ok(Server { command, args, version: env!("CARGO_PKG_VERSION"), tools: tools.collect() })

@@ -42,11 +42,16 @@ pub fn in_json(text: Option<&str>, server: Option<&Server>) -> anyhow::Result<Op
     Ok(Some(root.to_string()))
 }
 
+/// An entry with both a URL and a command would stop its agent from starting.
+pub fn check_local(own: &Value) -> anyhow::Result<()> {
+    ensure!(own["url"].is_null(), "its server `{NAME}` is reached by URL; to replace it, run this with --remove first");
+    Ok(())
+}
+
 /// Enters the server in `table`. A value that is right already keeps its layout.
 pub fn register(syntax: Syntax, text: &str, table: &str, server: &Server) -> anyhow::Result<Option<String>> {
     let (own, mut text) = (syntax.parse(Some(text))?[table][NAME].clone(), text.to_owned());
-    // An entry with both a URL and a command would stop its agent from starting.
-    ensure!(own["url"].is_null(), "its server `{NAME}` is reached by URL; to replace it, run this with --remove first");
+    check_local(&own)?;
     for (key, value) in [("command", json!(server.command)), ("args", json!(server.args))] {
         if own[key] != value {
             text = syntax.put(&text, &[table, NAME, key].map(str::to_owned), Some(&value))?;

@@ -3,6 +3,7 @@
 pub mod claude;
 mod claude_desktop;
 pub mod codex;
+pub mod command;
 mod dsh;
 pub mod launch;
 pub mod mcp;
@@ -134,11 +135,26 @@ pub struct Attach {
     pub variables: fn(&Path) -> Value,
     /// The variables that name a company's proxy which the agent would ask for plain HTTP.
     pub proxies: &'static [&'static str],
+    pub loader: Option<Loader>,
+}
+
+/// For an agent that runs a script only if another of its files names it.
+pub struct Loader {
+    pub file: &'static str,
+    /// That file's text, with the script named or not. `None` stands for no file.
+    pub edit: fn(Option<&str>, bool) -> anyhow::Result<Option<String>>,
 }
 
 impl Attach {
     const fn new(redirect: fn(&Start) -> anyhow::Result<Redirect>, files: &'static [&'static str]) -> Self {
-        Self { redirect, files, new_file: &[], variables: |_| Value::Null, proxies: &["HTTP_PROXY", "ALL_PROXY"] }
+        Self {
+            redirect,
+            files,
+            new_file: &[],
+            variables: |_| Value::Null,
+            proxies: &["HTTP_PROXY", "ALL_PROXY"],
+            loader: None,
+        }
     }
 }
 
@@ -160,4 +176,65 @@ pub fn parser(words: Words) -> impl TypedValueParser<Value = &'static Agent> {
         let is_it = |agent: &&Agent| [agent.name, agent.program].iter().any(|own| own.eq_ignore_ascii_case(&word));
         ALL.iter().find(is_it).ok_or("there is no such agent")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_title_is_the_agents_own_or_else_the_persons_first_words() {
+        let blocks = |text: &str| json!([{"type": "text", "text": text}]);
+        let claude = |content: Value| json!({"type": "user", "message": {"content": content}});
+        let named = |kind: &str, key: &str, title: &str| json!({"type": kind, key: title});
+        let codex = |text| json!({"type": "response_item", "payload": {"role": "user", "content": blocks(text)}});
+        let dsh = json!({"type": "session", "createdAt": 1});
+        let dsh_title = |kind| json!({"type": "session/title", "data": {"title": kind, "source": {"kind": kind}}});
+        let long = format!("a{}", "é".repeat(99));
+        let cases = [
+            (
+                vec![
+                    claude("<command-name>/clear</command-name>".into()),
+                    claude("Mend\r\n it".into()),
+                    claude("No".into()),
+                ],
+                "Mend it",
+            ),
+            (
+                vec![claude(blocks("<system-reminder>Hush.</system-reminder> Fix KeyError: discount"))],
+                "Fix KeyError: discount",
+            ),
+            (vec![claude("Use sk-ant-api03-0aB1cD2eF3gH4iJ5kL6mN7oP".into())], "Use [redacted]"),
+            (vec![claude(long.as_str().into())], &long[..79]),
+            (
+                vec![
+                    claude("Hi".into()),
+                    named("custom-title", "customTitle", "Mine"),
+                    named("ai-title", "aiTitle", "Its"),
+                ],
+                "Mine",
+            ),
+            (
+                vec![
+                    codex("# AGENTS.md instructions for /a"),
+                    codex("<environment_context>a</environment_context>"),
+                    codex("Go"),
+                ],
+                "Go",
+            ),
+            (vec![json!({"type": "message", "message": {"role": "user", "content": blocks("Go")}})], "Go"),
+            (vec![json!({"type": "session"}), named("session_info", "name", "Mine")], "Mine"),
+            (vec![dsh, dsh_title("provider"), dsh_title("fallback")], "provider"),
+            (vec![json!({"type": "user", "sessionId": "s", "message": {"parts": [{"text": "Go"}]}})], "Go"),
+            (vec![json!({"session": "s", "title": "New session - 1", "role": "user", "part": blocks("Go")[0]})], "Go"),
+        ];
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (rows, title) in cases {
+            std::fs::write(&file, String::from_iter(rows.iter().map(|row| format!("{row}\n")))).unwrap();
+            let (logged, _) = crate::logs::read(file.path(), &log_formats(), false, &indicatif::ProgressBar::hidden());
+            assert_eq!(logged[0].conversation.title, title);
+        }
+    }
 }

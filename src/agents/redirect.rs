@@ -23,6 +23,10 @@ pub struct Redirect {
     /// The files that may set an address, the strongest first, and a variable with settings that outrank them.
     pub files: Vec<PathBuf>,
     pub inline: Option<&'static str>,
+    /// The settings that can send a team's token with the routes' requests, each with the text that goes before it.
+    pub token_places: Vec<(Vec<String>, String)>,
+    /// Why there is no such setting, if there is none.
+    pub lacks_token: Option<&'static str>,
 }
 
 /// A setting that says where requests go, and where they go now.
@@ -42,6 +46,8 @@ pub struct Script {
     /// The origins that the user's settings name, and those of vendors that the user may never call.
     pub used: Vec<Url>,
     pub built_in: Vec<Url>,
+    /// A team's, for its `token = ""`.
+    pub token: Option<String>,
 }
 
 /// An address that the agent takes from the shell, or would if the shell gave one. Another shell may hold another
@@ -73,6 +79,10 @@ impl Redirect {
         self.extras.push((owned(key), value.into()));
     }
 
+    pub fn take_token_at(&mut self, key: &[&str], before: String) {
+        self.token_places.push((owned(key), before));
+    }
+
     /// The settings, with the address that `via` gives in the place of each upstream.
     pub fn settings(
         &self,
@@ -82,10 +92,12 @@ impl Redirect {
         for Route { key, url, shell, .. } in &self.routes {
             settings.push((key.clone(), via(url, shell.as_ref())?.into()));
         }
-        if let Some(Script { template, used, built_in }) = &self.script {
+        if let Some(Script { template, used, built_in, token }) = &self.script {
             let route = |origin: &Url| Ok((origin.origin().ascii_serialization(), via(origin, None)?));
             let routes = used.iter().chain(built_in).map(route).collect::<anyhow::Result<BTreeMap<_, _>>>()?;
-            settings.push((Vec::new(), template.replace("routes = {}", &format!("routes = {}", json!(routes))).into()));
+            let script =
+                template.replace("token = \"\"", &format!("token = {}", json!(token.as_deref().unwrap_or_default())));
+            settings.push((Vec::new(), script.replace("routes = {}", &format!("routes = {}", json!(routes))).into()));
         }
         Ok([settings, self.extras.clone()].concat())
     }

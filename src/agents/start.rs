@@ -18,6 +18,8 @@ pub struct Start {
     pub compact_at: Option<u64>,
     /// Whether a project's settings count even before the user has told the agent to trust them.
     pub trusts_project: bool,
+    /// Whether the redirect is to outlast this shell.
+    pub is_lasting: bool,
     /// A file of the agent's, and the text to read in its place.
     pub substitute: Option<(PathBuf, String)>,
 }

@@ -1,14 +1,15 @@
 //! An agent that can be attached, and where its requests go now.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use url::Url;
 
-use super::Record;
+use super::{Record, Server};
 use crate::agents::redirect::Redirect;
 use crate::agents::start::Start;
-use crate::agents::{Agent, Attach};
+use crate::agents::{Agent, Attach, Loader};
+use crate::edit::change::Change;
 use crate::files::{self, variable};
 
 pub struct Attachable {
@@ -27,7 +28,14 @@ impl Attachable {
 
     pub fn within(&self, directory: &Path, substitute: Option<(PathBuf, String)>) -> anyhow::Result<Redirect> {
         let (home, directory) = (self.home.clone(), directory.to_owned());
-        (self.how.redirect)(&Start { home, directory, substitute, trusts_project: true, ..Start::default() })
+        (self.how.redirect)(&Start {
+            home,
+            directory,
+            substitute,
+            trusts_project: true,
+            is_lasting: true,
+            ..Start::default()
+        })
     }
 
     /// With the edits of `record` undone. A project's own upstream must not become that of every other.
@@ -38,6 +46,21 @@ impl Attachable {
             anyhow::Ok((file, text.unwrap_or_default()))
         };
         self.within(Path::new("/"), record.map(undone).transpose()?)
+    }
+
+    /// The address of the team's server to which it is attached.
+    pub fn team(&self) -> Option<Url> {
+        match Record::read(&self.folder).ok()??.server {
+            Server::Team(url) => Some(url),
+            Server::Local(_) => None,
+        }
+    }
+
+    /// What has the agent load its script, or no longer.
+    pub fn plan_loading(&self, is_loaded: bool) -> anyhow::Result<Option<Change>> {
+        let plan =
+            |loader: &Loader| Change::plan(&self.folder.join(loader.file), |text| (loader.edit)(text, is_loaded));
+        self.how.loader.as_ref().map(plan).transpose()
     }
 
     pub fn advice_if_outdated(&self) -> Option<String> {
@@ -52,7 +75,8 @@ impl Attachable {
 
     /// The problem, if a company's proxy would be asked for this machine's address, and so get the agent's key in clear.
     /// `run` sets `NO_PROXY` itself. In a file, that would hide the user's own.
-    pub fn forward_proxy(&self, server: SocketAddr) -> Option<String> {
+    pub fn forward_proxy(&self, server: &Server) -> Option<String> {
+        let server = server.local()?;
         let own = (self.how.variables)(&self.home);
         let get = |name: &str| {
             let names = [name.to_owned(), name.to_lowercase()];

@@ -2,6 +2,7 @@
 
 mod attachable;
 mod record;
+mod team;
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -13,8 +14,9 @@ use trommel_core::history::Key;
 use url::Url;
 
 pub use self::attachable::Attachable;
-pub use self::record::Record;
-use crate::address::{is_at, is_trommel, split_pin, split_via};
+pub use self::record::{Record, Server};
+use self::team::Team;
+use crate::address::{is_trommel, split_pin, split_via};
 use crate::agents::redirect::{Redirect, Route, path};
 use crate::agents::{self, Agent, Words};
 use crate::edit::change::{self, Change};
@@ -25,45 +27,82 @@ use crate::settings::{Loaded, Sources};
 
 pub const PROGRAMS: Words = |agent| agent.attach.as_ref().map(|_| agent.program);
 
-/// Returns a report for the user.
-pub fn attach(sources: &Sources, agent: &'static Agent) -> anyhow::Result<String> {
-    let agent = &Attachable::new(agent, &files::home()?).context("this agent cannot be attached")?;
-    let loaded = sources.load()?;
+#[derive(clap::Args)]
+#[group(id = "attach")]
+pub struct Arguments {
+    /// The agents whose settings to change
+    #[arg(required = true, ignore_case = true, value_name = "AGENT", value_parser = agents::parser(PROGRAMS))]
+    agents: Vec<&'static Agent>,
+    /// Attach to your team's trommel, and not to this machine's. Your token is read from TROMMEL_TOKEN
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+    /// That server's name for your gateway, if the agent does not call a vendor directly
+    #[arg(long, value_name = "NAME", requires = "server")]
+    via: Option<String>,
+}
+
+/// Hands `report` what the user is told. An agent that cannot be attached does not hold up the others.
+pub fn attach(sources: &Sources, arguments: Arguments, report: impl Fn(&str)) -> anyhow::Result<()> {
+    let (home, loaded) = (files::home()?, sources.load()?);
+    let agents = Vec::from_iter(arguments.agents.iter().filter_map(|agent| Attachable::new(agent, &home)));
+    let team = arguments.server.map(|address| Team::reach(&address, arguments.via, &loaded)).transpose()?;
+    let server = match &team {
+        Some(team) => Server::Team(team.url.clone()),
+        None => Server::Local(local_server(&loaded, &Vec::from_iter(agents.iter().map(|it| it.title)).join(" and "))?),
+    };
+    let mut failures = Vec::new();
+    for agent in &agents {
+        // Loaded again, since the agent before may have added upstreams.
+        match point(agent, &sources.load()?, &server, team.as_ref()) {
+            Ok(text) => report(&text),
+            Err(error) => failures.push(format!("cannot attach {}: {error:#}", agent.title)),
+        }
+    }
+    ensure!(failures.is_empty(), failures.join("\n"));
+    Ok(())
+}
+
+fn local_server(loaded: &Loaded, title: &str) -> anyhow::Result<SocketAddr> {
     let server = running::accepting(&loaded.data_dir).with_context(|| {
         format!(
             "trommel is not running on the data in {}, so {} could not reach its model; first run \
              `trommel service install`, or `trommel serve` in another terminal",
             loaded.data_dir.display(),
-            agent.title
+            title
         )
     })?;
     let access = &loaded.settings.access;
     ensure!(
         !access.protect_proxy || (access.trust_loopback && server.ip().is_loopback()),
         "with access.protect_proxy on, the server would refuse {}, which has no token; turn that off, or use `trommel run`",
-        agent.title
+        title
     );
-    point(agent, &loaded, server).with_context(|| format!("cannot attach {}", agent.title))
+    Ok(server)
 }
 
-fn point(agent: &Attachable, loaded: &Loaded, server: SocketAddr) -> anyhow::Result<String> {
+fn point(agent: &Attachable, loaded: &Loaded, server: &Server, team: Option<&Team>) -> anyhow::Result<String> {
     let (folder, _lock) = (&agent.folder, lock()?);
     if let Some(problem) = agent.forward_proxy(server) {
         bail!(problem);
     }
     let earlier = Record::read(folder)?;
-    let redirect = agent.outside_projects(earlier.as_ref())?;
+    let mut redirect = agent.outside_projects(earlier.as_ref())?;
     for route in &redirect.routes {
         check_upstream(&redirect, route, earlier.as_ref(), loaded, server)?;
     }
+    team.map_or(Ok(()), |team| team.adapt(&mut redirect))?;
     let mut settings = redirect.settings(|url, shell| {
-        if is_at(url, server) || earlier.as_ref().is_some_and(|record| is_at(url, record.server)) {
-            return Ok(format!("http://{server}{}", path(url)));
+        if server.serves(url) || earlier.as_ref().is_some_and(|record| record.server.serves(url)) {
+            return Ok(format!("{server}{}", path(url)));
         }
         let host = url.host_str().unwrap_or_default();
         let pin =
             shell.map(|shell| format!("~{}", loaded.keys.pin(&loaded.keys.find(&shell.headers), host, shell.login)));
-        Ok(format!("http://{server}/via/{}{}{}", loaded.register_upstream(url)?, pin.unwrap_or_default(), path(url)))
+        let (name, path) = match team {
+            Some(team) => team.route(url).map(|(name, path)| (name.to_owned(), path))?,
+            None => (loaded.register_upstream(url)?, path(url)),
+        };
+        Ok(format!("{server}/via/{name}{}{path}", pin.unwrap_or_default()))
     })?;
 
     let usual = agent.how.files.iter().find(|name| folder.join(name).exists()).or(agent.how.files.last());
@@ -73,6 +112,10 @@ fn point(agent: &Attachable, loaded: &Loaded, server: SocketAddr) -> anyhow::Res
         settings.splice(..0, agent.how.new_file.iter().map(|&(key, value)| (vec![key.to_owned()], value.into())));
     }
     let missing = file.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
+    let has_token = team.is_some_and(|team| team.token.is_some());
+    if has_token {
+        [&file, &Record::path(folder)].into_iter().try_for_each(|file| keep_private(file))?;
+    }
     let mut noted = None;
     let edit = Change::plan(&file, |text| {
         let (mut record, text) = Record::make(name, text, earlier.as_ref(), server, settings)?;
@@ -80,9 +123,11 @@ fn point(agent: &Attachable, loaded: &Loaded, server: SocketAddr) -> anyhow::Res
         noted = Some(serde_json::to_string(&record)?);
         Ok(Some(text))
     })?;
-    let is_new = edit.is_needed();
+    let loading = agent.plan_loading(true)?;
+    let is_new = edit.is_needed() || loading.as_ref().is_some_and(Change::is_needed);
     // The record goes first, so that no crash leaves an edit that cannot be undone.
     let changes = [Change::plan(&Record::path(folder), |_| Ok(noted))?, edit];
+    let changes = Vec::from_iter(changes.into_iter().chain(loading));
     change::apply(&changes)?;
     if let Err(error) = check_effect(agent, server, &file) {
         change::apply(&changes.into_iter().rev().map(Change::reversed).collect::<Vec<_>>())?;
@@ -94,12 +139,15 @@ fn point(agent: &Attachable, loaded: &Loaded, server: SocketAddr) -> anyhow::Res
     if !is_new {
         return Ok(format!("{title}: already attached in {file}"));
     }
-    let mut report = vec![format!("{title}: attached to http://{server} in {file}")];
-    let own = redirect.routes.iter().filter(|route| !is_trommel(&route.url, Some(server)));
+    let mut report = vec![format!("{title}: attached to {server} in {file}")];
+    let own = redirect.routes.iter().filter(|route| !is_trommel(&route.url, server.local()));
     report.extend(BTreeSet::from_iter(own.map(|route| format!("Its requests go on to {}", route.url))));
     if redirect.routes.iter().any(|route| route.shell.as_ref().is_some_and(|shell| shell.is_set)) {
         report
             .push("That address is this shell's, so it gets only this shell's key. Attach again for a new one.".into());
+    }
+    if has_token {
+        report.push("That file now holds your token, and only you can read it. Keep it out of version control.".into());
     }
     report.extend(redirect.notes.iter().map(|note| format!("Note: {note}.")));
     report.push(format!(
@@ -107,6 +155,18 @@ fn point(agent: &Attachable, loaded: &Loaded, server: SocketAddr) -> anyhow::Res
         agent.program
     ));
     Ok(report.join("\n"))
+}
+
+/// Takes other accounts' rights to a file. One that `attach` creates gives them none.
+fn keep_private(file: &Path) -> anyhow::Result<()> {
+    #[cfg(unix)]
+    if let Ok(metadata) = file.metadata() {
+        use std::os::unix::fs::PermissionsExt;
+        let own = std::fs::Permissions::from_mode(metadata.permissions().mode() & 0o700);
+        std::fs::set_permissions(file, own)
+            .with_context(|| format!("cannot keep others from reading {}", file.display()))?;
+    }
+    Ok(())
 }
 
 /// Has attaching and detaching take turns, since each reads two files and then writes them. The lock is on the home
@@ -127,11 +187,11 @@ fn check_upstream(
     Route { key, url, shell, .. }: &Route,
     earlier: Option<&Record>,
     loaded: &Loaded,
-    server: SocketAddr,
+    server: &Server,
 ) -> anyhow::Result<()> {
     let setting = key.join(".");
     ensure!(
-        !is_trommel(url, Some(server)),
+        !is_trommel(url, server.local()) && !server.serves(url),
         "{setting} already leads to a trommel, which hides the real upstream; take it out of {} first",
         redirect.source(url)
     );
@@ -156,9 +216,9 @@ fn upstream_of<'a>(url: &Url, loaded: &'a Loaded) -> Option<&'a Url> {
 }
 
 /// Reads the settings again as the agent would, since something else may outrank the file.
-fn check_effect(agent: &Attachable, server: SocketAddr, file: &Path) -> anyhow::Result<()> {
+fn check_effect(agent: &Attachable, server: &Server, file: &Path) -> anyhow::Result<()> {
     let redirect = agent.outside_projects(None)?;
-    match redirect.routes.iter().find(|route| !is_at(&route.url, server)) {
+    match redirect.routes.iter().find(|route| !server.serves(&route.url)) {
         None => Ok(()),
         Some(Route { key, url, .. }) => bail!(
             "{} is set in {}, which outranks {}; move it there, or use `trommel run`",
@@ -200,10 +260,8 @@ fn restore(agent: &Attachable) -> anyhow::Result<Option<PathBuf>> {
     let (folder, _lock) = (&agent.folder, lock()?);
     let Some(record) = Record::read(folder)? else { return Ok(None) };
     let file = folder.join(&record.file);
-    change::apply(&[
-        Change::plan(&file, |text| record.undo(text))?,
-        Change::plan(&Record::path(folder), |_| Ok(None))?,
-    ])?;
+    let changes = [Change::plan(&file, |text| record.undo(text))?, Change::plan(&Record::path(folder), |_| Ok(None))?];
+    change::apply(&Vec::from_iter(agent.plan_loading(false)?.into_iter().chain(changes)))?;
     remove_folders(&file, record.folders);
     Ok(Some(file))
 }

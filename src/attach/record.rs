@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use url::Url;
 
+use crate::address::is_at;
 use crate::agents::RECORD;
 use crate::edit::undo::{Setting, Undo};
 use crate::edit::{HEADER, Syntax, lookup};
@@ -18,13 +20,43 @@ use crate::files;
 /// Attachments of version 0 have no pins. A script never has any.
 const VERSION: u32 = 1;
 
+/// What an agent is attached to.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Server {
+    Local(SocketAddr),
+    Team(Url),
+}
+
+impl Server {
+    pub fn local(&self) -> Option<SocketAddr> {
+        if let Self::Local(address) = self { Some(*address) } else { None }
+    }
+
+    pub fn serves(&self, url: &Url) -> bool {
+        match self {
+            Self::Local(address) => is_at(url, *address),
+            Self::Team(_) => url.as_str().starts_with(&format!("{self}/via/")),
+        }
+    }
+}
+
+impl std::fmt::Display for Server {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Local(address) => write!(formatter, "http://{address}"),
+            Self::Team(url) => formatter.write_str(url.as_str().trim_end_matches('/')),
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     #[serde(default)]
     version: u32,
     /// Within the agent's folder.
     pub file: String,
-    pub server: SocketAddr,
+    pub server: Server,
     /// How many of the folders around the file were made for it.
     pub folders: usize,
     #[serde(flatten)]
@@ -49,7 +81,7 @@ impl Record {
         file: &str,
         text: Option<&str>,
         earlier: Option<&Self>,
-        server: SocketAddr,
+        server: &Server,
         settings: Vec<Setting>,
     ) -> anyhow::Result<(Self, String)> {
         let (mut own, mut wanted) = (text.map(str::to_owned), Vec::new());
@@ -66,7 +98,7 @@ impl Record {
         let is_foreign = syntax == Syntax::Generated && own.as_ref().is_some_and(|own| !own.starts_with(HEADER));
         ensure!(!is_foreign, "trommel did not write this file; move it away first");
         let (undo, after) = Undo::put(syntax, own.as_deref(), text, wanted)?;
-        Ok((Self { version: VERSION, file: file.to_owned(), server, folders: 0, undo }, after))
+        Ok((Self { version: VERSION, file: file.to_owned(), server: server.clone(), folders: 0, undo }, after))
     }
 
     pub fn undo(&self, text: Option<&str>) -> anyhow::Result<Option<String>> {
@@ -83,9 +115,13 @@ impl Record {
     }
 
     /// The edits that the file still holds, for a server that may have moved.
-    fn still_held(&self, text: Option<&str>, server: SocketAddr) -> anyhow::Result<Vec<Setting>> {
+    fn still_held(&self, text: Option<&str>, server: &Server) -> anyhow::Result<Vec<Setting>> {
+        // A team's server has other names for upstreams, and a token that no other may get.
+        if self.server.local().and(server.local()).is_none() {
+            return Ok(Vec::new());
+        }
         let settings = Syntax::of(&self.file).parse(text)?;
-        let [from, to] = [self.server, server].map(|address| format!("http://{address}/"));
+        let [from, to] = [&self.server, server].map(|server| format!("{server}/"));
         let held: Vec<_> =
             self.undo.edits.iter().filter(|edit| lookup(&settings, &edit.key) == Some(&edit.new)).collect();
         // The other edits were made for an upstream that the user has since replaced.

@@ -78,12 +78,12 @@ enum Command {
     /// It plays your agents' logs through trommel's rules. It calls no model, and keeps nothing.
     #[command(after_help = "Examples:\n  trommel replay\n  trommel replay ~/.codex/sessions --model gpt-5.5 --json")]
     Replay(replay::Arguments),
-    /// Run one session of a coding agent through trommel
+    /// Run one session of a coding agent, or a script, through trommel
     ///
     /// The agent keeps its provider and its login, and none of its files is changed. When it ends, one line says what
     /// was saved.
     #[command(
-        after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue\n  trommel run --compact-at 200k -- claude"
+        after_help = "Examples:\n  trommel run -- claude\n  trommel run -- codex exec \"mend the build\"\n  trommel run -- pi --continue\n  trommel run --compact-at 200k -- claude\n  trommel run --label nightly --summary run.json -- ./ci.sh"
     )]
     Run(crate::run::Arguments),
     /// Keep trommel running in the background
@@ -96,12 +96,10 @@ enum Command {
     ///
     /// It writes trommel's address into the agent's own settings. The agent keeps its provider and its login, but cannot
     /// reach its model while trommel is stopped, so install the service first. `trommel detach` undoes it.
-    #[command(after_help = "Examples:\n  trommel service install\n  trommel attach claude")]
-    Attach {
-        /// The agent whose settings to change
-        #[arg(ignore_case = true, value_name = "AGENT", value_parser = agents::parser(attach::PROGRAMS))]
-        agent: &'static Agent,
-    },
+    #[command(
+        after_help = "Examples:\n  trommel service install\n  trommel attach claude codex\n  trommel attach opencode --server https://trommel.example.com"
+    )]
+    Attach(attach::Arguments),
     /// Undo `attach`, so that an agent calls its provider directly again
     ///
     /// What you have changed in the agent's settings since then stays. It works even when trommel is stopped.
@@ -238,7 +236,7 @@ pub fn run() -> anyhow::Result<ExitCode> {
         }
         Command::Run(arguments) => return crate::run::run(sources, arguments),
         Command::Service(action) => print(&crate::autostart::run(&sources, action)?),
-        Command::Attach { agent } => print(&attach::attach(&sources, agent)?),
+        Command::Attach(arguments) => attach::attach(&sources, arguments, print)?,
         Command::Detach { agent } => detach::run(&sources, agent)?,
         Command::Doctor => {
             let findings = crate::doctor::run(&sources)?;

@@ -11,7 +11,7 @@ use super::findings::{Findings, Level};
 use super::reach;
 use crate::address::{is_at, is_listening, is_trommel, split_pin, split_via};
 use crate::agents::redirect::{Redirect, Route, Script};
-use crate::attach::{Attachable, Record};
+use crate::attach::{Attachable, Record, Server};
 use crate::files;
 use crate::settings::Loaded;
 
@@ -43,16 +43,26 @@ pub fn check(
     match (&redirect, &record) {
         (Err(error), Some(_)) => check.say(Level::Broken, format!("{error:#}")),
         (Err(error), None) => check.say(Level::Note, format!("not attached: {error:#}")),
+        (Ok(redirect), Some(record @ Record { server: Server::Team(url), .. })) => check.team(redirect, record, url)?,
         (Ok(Redirect { script: Some(script), .. }), Some(record)) => check.script(script, record)?,
         (Ok(redirect), _) => redirect.routes.iter().for_each(|route| check.route(redirect, route, record.as_ref())),
     }
     if let Some(record) = &record {
         check.problems.extend(agent.advice_if_outdated().map(|advice| (Level::Warning, advice)));
-        check.problems.extend(agent.forward_proxy(record.server).map(|advice| (Level::Broken, advice)));
+        check.problems.extend(agent.forward_proxy(&record.server).map(|advice| (Level::Broken, advice)));
+        if let Some(loader) = &agent.how.loader
+            && !agent.plan_loading(true).is_ok_and(|change| change.is_none_or(|change| !change.is_needed()))
+        {
+            let problem = format!("{} does not load {}, so requests go direct", loader.file, record.file);
+            check.say(Level::Broken, format!("{problem}; run `trommel attach {name}`"));
+        }
     }
 
     if check.problems.is_empty() {
         match (record, check.upstreams.is_empty()) {
+            (Some(Record { server: team @ Server::Team(_), .. }), _) => {
+                check.say(Level::Ok, format!("attached to {team}"))
+            }
             (Some(_), _) => check.say(Level::Ok, "attached".to_owned()),
             (None, false) => check.say(Level::Ok, "points at the server, by a setting of your own".to_owned()),
             (None, true) => check.say(Level::Note, format!("not attached; `trommel attach {name}` does that")),
@@ -92,6 +102,20 @@ impl Check<'_> {
                 self.say(Level::Warning, format!("{setting} is newer than the attachment, and goes direct; {advice}"));
             }
         }
+    }
+
+    /// What lies behind a team's server is for its admin to check.
+    fn team(&mut self, redirect: &Redirect, record: &Record, url: &Url) -> anyhow::Result<()> {
+        let advice = format!("run `trommel attach {} --server {}`", self.agent.program, record.server);
+        for Route { key, url, .. } in redirect.routes.iter().filter(|route| !record.server.serves(&route.url)) {
+            let problem = format!("{} comes from {} and goes direct", key.join("."), redirect.source(url));
+            self.say(Level::Broken, format!("{problem}; {advice}"));
+        }
+        if redirect.script.is_some() && files::text(&self.agent.folder.join(&record.file))?.is_empty() {
+            self.say(Level::Broken, format!("{} is gone, so requests go direct; {advice}", record.file));
+        }
+        self.upstreams.push(reach::origin(url));
+        Ok(())
     }
 
     /// Compares an attachment with what the agent would do without it, in this shell.
@@ -140,7 +164,7 @@ impl Check<'_> {
         for found in ROUTE.captures_iter(&text) {
             let (Ok(origin), Ok(route)) = (Url::parse(&found[1]), Url::parse(&found[2])) else { continue };
             let upstream = self.follow(&route, None);
-            self.upstreams.extend(upstream.filter(|_| used.contains(&origin) && !is_at(&origin, record.server)));
+            self.upstreams.extend(upstream.filter(|_| used.contains(&origin) && !record.server.serves(&origin)));
             routed.push(origin);
         }
         if routed.is_empty() {

@@ -43,7 +43,7 @@ impl fmt::Display for Findings {
                 Level::Warning => "warning",
                 Level::Broken => "BROKEN",
             };
-            writeln!(out, "{word:<8} {link:<12} {text}")?;
+            writeln!(out, "{word:<8} {link:<16} {text}")?;
         }
         Ok(())
     }

@@ -104,6 +104,11 @@ impl Log {
         start_of(subagent, NAME_BYTES).clone_into(&mut self.subagent);
     }
 
+    /// Begins a row of the main agent's, with its time in milliseconds.
+    pub fn row_at(&mut self, time: Option<i64>) {
+        self.at = time.filter(|time| jiff::Timestamp::from_millisecond(*time).is_ok()).map_or(self.at, Timestamp);
+    }
+
     pub fn conversation(&mut self) -> &mut Conversation {
         &mut self.current().logged.conversation
     }
@@ -174,20 +179,22 @@ impl Log {
             self.current();
         let Conversation { records, offers, .. } = conversation;
         // A reply may be logged in several rows.
-        if let Some(same) = records.last_mut().filter(|last| last.id == record.id) {
-            complete(same, &record);
-        } else {
-            let mut messages = transcripts.last_mut().into_iter().flat_map(|transcript| &mut transcript.messages);
-            if let Some(turn) = messages.rfind(|message| message.model.is_some()) {
-                turn.record.get_or_insert(records.len());
-            }
-            let follows_tool = std::mem::take(has_result) || conversation.is_subagent;
-            let follows_compaction = std::mem::take(is_compacted);
-            offers.extend(prefix.offer(record.usage.counts.input()).filter(|offer| offers.last() != Some(offer)));
-            let offer = offers.len().checked_sub(1).and_then(|last| last.try_into().ok());
-            let prefix = offers.last().into_iter().flatten().map(|(.., tokens)| *tokens).sum();
-            records.push(Record { follows_compaction, follows_tool, offer, prefix, ..record });
+        let same = records.iter().rposition(|it| it.purpose == Purpose::Work || it.id == record.id);
+        let same = same.filter(|at| records[*at].id == record.id);
+        let mut messages = transcripts.last_mut().into_iter().flat_map(|transcript| &mut transcript.messages);
+        if let Some(turn) = messages.rfind(|message| message.model.is_some()) {
+            turn.record.get_or_insert(same.unwrap_or(records.len()));
         }
+        if let Some(same) = same {
+            complete(&mut records[same], &record);
+            return records.get_mut(same);
+        }
+        let follows_tool = std::mem::take(has_result) || conversation.is_subagent;
+        let follows_compaction = std::mem::take(is_compacted);
+        offers.extend(prefix.offer(record.usage.counts.input()).filter(|offer| offers.last() != Some(offer)));
+        let offer = offers.len().checked_sub(1).and_then(|last| last.try_into().ok());
+        let prefix = offers.last().into_iter().flatten().map(|(.., tokens)| *tokens).sum();
+        records.push(Record { follows_compaction, follows_tool, offer, prefix, ..record });
         records.last_mut()
     }
 

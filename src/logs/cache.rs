@@ -2,25 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use indicatif::ProgressBar;
 use trommel_core::billing::Conversation;
 use trommel_core::models::Models;
 
+use super::database::{is_database, write_ahead_log};
+use super::files::{Stamp, stamp};
 use super::{Damage, Formats, each_file, progress, read, settle};
 
-/// A file's size, and when it was last changed.
-type Stamp = Option<(u64, SystemTime)>;
-
 #[derive(Clone, Default)]
-pub struct Cache(BTreeMap<PathBuf, (Stamp, Vec<Conversation>, Damage)>);
+pub struct Cache(BTreeMap<PathBuf, ([Stamp; 2], Vec<Conversation>, Damage)>);
 
 impl Cache {
     pub fn refresh(&mut self, files: &[PathBuf], formats: Formats<'_>, shows_progress: bool) {
         let (mut known, mut changed, mut stamps) = (std::mem::take(&mut self.0), Vec::new(), Vec::new());
         for file in files {
-            let stamp = file.metadata().ok().and_then(|metadata| Some((metadata.len(), metadata.modified().ok()?)));
+            let stamp = [stamp(file), is_database(file).then(|| stamp(&write_ahead_log(file))).flatten()];
             match known.remove_entry(file).filter(|(_, (earlier, ..))| *earlier == stamp) {
                 Some(entry) => self.0.extend([entry]),
                 None => {
@@ -45,5 +43,26 @@ impl Cache {
         let mut conversations = self.0.into_values().flat_map(|(_, own, _)| own).collect();
         settle(&mut conversations, models);
         conversations
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Database, LogFormat, messages};
+    use super::*;
+
+    #[test]
+    fn a_change_that_is_only_in_a_write_ahead_log_is_noticed() {
+        static FORMAT: LogFormat =
+            LogFormat { database: Some(Database { stem: "a", query: "SELECT * FROM log" }), ..messages::FORMAT };
+        let (folder, mut cache) = (tempfile::tempdir().unwrap(), Cache::default());
+        let files = [folder.path().join("a.db")];
+        let database = rusqlite::Connection::open(&files[0]).unwrap();
+        database.execute_batch("PRAGMA journal_mode = WAL; CREATE TABLE log (row)").unwrap();
+        cache.refresh(&files, &[("", &FORMAT)], false);
+        let before = stamp(&files[0]);
+        database.execute_batch(r#"INSERT INTO log VALUES ('{"role": "user", "content": "Go"}')"#).unwrap();
+        cache.refresh(&files, &[("", &FORMAT)], false);
+        assert_eq!((stamp(&files[0]), cache.0[&files[0]].1[0].title.as_str()), (before, "Go"));
     }
 }

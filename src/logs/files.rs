@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{bail, ensure};
 
 use super::Formats;
+use super::database::is_database;
 use indicatif::ProgressBar;
 use serde_json::value::RawValue;
 
@@ -19,7 +21,7 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const BUFFER_BYTES: usize = 256 << 10;
-const ENDINGS: [&str; 4] = [".jsonl", ".jsonl.gz", ".jsonl.zst", ".jsonl.record"];
+const ENDINGS: [&str; 5] = [".jsonl", ".jsonl.gz", ".jsonl.zst", ".jsonl.zstd", ".jsonl.record"];
 
 /// The logs under `paths` or, without any, in the folders where the agents keep theirs.
 pub fn find(paths: &[PathBuf], formats: Formats<'_>) -> anyhow::Result<Vec<PathBuf>> {
@@ -29,7 +31,7 @@ pub fn find(paths: &[PathBuf], formats: Formats<'_>) -> anyhow::Result<Vec<PathB
     for path in if paths.is_empty() { &usual[..] } else { paths } {
         match path.is_file() {
             true => files.push(path.clone()),
-            false if path.is_dir() => walk(path, MAX_FOLDER_DEPTH, &mut files),
+            false if path.is_dir() => walk(path, formats, MAX_FOLDER_DEPTH, &mut files),
             false if paths.is_empty() => {}
             false => bail!("there is no file or folder {}", path.display()),
         }
@@ -41,12 +43,13 @@ pub fn find(paths: &[PathBuf], formats: Formats<'_>) -> anyhow::Result<Vec<PathB
     Ok(files)
 }
 
-fn walk(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) {
+fn walk(folder: &Path, formats: Formats<'_>, depth: usize, files: &mut Vec<PathBuf>) {
     for path in folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         let name = path.to_string_lossy().to_lowercase();
         if path.is_dir() && depth > 0 {
-            walk(&path, depth - 1, files);
+            walk(&path, formats, depth - 1, files);
         } else if ENDINGS.iter().any(|ending| name.ends_with(ending))
+            || formats.iter().any(|(_, format)| format.database.as_ref().is_some_and(|it| it.names(&path)))
             || (is_json(&path) && !name.ends_with(".meta.json"))
         {
             files.push(path);
@@ -59,18 +62,34 @@ pub fn is_json(file: &Path) -> bool {
     file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
 }
 
+/// A file's size, and when it was last changed.
+pub type Stamp = Option<(u64, SystemTime)>;
+
+pub fn stamp(file: &Path) -> Stamp {
+    file.metadata().ok().and_then(|metadata| Some((metadata.len(), metadata.modified().ok()?)))
+}
+
 /// The file's text. `bar` advances by the bytes that are read from the disk.
 fn open(file: &Path, bar: &ProgressBar) -> io::Result<Box<dyn Read>> {
     let reader = bar.wrap_read(File::open(file)?);
     Ok(match file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(reader)),
-        Some("zst") => Box::new(zstd::Decoder::new(reader)?),
+        Some("zst" | "zstd") => Box::new(zstd::Decoder::new(reader)?),
         _ => Box::new(reader),
     })
 }
 
 /// Gives `take` each row with the number of its line, and whether that is all of the row.
-pub fn each_row(file: &Path, bar: &ProgressBar, mut take: impl FnMut(usize, &[u8], bool)) -> io::Result<()> {
+pub fn each_row(
+    file: &Path,
+    formats: Formats<'_>,
+    bar: &ProgressBar,
+    mut take: impl FnMut(usize, &[u8], bool),
+) -> io::Result<()> {
+    if let Some(database) = formats.iter().find_map(|(_, it)| it.database.as_ref()).filter(|_| is_database(file)) {
+        bar.inc(super::size(file));
+        return database.each_row(file, take).map_err(|error| io::Error::other(format!("{error:#}")));
+    }
     if is_json(file) {
         let mut text = Vec::new();
         open(file, bar)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut text)?;

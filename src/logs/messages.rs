@@ -10,6 +10,7 @@ pub const FORMAT: LogFormat = LogFormat {
     folders: |_| Vec::new(),
     recognises: |row| row["messages"].is_array() || row["role"].is_string(),
     reader: || Box::new(Messages),
+    database: None,
 };
 
 struct Messages;

@@ -2,7 +2,9 @@
 
 mod builder;
 mod cache;
+mod chat;
 mod damage;
+mod database;
 mod files;
 mod messages;
 mod prefix;
@@ -20,7 +22,9 @@ use trommel_core::models::Models;
 
 pub use self::builder::{Log, Logged, Transcript, hash};
 pub use self::cache::Cache;
+pub use self::chat::Turn;
 pub use self::damage::Damage;
+pub use self::database::Database;
 pub use self::files::{NO_LOGS, find, is_json};
 pub use self::title::Origin;
 
@@ -31,6 +35,8 @@ pub struct LogFormat {
     /// Whether a row is one of its own. The first such row decides for a file.
     pub recognises: fn(&Value) -> bool,
     pub reader: fn() -> Box<dyn Reader>,
+    /// Set if its rows are not lines of a file.
+    pub database: Option<Database>,
 }
 
 /// Reads one file, a row at a time.
@@ -47,8 +53,9 @@ pub fn read(file: &Path, formats: Formats<'_>, keeps_text: bool, bar: &ProgressB
     let mut take = |row: &[u8], log: &mut Log| {
         if reader.is_none() {
             let first = serde_json::from_slice(row).map_err(|_| "is not JSON in UTF-8")?;
+            // Later agents have taken over the fields of earlier ones, and added their own.
             let known =
-                formats.iter().chain([&("", &messages::FORMAT)]).find(|(_, format)| (format.recognises)(&first));
+                formats.iter().rev().chain([&("", &messages::FORMAT)]).find(|(_, format)| (format.recognises)(&first));
             let Some((agent, format)) = known else { return Ok(()) };
             (log.agent, reader) = (agent, Some((format.reader)()));
         }
@@ -60,7 +67,7 @@ pub fn read(file: &Path, formats: Formats<'_>, keeps_text: bool, bar: &ProgressB
             _ => Ok(()),
         }
     };
-    let outcome = files::each_row(file, bar, |line, row, is_whole| {
+    let outcome = files::each_row(file, formats, bar, |line, row, is_whole| {
         log.line = line;
         match if is_whole { take(row, &mut log) } else { Err("is longer than 16 MiB") } {
             Ok(()) => damage.reach(log.at),

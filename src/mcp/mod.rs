@@ -1,6 +1,7 @@
 //! The MCP server, over stdio and Streamable HTTP.
 
 pub mod catalog;
+mod evidence;
 mod tools;
 
 use std::sync::Arc;
@@ -54,7 +55,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("trommel", env!("CARGO_PKG_VERSION")))
-            .with_instructions(catalog::INSTRUCTIONS)
+            .with_instructions(catalog::instructions(self.0.settings().evaluator.is_some()))
     }
 
     async fn list_tools(
@@ -62,7 +63,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(catalog::tools()))
+        Ok(ListToolsResult::with_all_items(catalog::tools(self.0.settings().evaluator.is_some())))
     }
 
     async fn call_tool(

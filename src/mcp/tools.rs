@@ -81,9 +81,8 @@ async fn research_tool(
 ) -> Result<CallToolResult, String> {
     let findings =
         research(service, parse(arguments)?, false, progress).await?.pop().ok_or("the research was cancelled")?;
-    let value = serde_json::to_value(&findings).map_err(|error| error.to_string())?;
     let result = if findings.error.is_some() { CallToolResult::structured_error } else { CallToolResult::structured };
-    Ok(result(value))
+    Ok(result(super::evidence::of(&findings)))
 }
 
 async fn evaluate(service: &Service, arguments: Map<String, Value>) -> Result<String, String> {

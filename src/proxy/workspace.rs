@@ -59,7 +59,7 @@ pub async fn follow(client: &Client, target: &mut Target, headers: &HeaderMap) -
     let is_codex = value("originator").to_ascii_lowercase().starts_with(b"codex");
     if is_codex && codex::chatgpt_host().is_some_and(|own| own.origin() != target.origin.origin()) {
         let message = "Codex's chatgpt_base_url names a host of your workspace's own, and through trommel requests could \
-            leave its region; run `trommel detach codex`, and see docs/clouds.md";
+            leave its region; run `trommel detach codex`, or set upstreams.chatgpt to that host's /backend-api/codex";
         return Err(Refusal::new(StatusCode::BAD_REQUEST, message));
     }
     let key = Key::of([target.origin.as_str().as_bytes(), value("authorization"), value(ACCOUNT_HEADER)]);

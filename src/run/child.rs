@@ -1,20 +1,20 @@
 //! Runs the agent on this terminal, and passes signals and its exit code through.
 
 use std::io;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitStatus;
 
 use anyhow::Context;
 use tokio::process::Command;
 
-pub async fn run(command: std::process::Command) -> anyhow::Result<ExitCode> {
+pub async fn run(command: std::process::Command) -> anyhow::Result<u8> {
     let program = command.get_program().to_owned();
     let status = wait(command.into()).await.with_context(|| format!("cannot start {}", program.display()))?;
     // As a shell reports a death by signal.
     #[cfg(unix)]
     if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
-        return Ok(ExitCode::from(128 + signal as u8));
+        return Ok(128 + signal as u8);
     }
-    Ok(status.code().and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+    Ok(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1))
 }
 
 #[cfg(unix)]

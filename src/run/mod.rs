@@ -9,16 +9,19 @@ mod summary;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use trommel_core::text::printable;
 use trommel_core::time::Timestamp;
 
 use self::session::Session;
+use self::summary::{Outcome, Summary};
 use crate::agents::{self, Agent, Words, launch};
 use crate::attach::Attachable;
 use crate::files;
+use crate::server::peers::Progress;
 use crate::server::{self, Signals, running};
 use crate::service::Service;
 use crate::settings::{Loaded, Sources};
@@ -31,7 +34,13 @@ pub struct Arguments {
     /// Have Claude Code or Codex summarise its history at this many tokens, such as 200k. A summary loses detail
     #[arg(long, value_name = "TOKENS", value_parser = parse_size)]
     compact_at: Option<u64>,
-    #[arg(value_name = "AGENT", help = format!("The agent's program: {}, or a path to one of them", agents::list(PROGRAMS, ", ")))]
+    /// A name for this run, which its last line and its summary repeat
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Write the run's requests, cost, saving and exit code to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    #[arg(value_name = "COMMAND", help = format!("An agent ({}), or any command that heeds the usual base-URL variables", agents::list(PROGRAMS, ", ")))]
     program: OsString,
     /// Arguments to pass on to the agent
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -39,16 +48,48 @@ pub struct Arguments {
 }
 
 pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let agent = recognise(&arguments.program)?;
+    let summary = arguments.summary.as_deref().map(Summary::create).transpose()?;
+    let outcome = carry_out(sources, &arguments)?;
+    if let Some(Err(error)) = summary.map(|summary| summary.write(&arguments, &outcome)) {
+        say(&format!("{error:#}"));
+    }
+    Ok(outcome.code.into())
+}
+
+impl Arguments {
+    fn conclude(&self, line: &str) {
+        say(&self.label.as_ref().map_or(line.to_owned(), |label| format!("{}: {line}", printable(label))));
+    }
+
+    fn run_bare(&self) -> anyhow::Result<Outcome> {
+        let mut command = launch::bare(&self.program);
+        command.args(&self.arguments);
+        Ok(Outcome { code: actix::System::new().block_on(child::run(command))?, totals: None })
+    }
+}
+
+fn carry_out(sources: Sources, arguments: &Arguments) -> anyhow::Result<Outcome> {
+    let agent = recognise(&arguments.program);
     let flags = agent.jobs.as_ref().map_or(&[][..], |jobs| jobs.flags);
     let is_flag = |argument: &OsString| flags.iter().any(|flag| argument == flag);
     let is_background = arguments.arguments.iter().take_while(|argument| *argument != "--").any(is_flag);
     let loaded = sources.load()?;
-    if let Some(advice) = Attachable::new(agent, &files::home()?).and_then(|agent| agent.advice_if_outdated()) {
+    let attachable = Attachable::new(agent, &files::home()?);
+    // A proxy on the way would take the token out, and shorten each request twice.
+    if let Some(team) = attachable.as_ref().and_then(Attachable::team) {
+        anyhow::ensure!(
+            arguments.compact_at.is_none(),
+            "--compact-at does not work while {} is attached to {team}",
+            agent.title
+        );
+        say(&format!("{} is attached to {team}, which has this run's figures", agent.title));
+        return arguments.run_bare();
+    }
+    if let Some(advice) = attachable.and_then(|agent| agent.advice_if_outdated()) {
         say(&advice);
     }
     if let Some(server) = running::accepting(&loaded.data_dir) {
-        let mut session = Session::prepare(&loaded, server, &arguments)?;
+        let mut session = Session::prepare(&loaded, server, arguments)?;
         let needs_server = session.is_attached || is_background;
         match actix::System::new().block_on(session.progress(&loaded)).map(|progress| progress.differing.join(", ")) {
             Ok(differing) if differing.is_empty() || needs_server => {
@@ -61,7 +102,7 @@ pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
                     // the jobs of a shell that names a gateway.
                     session.launch.environment.clear();
                 }
-                return through_server(&loaded, session, &arguments.program);
+                return through_server(&loaded, session, arguments);
             }
             Ok(differing) => say(&format!("this run has a proxy of its own, as the server differs in {differing}")),
             Err(error) => say(&format!("the server on {server} is not used, as it gave no proper answer ({error})")),
@@ -70,14 +111,12 @@ pub fn run(sources: Sources, arguments: Arguments) -> anyhow::Result<ExitCode> {
     if is_background {
         say("a background job would outlive this run's proxy, so it starts without trommel, and saves nothing; \
              after `trommel service install` such jobs go through the service");
-        let mut command = launch::bare(&arguments.program);
-        command.args(&arguments.arguments);
-        return actix::System::new().block_on(child::run(command));
+        return arguments.run_bare();
     }
-    through_own_proxy(sources, &arguments)
+    through_own_proxy(sources, arguments)
 }
 
-fn through_server(loaded: &Loaded, mut session: Session, program: &OsStr) -> anyhow::Result<ExitCode> {
+fn through_server(loaded: &Loaded, mut session: Session, arguments: &Arguments) -> anyhow::Result<Outcome> {
     session.launch.notes.iter().chain(&running::restart_advice(loaded)).for_each(|note| say(note));
     say(&format!(
         "using the running server; its admin page is http://{}/admin (`trommel admin` signs in)",
@@ -85,26 +124,28 @@ fn through_server(loaded: &Loaded, mut session: Session, program: &OsStr) -> any
     ));
     let started_at = Timestamp::now();
     actix::System::new().block_on(async {
-        let code = child::run(session.launch.command(program)).await;
+        let code = child::run(session.launch.command(&arguments.program)).await;
         session.folder.is_kept |= !folder::jobs(&session.launch.name).is_empty();
         let code = code?;
         let progress = session.progress(loaded).await;
         match &progress {
             Ok(progress) if session.folder.is_kept && progress.totals.requests == 0 => {}
             Ok(progress) if progress.since > started_at => {
-                say(&format!("since the server restarted, {}", summary::line(progress.totals)))
+                arguments.conclude(&format!("since the server restarted, {}", summary::line(progress.totals)))
             }
-            Ok(progress) => say(&summary::line(progress.totals)),
+            Ok(progress) => arguments.conclude(&summary::line(progress.totals)),
             Err(_) => say("the server has stopped answering, so this run's saving is only in `trommel status`"),
         }
-        if session.folder.is_kept && code == ExitCode::SUCCESS {
+        if session.folder.is_kept && code == 0 {
             say("background jobs go on through the server, and `trommel status` will have their saving");
         }
-        Ok(code)
+        // Part of a run would pass for all of it.
+        let is_whole = |progress: &Progress| progress.since <= started_at && !session.folder.is_kept;
+        Ok(Outcome { code, totals: progress.ok().filter(is_whole).map(|progress| progress.totals) })
     })
 }
 
-fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Result<ExitCode> {
+fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").context("cannot listen on loopback")?;
     let address = listener.local_addr()?;
     // A request that has lost its /via/ is refused, and does not take its key to the default upstream.
@@ -136,19 +177,16 @@ fn through_own_proxy(mut sources: Sources, arguments: &Arguments) -> anyhow::Res
                 "the background job {job} has lost this run's proxy; {remedy}. A service would outlive the run"
             ));
         }
-        say(&summary::line(service.runs.totals(&session.launch.name)));
-        Ok(code)
+        let totals = service.runs.totals(&session.launch.name);
+        arguments.conclude(&summary::line(totals));
+        Ok(Outcome { code, totals: Some(totals) })
     })
 }
 
-fn recognise(program: &OsStr) -> anyhow::Result<&'static Agent> {
+fn recognise(program: &OsStr) -> &'static Agent {
     let stem = Path::new(program).file_stem().unwrap_or_default();
-    agents::ALL.iter().find(|agent| PROGRAMS(agent).is_some_and(|own| stem.eq_ignore_ascii_case(own))).ok_or_else(
-        || {
-            let known = agents::list(PROGRAMS, ", ");
-            anyhow!("{program:?} is not one of {known}; for another agent, point its base URL at `trommel serve`")
-        },
-    )
+    let is_it = |agent: &&Agent| PROGRAMS(agent).is_some_and(|own| stem.eq_ignore_ascii_case(own));
+    agents::ALL.iter().find(is_it).unwrap_or(&agents::command::AGENT)
 }
 
 /// A terminal that has closed is no reason to lose the exit code.

@@ -31,11 +31,10 @@ pub struct Session {
 
 impl Session {
     pub fn prepare(loaded: &Loaded, proxy: SocketAddr, arguments: &Arguments) -> anyhow::Result<Self> {
-        let Agent { program, launch: redirect, compacts, .. } = recognise(&arguments.program)?;
+        let Agent { program, launch: redirect, compacts, .. } = recognise(&arguments.program);
         ensure!(
             *compacts || arguments.compact_at.is_none(),
-            "{program} has no setting for the size at which it compacts, so --compact-at works only for {}; \
-             docs/run.md names the nearest setting of its own",
+            "{program} has no setting for the size at which it compacts, so --compact-at works only for {}",
             agents::list(COMPACTING, " and ")
         );
         let secret = private::secret();

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use trommel_core::secret::Secret;
 use url::Url;
 
-pub const TOKEN_HEADER: &str = "x-trommel-token";
+pub use crate::address::TOKEN_HEADER;
 const TWO_TOKENS: &str = "set access.user_token and access.admin_token to two different secrets";
 
 #[derive(Clone, Debug, Deserialize)]

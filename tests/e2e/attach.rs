@@ -448,3 +448,94 @@ fn an_attachment_of_the_last_release_is_detached_or_upgraded() {
         assert_eq!(json_in(&proxy, CLAUDE), json!({"model": "opus"}));
     }
 }
+
+#[test]
+fn deepseek_harness_and_opencode_are_attached_together_given_tools_checked_and_restored() {
+    const PATCH: &str = ".dsh/cordis.patch.yml";
+    let (proxy, gateway) = (Proxy::start(), Upstream::start());
+    write(&proxy, OPENCODE, json!({"provider": {"own": {"options": {"baseURL": gateway.url()}}}}));
+    let entry = format!("- id: llm-deepseek\r\n  config:\r\n    baseURL: '{}/anthropic'", gateway.url());
+    write(&proxy, ".dsh/profiles/web/cordis.patch.yml", &entry);
+    for own in [None, Some("# Mine\n[]\n"), Some(&entry)] {
+        own.map(|own| write(&proxy, PATCH, own));
+        let before = snapshot(&proxy);
+        let said = output(proxy.command(&["attach", "dsh", "opencode"]).env("OPENAI_API_KEY", KEY), 0);
+        assert_eq!(said.matches(": attached to").count(), 2, "{said}");
+        assert_eq!(json_in(&proxy, OPENCODE)["provider"]["openai"], Value::Null);
+        let script = read(&proxy, ".dsh/trommel-proxy.js");
+        let route = script.split_once(&format!("\"{}\":\"", gateway.url())).unwrap().1.split('"').next().unwrap();
+        assert_eq!(arrival(&proxy, &route.into(), &gateway), "/call");
+        assert!(trommel(&proxy, "attach dsh", 0).contains("already attached"));
+        let said = trommel(&proxy, "doctor", 0);
+        assert!(said.lines().any(|line| line.starts_with("ok") && line.contains("DeepSeek Harness")), "{said}");
+        gateway.take();
+
+        trommel(&proxy, "setup dsh", 0);
+        let patch = read(&proxy, PATCH);
+        assert!(patch.contains("./trommel-proxy.js") && patch.contains("dsh-mcp-client") && !patch.contains("\n[]"));
+        assert!(trommel(&proxy, "setup dsh", 0).contains("already registered"));
+        trommel(&proxy, "detach", 0);
+        trommel(&proxy, "setup dsh --remove", 0);
+        assert_eq!(snapshot(&proxy), before);
+    }
+    trommel(&proxy, "attach dsh", 0);
+    write(&proxy, PATCH, "[]");
+    assert!(trommel(&proxy, "doctor", 1).contains("does not load trommel-proxy.js"));
+
+    trommel(&proxy, "setup opencode", 0);
+    assert_eq!(json_in(&proxy, OPENCODE)["mcp"]["trommel"]["command"][1], "mcp");
+    trommel(&proxy, "setup opencode --remove", 0);
+    assert_eq!(json_in(&proxy, OPENCODE)["mcp"]["trommel"], Value::Null);
+}
+
+#[test]
+fn a_teams_server_gets_the_token_from_files_that_only_its_owner_reads() {
+    let (setup, gateway) = (Setup::new(), Upstream::start());
+    let team = Setup::new().env("TROMMEL_UPSTREAMS__WORK", gateway.url()).env("TROMMEL_ACCESS__PROTECT_PROXY", true);
+    let team =
+        team.env("TROMMEL_ACCESS__TRUST_LOOPBACK", false).env("TROMMEL_ACCESS__ADMIN_TOKEN", "the-admins").start();
+    let token = regex::Regex::new("trommel_[0-9a-f]+")
+        .unwrap()
+        .find(&trommel(&team, "user add ada", 0))
+        .unwrap()
+        .as_str()
+        .to_owned();
+    let url = gateway.url() + "/v1";
+    write(&setup, CLAUDE, json!({"env": {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_CUSTOM_HEADERS": "x-own: 1"}}));
+    write(&setup, CODEX, format!("model_provider = 'work'\n[model_providers.work]\nbase_url = '{url}'\n"));
+    write(&setup, OPENCODE, json!({"provider": {"own": {"options": {"baseURL": url}}}}));
+    write(&setup, ".dsh/cordis.patch.yml", format!("- {{id: llm-deepseek, config: {{baseURL: {url}}}}}\n"));
+    let (before, server) = (snapshot(&setup), format!("http://{}", team.address));
+    let attach = |token: &str, more: &[&str], code| {
+        let arguments = [&["attach", "claude", "codex", "opencode", "dsh", "--server", &server], more].concat();
+        output(setup.command(&arguments).env("TROMMEL_TOKEN", token), code)
+    };
+    assert!(attach("", &[], 1).contains("asks for a token"));
+    assert!(attach("wrong", &[], 1).contains("does not know the token"));
+    assert!(attach(&token, &[], 1).contains("give the name with --via"));
+    assert_eq!(snapshot(&setup), before);
+
+    assert!(!attach(&token, &["--via", "work"], 0).contains(&token));
+    for (file, _) in snapshot(&setup).iter().filter(|(_, text)| text.as_ref().is_some_and(|text| text.contains(&token)))
+    {
+        assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o077, 0, "{file:?}");
+    }
+    assert_eq!(
+        json_in(&setup, CLAUDE)["env"]["ANTHROPIC_CUSTOM_HEADERS"],
+        format!("x-own: 1\nx-trommel-token: {token}")
+    );
+    assert_eq!(toml_in(&setup, CODEX)["model_providers"]["work"]["http_headers"]["x-trommel-token"], token);
+    assert!(read(&setup, ".dsh/trommel-proxy.js").contains(&token));
+    let options = &json_in(&setup, OPENCODE)["provider"]["own"]["options"];
+    let path = options["baseURL"].as_str().unwrap().strip_prefix(&server).unwrap();
+    let request = Message::post(&format!("{path}/call"), "{}");
+    assert_eq!(
+        team.call(&request.with("x-trommel-token", options["headers"]["x-trommel-token"].as_str().unwrap())).status(),
+        200
+    );
+    assert_eq!(gateway.take_one().path(), "/v1/call");
+    assert_eq!(attach(&token, &["--via", "work"], 0).matches("already attached").count(), 4);
+    assert_eq!(trommel(&setup, "doctor", 0).matches(&format!("attached to {server}")).count(), 4);
+    trommel(&setup, "detach", 0);
+    assert_eq!(snapshot(&setup), before);
+}

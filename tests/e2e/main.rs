@@ -28,6 +28,7 @@ mod logs;
 mod manual;
 mod mcp;
 mod money;
+mod more_logs;
 mod network;
 mod one_history;
 mod operations;

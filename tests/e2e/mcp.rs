@@ -106,10 +106,7 @@ fn the_modern_protocol_lists_the_tools_and_refuses_other_sites() {
 
     let listed = proxy.call(&modern("tools/list", json!({}))).json()["result"].take();
     let tools = listed["tools"].as_array().unwrap();
-    assert_eq!(
-        tools.iter().map(|tool| tool["name"].as_str().unwrap()).collect::<Vec<_>>(),
-        ["research", "evaluate", "recall"]
-    );
+    assert_eq!(tools.iter().map(|tool| tool["name"].as_str().unwrap()).collect::<Vec<_>>(), ["research", "recall"]);
     assert!(tools.iter().all(|tool| tool["description"].as_str().unwrap().len() < 2048));
     assert!(listed["ttlMs"].is_u64() && listed["cacheScope"].is_string());
 
@@ -141,6 +138,7 @@ fn evaluate_returns_a_valid_reply_byte_for_byte_and_names_a_bad_one() {
 
     let valid = reply(r#"{"type":"noul","noul":0.970}"#);
     judge.script(Fault::Reply(Message::response(200).with_body(valid.clone())));
+    assert_eq!(client.ask("tools/list", json!({}))["result"]["tools"][1]["name"], "evaluate");
     assert_eq!(client.call("evaluate", yes_or_no("API_TOKEN=hunter2222 failed")).unwrap(), valid);
     let sent = judge.take().remove(0);
     assert_eq!(sent.header("authorization"), Some("Bearer or-key-123"));

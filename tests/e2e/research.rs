@@ -172,3 +172,18 @@ fn pages_without_evidence_are_told_apart_and_hidden_text_is_found() {
     assert_eq!(codes(&result), ["blocked", "empty", "too_deep", "no_match"]);
     assert_eq!(texts(&result), [ANSWER]);
 }
+
+#[test]
+fn the_model_gets_the_evidence_without_counters() {
+    let site = Site::start(&[("semaphore", article(&[ANSWER]))]);
+    let setup = Setup::new().env("BRAVE_API_KEY", "key-of-the-test").env("BRAVE_BASE_URL", &site.url);
+    let proxy =
+        setup.env("TROMMEL_RESEARCH__PROVIDER", "brave").env("TROMMEL_RESEARCH__ALLOW_HOSTS", "127.0.0.1").start();
+    let call = crate::mcp::modern("tools/call", json!({"name": "research", "arguments": {"query": QUESTION}}));
+    let result = proxy.call(&call).json()["result"].take();
+    let shown: Value = serde_json::from_str(result["content"][0]["text"].as_str().unwrap()).unwrap();
+    assert_eq!((texts(&shown), &shown["sources"][0]["url"]), (vec![ANSWER], &json!(site.page("semaphore"))));
+    for counter in ["metadata", "score", "block_id", "tokens"] {
+        assert!(!result.to_string().contains(counter), "{result}");
+    }
+}

@@ -174,9 +174,9 @@ fn a_login_or_a_region_that_cannot_be_kept_is_refused() {
 }
 
 #[test]
-fn an_unknown_harness_or_upstream_is_refused() {
+fn a_missing_program_or_an_unknown_upstream_is_refused() {
     let setup = Setup::new();
-    assert!(refusal(&mut command(&setup, "vim", &[])).contains("not one of claude, codex"));
+    assert!(refusal(&mut setup.command(&["run", "--", "./absent"])).contains("cannot start ./absent"));
     assert!(refusal(&mut command(&setup, "qwen", &[])).contains("OPENAI_BASE_URL"));
     assert!(refusal(&mut command(&setup, "opencode", &[])).contains("options.baseURL"));
     assert!(refusal(&mut command(&setup, "codex", &["-c", "model_provider=a"])).contains("a.base_url is not set"));
@@ -218,4 +218,41 @@ fn an_address_that_qwen_code_saves_leads_to_its_provider_after_the_run() {
     write(&setup, ".qwen/settings.json", json!({"model": {"baseUrl": session.values("OPENAI_BASE_URL")[0]}}));
     session.end(0);
     assert_eq!(read(&setup, ".qwen/settings.json"), json!({"model": {"baseUrl": url}}).to_string());
+}
+
+#[test]
+fn any_command_keeps_its_own_base_urls_and_exit_code_and_leaves_a_summary() {
+    let (setup, other) = (Setup::new(), Upstream::start());
+    let file = setup.home().join("run.json");
+    let mut command =
+        command_with(&setup, &["--label", "nightly", "--summary", file.to_str().unwrap()], "ci.sh", &["-x"]);
+    command.env("ANTHROPIC_BASE_URL", setup.upstream.url() + "/team").env("OPENAI_API_BASE", other.url() + "/v1");
+    let session = Session::start(&mut command);
+    assert_eq!(session.values("argument"), ["-x"]);
+    let body = Conversation::new(Format::Messages).shell("./report", &outputs::bulk(1)).body().to_string();
+    post(session.values("ANTHROPIC_BASE_URL")[0], "/v1/messages", &body, "one");
+    assert_eq!(setup.upstream.take_one().path(), "/team/v1/messages");
+    post(session.values("OPENAI_BASE_URL")[0], "/chat/completions", "{}", "two");
+    assert_eq!(other.take_one().path(), "/v1/chat/completions");
+    let (code, said) = session.end(3);
+    assert!(code == Some(3) && said.contains("trommel: nightly: net saving"), "{said}");
+    let summary: serde_json::Value = serde_json::from_str(&read(&setup, "run.json")).unwrap();
+    assert_eq!(json!([summary["label"], summary["exit_code"], summary["requests"]]), json!(["nightly", 3, 2]));
+    assert!(summary["tokens_removed"].as_u64() > Some(0) && summary["cost"].is_number(), "{summary}");
+
+    let said = refusal(&mut command_with(&setup, &["--summary", "no/such/folder.json"], "ci.sh", &[]));
+    assert!(said.contains("cannot write the summary to no/such/folder.json"), "{said}");
+}
+
+#[test]
+fn a_gateway_in_a_commands_env_file_is_not_replaced_by_the_vendor() {
+    let setup = Setup::new();
+    write(&setup, "project/.env", format!("OPENAI_BASE_URL={}\r\n", setup.upstream.url()));
+    let session = Session::start(command(&setup, "npx", &[]).current_dir(setup.home().join("project")));
+    assert!(session.values("OPENAI_BASE_URL").is_empty() && session.values("OPENAI_API_BASE").is_empty());
+    let folder = fs::read_dir(setup.data_dir.join("runs")).unwrap().next().unwrap().unwrap().path();
+    let texts =
+        String::from_iter(fs::read_dir(folder).unwrap().map(|it| fs::read_to_string(it.unwrap().path()).unwrap()));
+    assert!(texts.contains("https://api.anthropic.com/v1") && !texts.contains("openai"), "{texts}");
+    assert!(session.end(0).1.contains(".env sets OPENAI_BASE_URL"));
 }

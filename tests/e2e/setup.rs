@@ -76,7 +76,7 @@ fn every_host_is_registered_once_with_absolute_paths() {
     assert_eq!(home.entry(CLAUDE), entry);
     assert_eq!(home.entry(DESKTOP), entry);
     assert_eq!(toml::from_str::<Value>(&home.read(CODEX)).unwrap()["mcp_servers"]["trommel"], entry);
-    for text in [PROGRAM, r#""name": "research""#, r#""name": "evaluate""#, r#""name": "recall""#] {
+    for text in [PROGRAM, r#""name": "research""#, r#""name": "recall""#] {
         assert!(home.read(PI).contains(text), "{text}");
     }
     assert_eq!(home.setup(arguments).matches("already registered").count(), 4);

@@ -16,6 +16,7 @@ pub const FORMAT: LogFormat = LogFormat {
     folders: |home| vec![super::folder(home).join("projects")],
     recognises: |row| row["sessionId"].is_string() || matches!(row["type"].as_str(), Some("user" | "assistant")),
     reader: || Box::<ClaudeLog>::default(),
+    database: None,
 };
 
 /// A reply that was logged before it ended has fewer output tokens than this, however long it became.

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use self::clouds::{BASES, Variables};
 use super::redirect::{FromShell, Redirect, upstream};
 use super::{Advice, Agent, Attach, Jobs, Launch, Mcp, Start, mcp};
+use crate::address::TOKEN_HEADER;
 use crate::files::{self, path_in, string, variable};
 
 pub const AGENT: Agent = Agent {
@@ -52,6 +53,7 @@ const MANAGED: &str = if cfg!(target_os = "macos") {
 /// Undocumented. With it Claude Code fetches its organisation's policy through a proxy, but also puts `cch`, which is
 /// reported to be a checksum of the body, in each request. trommel changes bodies, so it never turns this on.
 const FIRST_PARTY: &str = "_CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL";
+const HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 const WINDOW: &str = "CLAUDE_CODE_AUTO_COMPACT_WINDOW";
 /// The windows that Claude Code accepts, and how many tokens before a window's end it compacts.
 const WINDOWS: std::ops::RangeInclusive<u64> = 100_000..=1_000_000;
@@ -116,6 +118,10 @@ fn redirect(start: &Start) -> anyhow::Result<Redirect> {
         }
         redirect.route(&["env", base], url, Some(base), shell);
     }
+    let headers = get(HEADERS).unwrap_or_default();
+    let others = headers.lines().filter(|line| !line.trim().to_lowercase().starts_with(TOKEN_HEADER));
+    let before = String::from_iter(others.flat_map(|line| [line, "\n"]));
+    redirect.take_token_at(&["env", HEADERS], format!("{before}{TOKEN_HEADER}: "));
     if let Some(tokens) = start.compact_at {
         let [least, most] = [WINDOWS.start(), WINDOWS.end()].map(|window| (window - HEADROOM) / 1000);
         ensure!(WINDOWS.contains(&(tokens + HEADROOM)), "for Claude Code, --compact-at is from {least}k to {most}k");
@@ -142,7 +148,8 @@ fn policy_note(get: Variables<'_>, home: &Path) -> anyhow::Result<String> {
     ensure!(
         policy.as_object().is_none_or(|policy| policy.keys().all(|key| key.starts_with('$'))),
         "your organisation gives Claude Code a policy through claude.ai ({}), and behind a proxy Claude Code would stop \
-         fetching it; docs/run.md says what you and your admin can do",
+         fetching it; ask your admin to install it on this machine as managed-settings.json, which applies behind a \
+         proxy too",
         cache.display()
     );
     Ok("behind any proxy, Claude Code turns Remote Control off, and does not fetch the settings and limits that an \

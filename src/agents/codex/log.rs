@@ -14,6 +14,7 @@ pub const FORMAT: LogFormat = LogFormat {
     folders: |home| ["sessions", "archived_sessions"].map(|name| super::folder(home).join(name)).into(),
     recognises: |row| row["payload"].is_object(),
     reader: || Box::<CodexLog>::default(),
+    database: None,
 };
 
 #[derive(Deserialize)]

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::redirect::{FromShell, Redirect, upstream};
 use super::{Advice, Agent, Attach, Launch, Mcp, PLAIN, RECORD, Start};
-use crate::address::RUN_HEADER;
+use crate::address::{RUN_HEADER, TOKEN_HEADER};
 use crate::files::{self, path_in, string, variable};
 
 pub const AGENT: Agent = Agent {
@@ -35,6 +35,9 @@ const DEFAULT: &str = "https://api.openai.com/v1";
 const CHATGPT: &str = "https://chatgpt.com";
 /// Holds the run's secret. A name that began with `TROMMEL_` would be taken for a setting.
 const SECRET: &str = "CODEX_TROMMEL_TOKEN";
+const NO_HEADERS: &str = "Codex's built-in provider could take a token only where other accounts can read it; in its \
+    config.toml, set model_provider = \"own\", and under [model_providers.own] set name = \"OpenAI\", \
+    base_url = \"https://api.openai.com/v1\" and requires_openai_auth = true";
 /// Paths that hold no secret, and from which Codex may tell what a provider can do.
 const PLAIN_PATHS: [&str; 2] = ["/v1", "/backend-api/codex"];
 
@@ -49,10 +52,7 @@ fn launch(launch: &mut Launch) -> anyhow::Result<()> {
         redirect.set(&[table, id, "env_http_headers", RUN_HEADER], SECRET);
         launch.set(SECRET, launch.secret.clone());
     } else {
-        launch.lacks_secret = Some(
-            "Codex's built-in provider could take a token only where other accounts can read it; name a provider under \
-             [model_providers] in its config.toml, as docs/run.md shows",
-        );
+        launch.lacks_secret = Some(NO_HEADERS);
     }
     // After the user's own, since the last wins, and a subcommand's may replace those before it.
     let at = launch.start.uses(&["-c", "--config"]).pop().map_or(0, |(range, _)| range.end);
@@ -81,12 +81,14 @@ fn redirect(start: &Start) -> anyhow::Result<Redirect> {
         });
         let url = upstream(own.as_deref().unwrap_or(DEFAULT), "openai_base_url")?;
         redirect.route(&["openai_base_url"], url, None, shell);
+        redirect.lacks_token = Some(NO_HEADERS);
     } else {
         ensure!(!id.contains('.'), "-c cannot reach the provider {id:?}, because its id has a dot");
         let key = format!("model_providers.{id}.base_url");
         let own = string(&settings["model_providers"][&id]["base_url"]).with_context(|| format!("{key} is not set"))?;
         redirect.route(&["model_providers", &id, "base_url"], upstream(&own, &key)?, None, None);
         redirect.set(&["model_providers", &id, "supports_websockets"], false);
+        redirect.take_token_at(&["model_providers", &id, "http_headers", TOKEN_HEADER], String::new());
     }
     if let Some(tokens) = start.compact_at {
         redirect.set(&[tune::COMPACT_AT], tokens);
@@ -117,7 +119,7 @@ fn check_workspace(settings: &Value) -> anyhow::Result<()> {
     ensure!(
         variable("CODEX_API_KEY").is_some() || backend.filter(is_bound).is_none_or(|backend| backend == CHATGPT),
         "chatgpt_base_url names a host of your workspace's own, and through this proxy requests could leave its region; \
-         run `trommel serve` with upstreams.chatgpt set to that host's /backend-api/codex, as docs/clouds.md shows"
+         run `trommel serve` with upstreams.chatgpt set to that host's /backend-api/codex"
     );
     Ok(())
 }

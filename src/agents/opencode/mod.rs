@@ -1,5 +1,7 @@
 //! OpenCode. Its inline configuration outranks its files, and holds a new address for each provider.
 
+mod log;
+
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -8,7 +10,9 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::redirect::{self, FromShell, Redirect};
-use super::{Advice, Agent, Attach, Launch, PLAIN, Start};
+use super::{Advice, Agent, Attach, Launch, Mcp, PLAIN, Start, mcp};
+use crate::address::TOKEN_HEADER;
+use crate::edit::Syntax;
 use crate::files::{self, path_in, string, variable};
 
 pub const AGENT: Agent = Agent {
@@ -19,12 +23,15 @@ pub const AGENT: Agent = Agent {
     launch: Some(launch),
     attach: Some(Attach {
         new_file: &[("$schema", "https://opencode.ai/config.json")],
-        ..Attach::new(redirect, &["opencode.jsonc", "opencode.json"])
+        ..Attach::new(redirect, &FILES)
     }),
+    mcp: Some(Mcp { file: settings_file, edit: register }),
+    log: Some(log::FORMAT),
     advice: Advice { new_conversation: Some("/new"), ..PLAIN.advice },
     ..PLAIN
 };
 
+const FILES: [&str; 2] = ["opencode.jsonc", "opencode.json"];
 const INLINE: &str = "OPENCODE_CONFIG_CONTENT";
 /// Built-in providers: the id, the key's variable, the variable that the SDK takes an address from, and the default.
 const BUILT_IN: [(&str, &str, Option<&str>, &str); 4] = [
@@ -36,6 +43,32 @@ const BUILT_IN: [(&str, &str, Option<&str>, &str); 4] = [
 
 fn folder(home: &Path) -> PathBuf {
     path_in("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("opencode")
+}
+
+fn data_folder(home: &Path) -> PathBuf {
+    path_in("XDG_DATA_HOME").unwrap_or_else(|| home.join(".local/share")).join("opencode")
+}
+
+fn settings_file(home: &Path) -> PathBuf {
+    let [first, last] = FILES.map(|name| folder(home).join(name));
+    if first.exists() { first } else { last }
+}
+
+fn register(text: Option<&str>, server: Option<&mcp::Server>) -> anyhow::Result<Option<String>> {
+    let mut text = text.unwrap_or_default().to_owned();
+    let (own, key) =
+        (Syntax::Json.parse(Some(&text))?["mcp"][mcp::NAME].clone(), ["mcp", mcp::NAME].map(str::to_owned));
+    let Some(server) = server else {
+        return Ok(Some(if own.is_null() { text } else { Syntax::Json.put(&text, &key, None)? }));
+    };
+    mcp::check_local(&own)?;
+    let command = Vec::from_iter([&server.command].into_iter().chain(&server.args));
+    for (name, value) in [("type", json!("local")), ("command", json!(command))] {
+        if own[name] != value {
+            text = Syntax::Json.put(&text, &[&key[..], &[name.to_owned()]].concat(), Some(&value))?;
+        }
+    }
+    Ok(Some(text))
 }
 
 fn inline() -> anyhow::Result<Value> {
@@ -58,18 +91,32 @@ fn redirect(start: &Start) -> anyhow::Result<Redirect> {
         redirect.files.insert(0, path);
     }
     files::merge(&mut settings, inline()?);
-    let data = path_in("XDG_DATA_HOME").unwrap_or_else(|| start.home.join(".local/share"));
-    let logins = files::json(&data.join("opencode/auth.json"))?;
+    let logins = files::json(&data_folder(&start.home).join("auth.json"))?;
 
     let providers = settings["provider"].as_object().into_iter().flatten();
     let mut upstreams: Vec<_> = providers.filter_map(|(id, entry)| Some((id.as_str(), expand(&own(entry)?)))).collect();
+    // An entry for a provider that the user does not have would add its models to the list. A key in this shell may be
+    // for another program, so it earns a lasting entry only if the user has chosen no provider in OpenCode.
+    let models = ["model", "small_model"].map(|key| settings[key].as_str().and_then(|it| Some(it.split_once('/')?.0)));
+    let has_any = |table: &Value| table.as_object().is_some_and(|table| !table.is_empty());
+    let has_chosen = has_any(&settings["provider"]) || has_any(&logins) || models.iter().any(Option::is_some);
     for (id, key, base, default) in BUILT_IN {
-        // An entry for a provider that the user does not have would add its models to the list.
-        let is_used = variable(key).is_some() || logins[id]["type"] == "api" || settings["provider"][id].is_object();
+        let is_set_up = logins[id]["type"] == "api" || settings["provider"][id].is_object();
+        let takes_key = !(start.is_lasting && has_chosen) || models.contains(&Some(id));
+        if variable(key).is_some() && !takes_key && !is_set_up {
+            redirect
+                .notes
+                .push(format!("{id} goes direct, as only {key} names it; log in to it in OpenCode to include it"));
+        }
+        let is_used = is_set_up || (takes_key && variable(key).is_some());
         if is_used && logins[id]["type"] != "oauth" && own(&settings["provider"][id]).is_none() {
             upstreams.push((id, base.and_then(variable).unwrap_or(default.to_owned())));
         }
     }
+    let lists = |key: &str, id: &str| settings[key].as_array().map(|ids| ids.contains(&id.into()));
+    upstreams.retain(|(id, _)| {
+        lists("disabled_providers", id) != Some(true) && lists("enabled_providers", id) != Some(false)
+    });
     for (id, upstream) in upstreams {
         // What is left in braces is OpenCode's to fill in.
         let Some(url) = redirect::upstream(&upstream, id).ok().filter(|_| !upstream.contains('{')) else {
@@ -78,6 +125,7 @@ fn redirect(start: &Start) -> anyhow::Result<Redirect> {
         };
         let shell = from_shell(id, &settings["provider"][id], &logins[id]);
         redirect.route(&["provider", id, "options", "baseURL"], url, None, shell);
+        redirect.take_token_at(&["provider", id, "options", "headers", TOKEN_HEADER], String::new());
     }
     let advice = "set provider.ID.options.baseURL in opencode.json";
     ensure!(!redirect.routes.is_empty(), "no provider has a known address; {advice}");

@@ -14,6 +14,7 @@ pub const FORMAT: LogFormat = LogFormat {
     folders,
     recognises: |row| row["type"] == "session" || (row["type"] == "message" && row["message"].is_object()),
     reader: || Box::new(PiLog),
+    database: None,
 };
 
 /// Logs stay in the usual folder after another has been chosen.

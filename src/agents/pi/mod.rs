@@ -71,5 +71,8 @@ fn redirect(start: &Start) -> anyhow::Result<Redirect> {
     let mut models = files::json(&folder(&start.home).join("models.json"))?;
     let used = files::fields(&mut models, "baseUrl").into_iter().filter_map(|url| origin(url)).collect();
     let built_in = BUILT_IN.into_iter().filter_map(origin).collect();
-    Ok(Redirect { script: Some(Script { template: include_str!("proxy.js"), used, built_in }), ..Redirect::default() })
+    Ok(Redirect {
+        script: Some(Script { template: include_str!("proxy.js"), used, built_in, token: None }),
+        ..Redirect::default()
+    })
 }

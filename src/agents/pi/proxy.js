@@ -2,6 +2,8 @@
 
 /** @type {Record<string, string>} Each origin's address on the proxy, which trommel fills in. */
 const routes = {};
+/** What a team's server knows the person by. */
+const token = "";
 const MODEL_CALL = /\/(chat\/completions|messages|responses)$/;
 
 /** @param {string | URL | Request} input */
@@ -41,7 +43,13 @@ function intercept(name, handler) {
 export default function (pi) {
   intercept("fetch", {
     /** @param {typeof fetch} inner */
-    apply: (inner, _, [input, options]) => inner(reroute(input), options),
+    apply(inner, _, [input, options]) {
+      const proxied = reroute(input);
+      if (!token || proxied === input) return inner(proxied, options);
+      const headers = new Headers(options?.headers ?? (proxied instanceof Request ? proxied.headers : undefined));
+      headers.set("x-trommel-token", token);
+      return inner(proxied, { ...options, headers });
+    },
   });
   // An extension cannot set pi's transport. When a WebSocket does not open, pi uses HTTP for the rest of the session.
   intercept("WebSocket", {

@@ -1,5 +1,7 @@
 //! Qwen Code. An entry of `modelProviders` outranks flags and variables, and only system settings outrank that.
 
+mod log;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
@@ -14,6 +16,7 @@ pub const AGENT: Agent = Agent {
     program: "qwen",
     folder,
     launch: Some(launch),
+    log: Some(log::FORMAT),
     advice: Advice { remove_server: Some("qwen mcp remove"), ..PLAIN.advice },
     ..PLAIN
 };
