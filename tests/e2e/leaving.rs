@@ -30,7 +30,7 @@ fn the_pages_steps_leave_nothing_of_trommel_behind() {
     eventually("the service is started", || read(&setup, "calls").contains("restart"));
     let proxy = setup.start();
     assert!(install.wait().unwrap().success());
-    for command in ["attach claude", "attach codex", "attach opencode", "attach pi", "setup"] {
+    for command in ["attach claude", "attach codex", "attach opencode", "attach pi dsh", "setup"] {
         trommel(&proxy, command, 0);
     }
     proxy.forward(&Conversation::new(Format::Messages).shell("ls", "a").request());

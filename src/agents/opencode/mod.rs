@@ -59,7 +59,15 @@ fn register(text: Option<&str>, server: Option<&mcp::Server>) -> anyhow::Result<
     let (own, key) =
         (Syntax::Json.parse(Some(&text))?["mcp"][mcp::NAME].clone(), ["mcp", mcp::NAME].map(str::to_owned));
     let Some(server) = server else {
-        return Ok(Some(if own.is_null() { text } else { Syntax::Json.put(&text, &key, None)? }));
+        if own.is_null() {
+            return Ok(Some(text));
+        }
+        // The table and the file go too, if they held nothing else.
+        text = Syntax::Json.put(&text, &key, None)?;
+        if Syntax::Json.parse(Some(&text))?["mcp"] == json!({}) {
+            text = Syntax::Json.put(&text, &key[..1], None)?;
+        }
+        return Ok(text.contains(|c: char| !c.is_whitespace() && !"{}".contains(c)).then_some(text));
     };
     mcp::check_local(&own)?;
     let command = Vec::from_iter([&server.command].into_iter().chain(&server.args));
