@@ -99,7 +99,14 @@ pub fn conversations(count: usize) -> Vec<Conversation> {
         let count = (count as f64 * role.share).round();
         for number in 0..count as usize {
             let requests = requests(&role, role.requests.at((number as f64 + 0.5) / count), &mut random);
-            all.push(Conversation { is_subagent, ends_in_call: random.f64() < role.ends_in_call, requests });
+            all.push(Conversation {
+                number: all.len(),
+                repository: "generated".to_owned(),
+                is_recent: false,
+                is_subagent,
+                ends_in_call: random.f64() < role.ends_in_call,
+                requests,
+            });
         }
     }
     all
@@ -110,12 +117,17 @@ fn requests(role: &Role, count: f64, random: &mut Rng) -> Vec<Request> {
     let first = role.first_prompt.at(random.f64()) as u64;
     let prefix = role.shared_prefix.min(first);
     let mut read = if random.f64() < SHARED[0] { prefix } else { 0 };
-    let (mut seconds, mut size, mut tool) = (0.0, first, None);
+    let (mut seconds, mut size, mut tool, mut is_compacted) = (0.0, first, None, false);
     let request = |_| {
         let output = REPLY.at(random.f64()) as u64;
         let (written, long_written) = if is_long { (0, size - read) } else { (size - read, 0) };
-        let request =
-            Request { seconds, tokens: Tokens { new: 0, written, long_written, read, output }, tool: tool.take() };
+        let request = Request {
+            seconds,
+            tokens: Tokens { new: 0, written, long_written, read, output },
+            tool: tool.take(),
+            is_compacted,
+            change: None,
+        };
 
         let mut chance = random.f64();
         let called = role.tools.iter().position(|share| {
@@ -125,10 +137,11 @@ fn requests(role: &Role, count: f64, random: &mut Rng) -> Vec<Request> {
         let called = called.map(|at| &TOOLS[at]);
         let wait = called.map_or(PERSON_WAIT, |_| TOOL_WAIT).at(random.f64());
         let added = called.map_or(&MESSAGE, |(_, results)| results).at(random.f64()) * role.appetite;
-        let is_missed = wait > lifetime(is_long) || random.f64() < LOST[usize::from(called.is_some())];
+        let is_missed = wait > lifetime(is_long) as f64 || random.f64() < LOST[usize::from(called.is_some())];
         read = if is_missed { prefix * u64::from(random.f64() < SHARED[1]) } else { size };
         (seconds, size, tool) = (seconds + wait, size + output + added as u64, called.map(|it| it.0.to_owned()));
-        if is_window_small && size > OWN_COMPACTION[0] {
+        is_compacted = is_window_small && size > OWN_COMPACTION[0];
+        if is_compacted {
             (size, read) = (first + OWN_COMPACTION[1], prefix);
         }
         request

@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::provider::BYTES_PER_TOKEN;
+use crate::seal::{MISMATCH, Past, Seal};
 
 #[derive(Clone)]
 pub struct Block {
@@ -16,17 +17,25 @@ pub struct Block {
     pub is_prefix: bool,
     /// If it is a breakpoint, whether it asks for the long lifetime.
     pub breakpoint: Option<bool>,
-    pub signature: Option<u64>,
+    seal: Option<Seal>,
+}
+
+pub struct Prompt {
+    pub blocks: Vec<Block>,
+    /// What the reply's reasoning is bound to.
+    pub past: Past,
+    /// The request's other fields.
+    pub settings: Value,
 }
 
 /// Remembers the previous request's parts: the tools, the system text and each message. Most come again, and are then
-/// only compared, which keeps an unoptimised build quick.
+/// only compared.
 #[derive(Default)]
 pub struct Reader(Vec<(String, Vec<Block>)>);
 
 impl Reader {
-    /// A request's prompt, and its other fields. It takes compact JSON, with the parts in the cache's order.
-    pub fn read(&mut self, body: &str) -> anyhow::Result<(Vec<Block>, Value)> {
+    /// Takes compact JSON, with the parts in the cache's order, and checks every signature.
+    pub fn read(&mut self, body: &str) -> anyhow::Result<Prompt> {
         let (mut rest, mut settings, mut count) = (body, json!({}), 0);
         while skip(&mut rest, ['{', ',']) {
             let key: String = serde_json::from_str(take_value(&mut rest)?)?;
@@ -44,11 +53,18 @@ impl Reader {
         }
         ensure!(rest == "}", "the body is not compact JSON");
 
-        let mut prompt: Vec<Block> = Vec::new();
+        let (mut prompt, mut past) = (Vec::<Block>::new(), Past::default());
         for block in self.0[..count].iter().flat_map(|(_, blocks)| blocks) {
+            match block.seal {
+                Some(seal) => {
+                    ensure!(seal.holds_after(past), MISMATCH);
+                    past.reasoning = block.hash;
+                }
+                None => past.words = chain(past.words, block.hash),
+            }
             let (hash, tokens, position) = prompt.last().map_or((0, 0.0, 0), |it| (it.hash, it.tokens, it.position));
             prompt.push(Block {
-                hash: (hash.rotate_left(5) ^ block.hash).wrapping_mul(0x9e37_79b9_7f4a_7c15),
+                hash: chain(hash, block.hash),
                 tokens: tokens + block.tokens,
                 position: position + block.position,
                 ..*block
@@ -57,7 +73,7 @@ impl Reader {
         if let Some((marker, last)) = settings.get("cache_control").zip(prompt.last_mut()) {
             last.breakpoint = Some(marker["ttl"] == "1h");
         }
-        Ok((prompt, settings))
+        Ok(Prompt { blocks: prompt, past, settings })
     }
 
     fn take_part(&mut self, rest: &mut &str, count: &mut usize) -> anyhow::Result<()> {
@@ -72,6 +88,10 @@ impl Reader {
         *count += 1;
         Ok(())
     }
+}
+
+fn chain(before: u64, hash: u64) -> u64 {
+    (before.rotate_left(5) ^ hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 fn skip<const N: usize>(rest: &mut &str, signs: [char; N]) -> bool {
@@ -96,18 +116,19 @@ fn read(part: &str) -> Vec<Block> {
     };
     let mut previous = Value::Null;
     let read = |mut block: Value| {
-        let mut take = |name| block.as_object_mut().and_then(|fields| fields.shift_remove(name));
-        let (marker, signature) = (take("cache_control"), take("signature"));
+        let marker = block.as_object_mut().and_then(|fields| fields.shift_remove("cache_control"));
+        let open = || block["signature"].as_str().and_then(Seal::open).unwrap_or_default();
+        let seal = (block["type"] == "thinking").then(open);
         let goes_on = previous == block["type"] && (previous == "tool_use" || previous == "tool_result");
         previous = block["type"].clone();
         let text = block.to_string();
         Block {
             hash: u64::from_le_bytes(*blake3::hash(text.as_bytes()).as_bytes().first_chunk().expect("32 bytes")),
-            tokens: text.len() as f64 / BYTES_PER_TOKEN,
+            tokens: seal.map_or(text.len() as f64 / BYTES_PER_TOKEN, |seal| seal.tokens as f64),
             position: usize::from(!goes_on),
             is_prefix,
             breakpoint: marker.map(|marker| marker["ttl"] == "1h"),
-            signature: signature.map(|signature| signature.as_str().and_then(|it| it.parse().ok()).unwrap_or(0)),
+            seal,
         }
     };
     blocks.into_iter().filter(|block| block["defer_loading"] != true).map(read).collect()

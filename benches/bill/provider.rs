@@ -1,34 +1,33 @@
 //! A stand-in for Anthropic's Messages API, which bills by its published rules.
-//!
-//! Each conversation has a cache and a clock of its own. The agent sets that clock to the recorded time, so a slow
-//! machine lets no cache lapse.
 
 use std::collections::HashMap;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::ensure;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 
+use crate::clock::Clock;
 use crate::http::{Message, Wire};
-use crate::prompt::{Block, Reader};
+use crate::prompt::{Block, Prompt, Reader};
+use crate::seal::Seal;
 
-/// One model under two names, for conversations with the short cache and with the long one. Their clocks differ.
-pub const MODELS: [&str; 2] = ["claude-opus-5-6", "claude-opus-5-6-slow"];
+pub const MODEL: &str = "claude-opus-5-6";
+/// The session of requests that stand for other conversations. They are on no bill, and have a cache of their own.
+pub const ERRAND: &str = "errand";
 pub const SESSION_HEADER: &str = "x-claude-code-session-id";
 pub const BYTES_PER_TOKEN: f64 = 3.6;
-/// Dollars for a million tokens, under the names that `models.toml` has for them.
-pub const PRICES: [(&str, f64); 5] =
-    [("input", 4.0), ("write", 5.0), ("long_write", 8.0), ("cached", 0.2), ("output", 20.0)];
-pub const LOOKBACK: usize = 20;
+/// Dollars for a million tokens, in the order of [`Tokens`].
+const PRICES: [f64; 5] = [4.0, 5.0, 8.0, 0.2, 20.0];
+const LOOKBACK: usize = 20;
 const MOST_BREAKPOINTS: usize = 4;
 const LEAST_CACHED_TOKENS: f64 = 512.0;
 
 /// In seconds.
-pub fn lifetime(is_long: bool) -> f64 {
-    if is_long { 3600.0 } else { 300.0 }
+pub fn lifetime(is_long: bool) -> u64 {
+    if is_long { 3600 } else { 300 }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -47,7 +46,7 @@ impl Tokens {
 
     pub fn dollars(&self) -> f64 {
         let counts = [self.new, self.written, self.long_written, self.read, self.output];
-        counts.iter().zip(PRICES).map(|(count, (_, price))| *count as f64 * price).sum::<f64>() / 1e6
+        counts.iter().zip(PRICES).map(|(count, price)| *count as f64 * price).sum::<f64>() / 1e6
     }
 }
 
@@ -59,50 +58,45 @@ pub struct Circumstances {
     pub is_prefix_shared: bool,
 }
 
+#[derive(Clone, Default)]
+pub struct Reply {
+    /// In tokens.
+    pub reasoning: u64,
+    pub blocks: Vec<Value>,
+}
+
 /// What the agent's next request will meet.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Turn {
-    pub seconds: f64,
     pub circumstances: Circumstances,
-    pub reply: Vec<Value>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Bill {
-    pub dollars: f64,
-    pub pings: u32,
-    /// Those that came after the cache's end by the machine's clock. They count as in time.
-    pub late_pings: u32,
-    pub refusals: u32,
+    pub reply: Reply,
 }
 
 #[derive(Default)]
-pub struct Account {
-    pub turn: Turn,
-    pub bill: Bill,
-    /// When the last request came, by the machine's clock and by the conversation's.
-    pub last: Option<(Instant, f64)>,
-    /// The last prompt's tokens, and the signature of the reasoning in its reply.
-    pub answered: (u64, u64),
+struct Account {
+    turn: Turn,
+    dollars: f64,
+    pings: u64,
     /// Each entry's last use and its lifetime.
-    cache: HashMap<u64, (f64, f64)>,
-    pub reader: Reader,
+    cache: HashMap<u64, (u64, u64)>,
+    reader: Reader,
 }
 
+/// It serves one conversation at a time.
 #[derive(Clone)]
 pub struct Provider {
     pub address: SocketAddr,
-    /// How long a conversation's cache lasts by the machine's clock, whichever lifetime it has.
-    pub lifetime: Duration,
-    /// One for each conversation, and then one for those that share its prefix.
-    pub accounts: Arc<[Mutex<Account>]>,
+    clock: Arc<Clock>,
+    own: Arc<Mutex<Account>>,
+    errands: Arc<Mutex<Account>>,
+    answered: Arc<Condvar>,
 }
 
 impl Provider {
-    pub fn start(conversations: usize, lifetime: Duration) -> std::io::Result<Self> {
+    pub fn start(clock: Arc<Clock>) -> std::io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let accounts = (0..2 * conversations).map(|_| Mutex::default());
-        let provider = Self { address: listener.local_addr()?, lifetime, accounts: accounts.collect() };
+        let (own, errands, answered) = Default::default();
+        let provider = Self { address: listener.local_addr()?, clock, own, errands, answered };
         let connections = std::iter::repeat(provider.clone());
         std::thread::spawn(move || {
             for (stream, provider) in listener.incoming().flatten().zip(connections) {
@@ -112,61 +106,72 @@ impl Provider {
         Ok(provider)
     }
 
+    pub fn expect(&self, session: &str, turn: Turn) {
+        self.account(session).lock().turn = turn;
+    }
+
+    /// What has been billed since the last call.
+    pub fn take_dollars(&self) -> f64 {
+        std::mem::take(&mut self.own.lock().dollars)
+    }
+
+    pub fn pings(&self) -> u64 {
+        self.own.lock().pings
+    }
+
+    /// Whether a further ping comes in time, after that many were `sent`.
+    pub fn awaits_ping(&self, sent: u64, patience: Duration) -> bool {
+        !self.answered.wait_while_for(&mut self.own.lock(), |account| account.pings == sent, patience).timed_out()
+    }
+
+    fn account(&self, session: &str) -> &Mutex<Account> {
+        if session == ERRAND { &self.errands } else { &self.own }
+    }
+
     fn serve(&self, mut wire: Wire) {
         while let Some(request) = wire.read() {
-            let number = request.header(SESSION_HEADER).and_then(|id| id.parse::<usize>().ok());
-            let mut account = self.accounts[number.expect("a request names its conversation")].lock();
-            let response = account.answer(&request.body, self.lifetime).unwrap_or_else(|problem| {
-                account.bill.refusals += 1;
-                let error = json!({"type": "error", "error": {"type": "invalid_request_error", "message": problem.to_string()}});
-                Message::response(400).with("content-type", "application/json").with_body(error.to_string())
+            let account = self.account(request.header(SESSION_HEADER).unwrap_or_default());
+            let response = account.lock().answer(&request.body, self.clock.now()).unwrap_or_else(|problem| {
+                let error = json!({"type": "invalid_request_error", "message": problem.to_string()});
+                let body = json!({"type": "error", "error": error}).to_string();
+                Message::response(400).with("content-type", "application/json").with_body(body)
             });
             wire.send(&response);
+            self.answered.notify_all();
         }
     }
 }
 
 impl Account {
-    fn answer(&mut self, body: &[u8], real_lifetime: Duration) -> anyhow::Result<Message> {
-        let arrival = Instant::now();
-        let (prompt, settings) = self.reader.read(str::from_utf8(body)?)?;
+    fn answer(&mut self, body: &[u8], now: u64) -> anyhow::Result<Message> {
+        let Prompt { blocks: prompt, past, settings } = self.reader.read(str::from_utf8(body)?)?;
         let (is_ping, is_stream) = (settings["max_tokens"] == 0, settings["stream"] == true);
         let breakpoints: Vec<_> = (0..prompt.len()).filter_map(|at| Some((at, prompt[at].breakpoint?))).collect();
         ensure!(
             breakpoints.len() <= MOST_BREAKPOINTS && breakpoints.is_sorted_by_key(|(_, is_long)| !is_long),
             "At most 4 breakpoints are allowed, the long-lived ones first"
         );
-        ensure!(
-            prompt.windows(2).all(|pair| pair[1].signature.is_none_or(|signature| signature == pair[0].hash)),
-            "The block is bound to a different conversation"
-        );
         ensure!(!(is_ping && is_stream), "max_tokens cannot be 0 in a stream");
 
-        let (now, circumstances, reply) = match self.last.filter(|_| is_ping) {
-            Some((last, then)) => {
-                let own = lifetime(breakpoints.last().is_some_and(|(_, is_long)| *is_long));
-                let (pause, longest) = ((arrival - last).div_duration_f64(real_lifetime) * own, own - 1.0);
-                self.bill.pings += 1;
-                self.bill.late_pings += u32::from(pause > longest);
-                (then + pause.min(longest), Circumstances::default(), Vec::new())
-            }
-            None => (self.turn.seconds, self.turn.circumstances, self.turn.reply.clone()),
-        };
-        let output = reply.iter().map(|block| block.to_string().len() as f64 / BYTES_PER_TOKEN).sum::<f64>() as u64;
-        let tokens = Tokens { output, ..self.use_cache(&prompt, &breakpoints, now, circumstances) };
-        self.bill.dollars += tokens.dollars();
-        self.last = Some((arrival, now));
-        if !is_ping {
-            self.answered = (tokens.input(), prompt.last().map_or(0, |block| block.hash));
+        let Turn { circumstances, reply: Reply { reasoning, mut blocks } } =
+            if is_ping { Turn::default() } else { self.turn.clone() };
+        let written = blocks.iter().map(|block| block.to_string().len() as f64 / BYTES_PER_TOKEN).sum::<f64>() as u64;
+        if reasoning > 0 {
+            let signature = Seal { past, tokens: reasoning }.signature();
+            blocks.insert(0, json!({"type": "thinking", "thinking": "", "signature": signature}));
         }
-        Ok(response(tokens, &reply, is_stream))
+        let tokens =
+            Tokens { output: reasoning + written, ..self.use_cache(&prompt, &breakpoints, now, circumstances) };
+        self.dollars += tokens.dollars();
+        self.pings += u64::from(is_ping);
+        Ok(response(tokens, &blocks, is_stream))
     }
 
     fn use_cache(
         &mut self,
         prompt: &[Block],
         breakpoints: &[(usize, bool)],
-        now: f64,
+        now: u64,
         outside: Circumstances,
     ) -> Tokens {
         self.cache.retain(|_, (used, lifetime)| !outside.is_lost && now <= *used + *lifetime);
@@ -202,7 +207,7 @@ fn response(tokens: Tokens, reply: &[Value], is_stream: bool) -> Message {
         Some(block) if block["type"] == "tool_use" => "tool_use",
         Some(_) => "end_turn",
     };
-    let message = |content: &[Value], stop: Option<&str>| json!({"type": "message", "role": "assistant", "model": MODELS[0], "content": content, "stop_reason": stop, "usage": usage});
+    let message = |content: &[Value], stop: Option<&str>| json!({"type": "message", "role": "assistant", "model": MODEL, "content": content, "stop_reason": stop, "usage": usage});
     if !is_stream {
         let body = message(reply, Some(stop)).to_string();
         return Message::response(200).with("content-type", "application/json").with_body(body);

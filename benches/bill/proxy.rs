@@ -2,64 +2,50 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use crate::Arguments;
+use crate::clock::Clock;
 use crate::http::{Message, Wire};
-use crate::provider::{LOOKBACK, MODELS, PRICES, Provider, lifetime};
 
 pub struct Proxy {
     token: String,
     pub address: SocketAddr,
     process: Child,
-    _home: tempfile::TempDir,
 }
 
 impl Proxy {
-    /// `modes` are turned on.
-    pub fn start(provider: &Provider, modes: &[&str], arguments: &Arguments) -> anyhow::Result<Self> {
-        let home = tempfile::tempdir()?;
-        let prices = PRICES.map(|(name, price)| format!("{name} = {price:?}\n")).concat();
-        let model = |is_long: bool| {
-            let (name, minutes) = (MODELS[usize::from(is_long)], provider.lifetime.as_secs_f64() / 60.0);
-            let [short, long] = [false, true].map(|own| minutes * lifetime(own) / lifetime(is_long));
-            format!(
-                "[[model]]\nname = '{name}'\nmatches = '^{name}$'\nbinds_history = true\n{prices}\
-                 lifetime_minutes = {short:?}\nlong_lifetime_minutes = {long:?}\nlookback_blocks = {LOOKBACK}\n"
-            )
-        };
-        let models = [false, true].map(model).concat();
-        std::fs::write(home.path().join("models.toml"), models)?;
+    pub fn start(
+        home: &Path,
+        clock: &Clock,
+        upstream: SocketAddr,
+        settings: &[(&str, &str)],
+        arguments: &Arguments,
+    ) -> anyhow::Result<Self> {
         let token = format!("{:032x}", fastrand::u128(..));
-        let mut process = Command::new(std::path::absolute(&arguments.binary)?)
-            .args([
-                "serve",
-                "--listen",
-                "127.0.0.1:0",
-                "--upstream",
-                &format!("http://{}", provider.address),
-                "--data-dir",
-            ])
-            .arg(home.path())
-            .current_dir(home.path())
+        let mut command = Command::new(std::path::absolute(&arguments.binary)?);
+        command
+            .args(["serve", "--listen", "127.0.0.1:0", "--upstream", &format!("http://{upstream}"), "--data-dir"])
+            .arg(home)
+            .current_dir(home)
             .env_clear()
-            .env("HOME", home.path())
+            .env("HOME", home)
             .envs([
                 ("TROMMEL_ACCESS__ADMIN_TOKEN", token.as_str()),
                 ("TROMMEL_JUDGE__TYPE", "local"),
                 ("TROMMEL_JUDGE__DOWNLOAD", "false"),
                 ("TROMMEL_TOOLS__SHORTEN", &arguments.shorten),
-                // Weeks of work pass in minutes here, and side by side.
+                // The conversations follow each other more closely than they did in life.
                 ("TROMMEL_KEEP_WARM__DAILY_DOLLARS", "10000"),
-                ("TROMMEL_KEEP_WARM__MEMORY_MIB", "2048"),
             ])
-            .envs(modes.iter().map(|mode| (format!("TROMMEL_MODES__{}", mode.to_uppercase()), "active")))
-            .stderr(Stdio::piped())
-            .spawn()?;
+            .envs(settings.iter().copied())
+            .stderr(Stdio::piped());
+        clock.govern(&mut command)?;
+        let mut process = command.spawn()?;
         let mut log = BufReader::new(process.stderr.take().context("no log")?).lines().map_while(Result::ok);
         let address = log.find_map(|line| {
             let address =
@@ -69,23 +55,43 @@ impl Proxy {
                 None
             })
         });
+        // The agent counts the refusals of its reasoning, since it knows which of them it caused.
+        let log = log.filter(|line| !line.contains("history_mismatch"));
         std::thread::spawn(move || log.for_each(|line| eprintln!("{line}")));
-        Ok(Self { token, address: address.context("trommel did not start")?, process, _home: home })
+        Ok(Self { token, address: address.context("trommel did not start")?, process })
     }
 
-    /// What `trommel report --json` says, once the ledger has stopped growing.
+    /// Returns once the last reply has been booked.
+    pub fn settle(&self) -> anyhow::Result<()> {
+        self.ask(Message::get("/admin/api/status?hours=1")).map(drop)
+    }
+
+    /// Saving the settings makes the proxy look at its clock at once, where it would take up to half a second.
+    pub fn wake(&self) -> anyhow::Result<()> {
+        let request = Message::request("PATCH", "/admin/api/settings").with("content-type", "application/json");
+        self.ask(request.with_body("{}")).map(drop)
+    }
+
+    /// What `trommel report --json` says.
     pub fn report(&self) -> anyhow::Result<Value> {
-        let mut previous = Value::Null;
-        loop {
-            let mut wire = Wire::new(TcpStream::connect(self.address)?);
-            wire.send(&Message::get("/admin/api/report").with("authorization", format!("Bearer {}", self.token)));
-            let report = wire.read().context("the report did not come")?.json();
-            if report["requests"] == previous["requests"] {
-                return Ok(report);
-            }
-            previous = report;
-            std::thread::sleep(Duration::from_secs(1));
-        }
+        self.settle()?;
+        Ok(self.ask(Message::get("/admin/api/report?since=2020-01-01"))?.json())
+    }
+
+    /// How many pings were not sent, because the clock had moved on.
+    pub fn late_pings(&self) -> anyhow::Result<u64> {
+        let metrics = self.ask(Message::get("/metrics"))?;
+        let count =
+            metrics.text().lines().find_map(|it| it.strip_prefix(r#"trommel_pings_total{outcome="too_late"} "#));
+        Ok(count.map_or(Ok(0), str::parse)?)
+    }
+
+    fn ask(&self, request: Message) -> anyhow::Result<Message> {
+        let mut wire = Wire::new(TcpStream::connect(self.address)?);
+        wire.send(&request.with("authorization", format!("Bearer {}", self.token)));
+        let response = wire.read().context("the proxy did not answer")?;
+        ensure!(response.status() == 200, "the proxy answered {}: {}", response.status(), response.text());
+        Ok(response)
     }
 }
 

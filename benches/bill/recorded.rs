@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::provider::Tokens;
-use crate::workload::{Call, Calls, Conversation, Request};
+use crate::workload::{Call, Calls, Change, Conversation, Request};
 
 fn lines<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Vec<T>> {
     let read = || -> anyhow::Result<Vec<T>> {
@@ -26,6 +26,9 @@ pub fn conversations(path: &Path) -> anyhow::Result<Vec<Conversation>> {
     #[derive(Deserialize)]
     struct Record {
         harness: String,
+        repo: String,
+        order: usize,
+        month: String,
         sub: bool,
         last: String,
         cols: Vec<String>,
@@ -44,11 +47,25 @@ pub fn conversations(path: &Path) -> anyhow::Result<Vec<Conversation>> {
                 output: count("out_est")?,
             };
             let tool = cell("tool").and_then(Value::as_str).filter(|_| cell("prev").is_some_and(|it| it == "tool"));
-            Ok(Request { seconds: number("t")?, tokens, tool: tool.map(str::to_owned) })
+            let change = match cell("diag").and_then(Value::as_str) {
+                Some("tools_changed") => Some(Change::Tools),
+                Some("system_changed") => Some(Change::System),
+                Some("messages_changed") => Some(Change::Messages),
+                _ => None,
+            };
+            let (seconds, is_compacted) = (number("t")?, count("comp")? == 1);
+            Ok(Request { seconds, tokens, tool: tool.map(str::to_owned), is_compacted, change })
         };
         let requests = record.requests.iter().map(request).collect::<anyhow::Result<_>>()?;
-        // A subagent ends with its report, though every recording of one says that it waited for a tool.
-        Ok(Conversation { is_subagent: record.sub, ends_in_call: !record.sub && record.last == "tool", requests })
+        Ok(Conversation {
+            number: record.order,
+            repository: record.repo,
+            is_recent: record.month.as_str() >= "2026-05",
+            is_subagent: record.sub,
+            // A subagent ends with its report, though every recording of one says that it waited for a tool.
+            ends_in_call: !record.sub && record.last == "tool",
+            requests,
+        })
     };
     let records = lines::<Record>(path)?.into_iter();
     records.filter(|record| record.harness == "claude" && !record.requests.is_empty()).map(conversation).collect()

@@ -11,6 +11,11 @@ use crate::script::size;
 pub const SEED: u64 = 1;
 
 pub struct Conversation {
+    /// Its place in time.
+    pub number: usize,
+    pub repository: String,
+    /// Whether it is from May 2026 or later.
+    pub is_recent: bool,
     pub is_subagent: bool,
     pub ends_in_call: bool,
     pub requests: Vec<Request>,
@@ -22,6 +27,17 @@ pub struct Request {
     pub tokens: Tokens,
     /// The tool that it waited for, or `None` for the person.
     pub tool: Option<String>,
+    /// Whether the agent compacted just before it.
+    pub is_compacted: bool,
+    pub change: Option<Change>,
+}
+
+/// The part of a request that the provider named as changed.
+#[derive(Clone, Copy)]
+pub enum Change {
+    Tools,
+    System,
+    Messages,
 }
 
 /// A call, with its result.
