@@ -72,7 +72,7 @@ pub struct Count {
 #[derive(Serialize)]
 pub struct Explained {
     pub reason: Reason,
-    pub message: &'static str,
+    pub message: String,
     count: i64,
     pub failures: i64,
 }
@@ -125,15 +125,20 @@ pub fn status(service: &Service, person: Option<&str>, hours: Option<u32>) -> an
     };
     let explained = |reason: Reason| {
         let Sums { requests, failures, .. } = overview.reasons.get(reason.name()).cloned().unwrap_or_default();
-        Explained { reason, message: reason.message(), count: requests, failures }
+        let losses = if Some(reason) == explanation { losses(&overview) } else { String::new() };
+        Explained { reason, message: format!("{}{losses}", reason.message()), count: requests, failures }
     };
     let mean = |sums: JudgmentSums| JudgmentSums { milliseconds: sums.milliseconds / sums.count as f64, ..sums };
     let data_dir = loaded.sources.named_data_dir().filter(|_| person.is_none()).map(std::path::absolute).transpose()?;
     let sums_of = |decision: Decision| {
         let sums = overview.decisions.get(decision.id()).cloned().unwrap_or_default();
-        // Not every recall is an edit, and not every edit of that decision is a recall.
-        let recalls = overview.totals.recalls.filter(|_| decision == Decision::Recall);
-        Some(DecisionSums { applied: recalls.unwrap_or(sums.applied), ..sums })
+        // Neither every recall nor any ping is an edit.
+        let times = match decision {
+            Decision::Recall => overview.totals.recalls,
+            Decision::KeepWarm => Some(overview.totals.pings),
+            _ => None,
+        };
+        Some(DecisionSums { applied: times.unwrap_or(sums.applied), ..sums })
     };
     Ok(Status {
         reasons: overview.reasons.keys().filter_map(|name| Reason::named(name)).map(explained).collect(),
@@ -167,6 +172,15 @@ fn describe(HeldBack { decision, host, model, until, .. }: &HeldBack, now: Times
         "{host} refused an edit by {decision} for {model}. The request went on without it, and that decision is held \
          back there for {rest} more."
     )
+}
+
+/// A sentence for each decision that has lost money.
+fn losses(overview: &Overview) -> String {
+    let loss = |decision: Decision| {
+        let saved = Some(overview.decisions.get(decision.id())?.saved).filter(|saved| *saved < Dollars::ZERO)?;
+        Some(format!(" \"{}\" lost {}.", decision.title(), -saved))
+    };
+    Decision::WITH_MODES.into_iter().chain([Decision::Recall]).filter_map(loss).collect()
 }
 
 /// Why a period's requests saved nothing, if that is so.

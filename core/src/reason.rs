@@ -36,7 +36,7 @@ reasons! {
         experiment.control_percent sets that group's share."
     NoRecallRoute "no_recall_route" "The agent offers no shell with which the model could get cut text back, so none is \
         cut. Give it a shell, or trommel's MCP server."
-    NetLoss "net_loss" "Recalls, cache rewrites and the judge's fees have cost more than the cuts have saved."
+    NetLoss "net_loss" "What trommel did has cost more than it has saved."
     NothingToCut "nothing_to_cut" "Tool output has arrived, but all of it was short, or text that the agent asked to read."
     NoToolOutput "no_tool_output" "There was no tool output yet, so there was nothing to shorten."
     ReadOnly "read_only" "A request gets no new cuts if it only counts tokens, asks for a summary, or continues a history \

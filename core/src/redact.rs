@@ -55,6 +55,18 @@ fn without(text: &str, known: &[Secret]) -> String {
 
 /// For text that its owner reads. Unlike `redact`, it spares code, words and digests, and each line keeps its number.
 pub fn mask(text: &str, known: &[Secret]) -> String {
+    mask_with(text, known, false)
+}
+
+/// For a person's own words, which are stored. It takes out what `mask` does, and also what is in doubt.
+pub fn mask_words(text: &str, known: &[Secret]) -> String {
+    mask_with(text, known, true)
+}
+
+fn mask_with(text: &str, known: &[Secret], is_wary: bool) -> String {
+    static PHRASE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\A(?i-u:bearer|basic) [A-Z]?[a-z]{2,16}([-/][A-Z]?[a-z]{2,16})*\.*\z").expect("a valid pattern")
+    });
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let name = format!("[A-Za-z0-9_-]*(?i-u:{SECRET_NAME})[A-Za-z0-9_-]*");
         let pattern = format!(r#"(?:({name})\\?["']?[ \t]*(?:=>|:=|[=:])[ \t]*|(--{name}) )(?i-u:bearer |basic )?"#);
@@ -67,7 +79,7 @@ pub fn mask(text: &str, known: &[Secret]) -> String {
         let (all, user) = (&found[0], found.name("user").map_or("", |user| user.as_str()));
         let is_words = !all.bytes().skip(1).any(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
         let is_digest = all.trim_matches([' ', '\t', ':', '\r']).bytes().all(|byte| byte.is_ascii_hexdigit());
-        if user.is_empty() && (is_words || is_digest) {
+        if PHRASE.is_match(all) || (!is_wary && user.is_empty() && (is_words || is_digest)) {
             return all.to_owned();
         }
         format!("{user}{REDACTED}{}", "\n".repeat(all.matches('\n').count()))
@@ -77,7 +89,7 @@ pub fn mask(text: &str, known: &[Secret]) -> String {
         let (lead, [name]) = found.extract();
         let start = found.get(0).map_or(0, |all| all.end());
         if start >= done
-            && is_secret_value(name, lead, start_of(&text[start..], JUDGED_BYTES))
+            && is_secret_value(name, lead, start_of(&text[start..], JUDGED_BYTES), is_wary)
             && let Some(value) = VALUE.find(&text[start..])
         {
             masked.extend([&text[done..start], REDACTED]);
@@ -88,8 +100,8 @@ pub fn mask(text: &str, known: &[Secret]) -> String {
 }
 
 /// Whether `rest`, which follows `lead`, starts with a credential. `lead` is a name such as `key` and its sign.
-fn is_secret_value(name: &str, lead: &str, rest: &str) -> bool {
-    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+fn is_secret_value(name: &str, lead: &str, rest: &str, is_wary: bool) -> bool {
+    static PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
         [
             // Names that hold nothing else.
             concat!(
@@ -104,10 +116,15 @@ fn is_secret_value(name: &str, lead: &str, rest: &str) -> bool {
                 r"|(?i-u:none|null|nil|undefined|true|false|str|string|bytes|bool|await|new|lambda))([\s,;)]|$)",
             ),
             r#"^(?:\\?["'])?([A-Za-z0-9+/_=-]{16,})"#,
+            // Names under which any value may be one, and names that hold a secret's word by chance.
+            r"(?i-u:passw|passphrase|_pass|pwd|secret)",
+            r"(?i-u:(error|exception)$|key(board|word|map|frame|bind|press|down|up)|tokeni[sz]|monkey|hotkey)",
+            // A count, or the next word of a sentence.
+            r"^[=: \t]+\d[\d_,.]{0,6}[kKmM]?(?:[\s,.;)]|$)|^: +[A-Za-z][a-z]{0,11}(?:[\s,.;?!]|$)",
         ]
         .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
     });
-    let [certain, code, token] = &*PATTERNS;
+    let [certain, code, token, grave, innocent, plain] = &*PATTERNS;
     let after = rest.trim_start_matches(|letter: char| letter.is_ascii_alphabetic() || letter == '_');
     let word = &rest[..rest.len() - after.len()];
     let is_passed_on =
@@ -118,10 +135,14 @@ fn is_secret_value(name: &str, lead: &str, rest: &str) -> bool {
             .map(|is| token.bytes().filter(is).count());
         (digits >= 3 && capitals + small > 0) || 4 * capitals.min(small) > token.len()
     };
-    !code.is_match(rest)
-        && !is_passed_on
-        && is_secret_name(name)
-        && (is_variable || certain.is_match(name) || token.captures(rest).is_some_and(|found| is_random(&found[1])))
+    let is_code = code.is_match(rest) || is_passed_on;
+    let is_likely =
+        is_variable || certain.is_match(name) || token.captures(rest).is_some_and(|found| is_random(&found[1]));
+    let is_doubtful = || {
+        let is_plain = plain.is_match(&format!("{}{rest}", &lead[name.len()..]));
+        !innocent.is_match(name) && (grave.is_match(name) || !(is_code || is_plain))
+    };
+    is_secret_name(name) && ((!is_code && is_likely) || (is_wary && is_doubtful()))
 }
 
 /// Whether a variable of this name holds a secret. `PWD` and `OLDPWD` hold the directory that is in every path.
@@ -180,6 +201,35 @@ mod tests {
             &digest,
         ] {
             assert_eq!(mask(text, &[]), text);
+        }
+    }
+
+    #[test]
+    fn a_persons_words_stay_and_their_secrets_go() {
+        for text in [
+            "Add basic authentication",
+            "Add Basic Authentication. Then bearer authorization",
+            "Fix KeyError: discount",
+            "Fix KeyError: 'discount_2' and TokenExpiredError: jwt",
+            "Set max_tokens=4096, or --max-tokens 200k",
+            "Change the cache key: it is stale",
+            "Why is rows.sort(key=lambda row: row.id) slow with tokenizer=bert?",
+        ] {
+            assert_eq!(mask_words(text, &[]), text);
+        }
+        for (text, secret) in [
+            ("Use token=abcdef", "abcdef"),
+            ("The key: hunter2", "hunter2"),
+            ("DB_PASSWORD_PROD=my.pet", "my.pet"),
+            ("password: 1234", "1234"),
+            ("Run it with --api-key abc123", "abc123"),
+            ("Try sk-abcdefghijklmnopqrst", "abcdefgh"),
+            ("Send Basic dXNlcjpodW50ZXIy", "dXNl"),
+            ("Authorization: Bearer lettersonlytoken", "letters"),
+            ("KeyError: Zq9Zq9Zq9Zq9Zq9Zq9", "Zq9"),
+            ("Open pg://me:hunter@db", "hunter"),
+        ] {
+            assert!(!mask_words(text, &[]).contains(secret), "{text}");
         }
     }
 

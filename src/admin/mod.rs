@@ -1,6 +1,9 @@
 //! The admin page, and the JSON API under it. `docs/admin.md` describes the API.
 
-use std::collections::BTreeMap;
+mod logged;
+mod overview;
+
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use actix_web::body::MessageBody;
@@ -17,11 +20,12 @@ use trommel_core::billing::{Grouping, Report};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::reason::Reason;
 use trommel_core::redact::mask;
-use trommel_io::store::{Listing, RequestRow, Store};
+use trommel_io::store::{ListedConversation, Listing, RequestRow, Store};
 
+use self::logged::Logged;
 use crate::access::{self, Caller, sign_in};
 use crate::mcp::{self, Question};
-use crate::report::{AccountLogs, History, Scope, Window, csv};
+use crate::report::{AccountLogs, History, Projects, Scope, Window, csv};
 use crate::service::{ServerThread, Service, people};
 use crate::settings::Setter;
 use crate::status::{DecisionRow, Status, status};
@@ -36,6 +40,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/conversation.js", "text/javascript", include_str!("page/conversation.js")),
     ("/conversations.js", "text/javascript", include_str!("page/conversations.js")),
     ("/dom.js", "text/javascript", include_str!("page/dom.js")),
+    ("/limits.js", "text/javascript", include_str!("page/limits.js")),
     ("/modes.js", "text/javascript", include_str!("page/modes.js")),
     ("/overview.js", "text/javascript", include_str!("page/overview.js")),
     ("/research.js", "text/javascript", include_str!("page/research.js")),
@@ -78,7 +83,8 @@ pub fn routes(routes: &mut web::ServiceConfig) {
         .app_data(web::QueryConfig::default().error_handler(|error, _| bad_request(&error)))
         .service(web::redirect("/", "../admin"))
         .route("/api/caller", web::get().to(viewer))
-        .route("/api/status", web::get().to(overview))
+        .route("/api/status", web::get().to(state))
+        .route("/api/overview", web::get().to(overview))
         .route("/api/report", web::get().to(report))
         .route("/api/report.csv", web::get().to(export))
         .route("/api/conversations", web::get().to(conversations))
@@ -146,7 +152,9 @@ async fn visible(thread: &ServerThread, caller: &Caller, id: String) -> actix_we
 }
 
 async fn viewer(request: HttpRequest, caller: Who) -> web::Json<Value> {
-    web::Json(json!({"user": caller.person(), "can_sign_out": sign_in::can_sign_out(&request)}))
+    let now = jiff::ZonedDateTime::now();
+    let zone = now.time_zone().iana_name().map_or_else(|| now.strftime("%:z").to_string(), str::to_owned);
+    web::Json(json!({"user": caller.person(), "can_sign_out": sign_in::can_sign_out(&request), "time_zone": zone}))
 }
 
 #[derive(Deserialize)]
@@ -154,10 +162,51 @@ struct Period {
     hours: Option<u32>,
 }
 
-async fn overview(thread: web::Data<ServerThread>, caller: Who, period: web::Query<Period>) -> Reply<Status> {
+async fn state(thread: web::Data<ServerThread>, caller: Who, period: web::Query<Period>) -> Reply<Status> {
     let caller = caller.into_inner();
     let status = move |service: &Service| status(service, caller.person(), period.hours);
     answer(&thread, StatusCode::SERVICE_UNAVAILABLE, status).await
+}
+
+/// The account's logs, if the viewer is its owner. An admin on another machine may be someone else.
+struct OwnLogs(Option<web::Data<AccountLogs>>);
+
+impl OwnLogs {
+    fn of(request: &HttpRequest, viewer: &Caller) -> Self {
+        Self(request.app_data().filter(|_| *viewer == Caller::Admin && access::is_local(request)).cloned())
+    }
+
+    fn history(&self, service: &Service, store: &Store, window: &Window) -> anyhow::Result<History> {
+        match &self.0 {
+            Some(logs) => logs.history(service, window),
+            None => Ok(History { store: Some(store.clone()), ..History::default() }),
+        }
+    }
+
+    fn conversations(
+        &self,
+        service: &Service,
+        store: &Store,
+        opened: &str,
+    ) -> anyhow::Result<BTreeMap<String, Logged>> {
+        logged::all(self.history(service, store, &Window::parse(None, None)?)?.logged, store, opened)
+    }
+}
+
+async fn overview(
+    request: HttpRequest,
+    thread: web::Data<ServerThread>,
+    caller: Who,
+    period: web::Query<Period>,
+) -> Reply {
+    let since = period.hours.map(|hours| format!("{hours}h"));
+    let window = Window::parse(since.as_deref(), None).map_err(|why| problem(StatusCode::BAD_REQUEST, why))?;
+    let (logs, viewer) = (OwnLogs::of(&request, &caller), (*caller).clone());
+    read(&thread, &caller, move |service, store| {
+        let history = logs.history(service, store, &window)?;
+        overview::overview(service, viewer.person(), period.hours, window, history)
+    })
+    .await
 }
 
 #[derive(Deserialize)]
@@ -174,7 +223,6 @@ struct Asked {
 async fn report(
     request: HttpRequest,
     thread: web::Data<ServerThread>,
-    logs: web::Data<AccountLogs>,
     caller: Who,
     web::Query(scope): web::Query<Asked>,
 ) -> Reply<Report> {
@@ -188,14 +236,9 @@ async fn report(
     let viewer = user.map_or(caller.into_inner(), Caller::Person);
     let [project, conversation] = [scope.project, scope.conversation].map(|text| text.filter(|text| !text.is_empty()));
     let scope = Scope { window, by: scope.by, project, conversation };
-    // The account's logs are its owner's. An admin on another machine may be someone else.
-    let is_owner = viewer == Caller::Admin && access::is_local(&request);
+    let logs = OwnLogs::of(&request, &viewer);
     let make = move |service: &Service, store: &Store| {
-        let history = if is_owner {
-            logs.history(service, &scope.window)?
-        } else {
-            History { store: Some(store.clone()), ..History::default() }
-        };
+        let history = logs.history(service, store, &scope.window)?;
         crate::report::report(history, &service.settings().policy, &scope)
     };
     read(&thread, &viewer, make).await
@@ -204,16 +247,52 @@ async fn report(
 async fn export(
     request: HttpRequest,
     thread: web::Data<ServerThread>,
-    logs: web::Data<AccountLogs>,
     caller: Who,
     scope: web::Query<Asked>,
 ) -> actix_web::Result<HttpResponse> {
-    let rows = csv(&report(request, thread, logs, caller, scope).await?.0);
+    let rows = csv(&report(request, thread, caller, scope).await?.0);
     Ok(HttpResponse::Ok().content_type("text/csv; charset=utf-8").body(rows))
 }
 
-async fn conversations(thread: web::Data<ServerThread>, caller: Who, listing: web::Query<Listing>) -> Reply {
-    read(&thread, &caller, move |_, store| Ok(json!(store.conversations(&listing)?))).await
+#[derive(Deserialize)]
+struct Sources {
+    #[serde(default)]
+    logs: bool,
+}
+
+async fn conversations(
+    request: HttpRequest,
+    thread: web::Data<ServerThread>,
+    caller: Who,
+    listing: web::Query<Listing>,
+    sources: web::Query<Sources>,
+) -> Reply {
+    let logs = OwnLogs::of(&request, &caller);
+    read(&thread, &caller, move |service, store| {
+        let logged = if sources.logs { logs.conversations(service, store, "")? } else { BTreeMap::new() };
+        let mut all = store.all_conversations()?;
+        // An agent's id leads to the latest main conversation that has it.
+        let (mut sessions, mut named) = (HashSet::new(), HashSet::new());
+        for own in all.iter().filter(|own| own.role.as_deref() == Some("main") && !own.totals.session.is_empty()) {
+            named.extend(sessions.insert(own.totals.session.clone()).then(|| own.conversation.clone()));
+        }
+        let unproxied = logged.iter().filter(|(id, own)| !own.is_proxied && !sessions.contains(*id));
+        all.extend(unproxied.map(|(id, own)| own.summary(id)));
+        // Each gets the project under which the report has it.
+        let mut projects = Projects::new(logs.0.is_some());
+        for own in &mut all {
+            let folder = logged.get(&own.totals.session).map(|logged| &logged.project).or(own.project.as_ref());
+            own.project = folder.map(|folder| projects.of(folder));
+        }
+        let row = |own: ListedConversation| {
+            let mut row = json!(own);
+            row["id"] = json!(if named.contains(&own.conversation) { &own.totals.session } else { &own.conversation });
+            row["only_logged"] = logged.contains_key(&own.conversation).into();
+            row
+        };
+        Ok(listing.page(all).into_iter().map(row).collect())
+    })
+    .await
 }
 
 async fn delete_conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Path<String>) -> Reply {
@@ -224,13 +303,31 @@ async fn delete_conversation(thread: web::Data<ServerThread>, caller: Who, id: w
     Some(reply.await?).filter(|answer| answer["deleted"] == true).ok_or_else(|| not_found("conversation"))
 }
 
-async fn conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Path<String>) -> Reply {
+async fn conversation(
+    request: HttpRequest,
+    thread: web::Data<ServerThread>,
+    caller: Who,
+    id: web::Path<String>,
+) -> Reply {
     let id = visible(&thread, &caller, id.into_inner()).await?;
+    let logs = OwnLogs::of(&request, &caller);
     let reply = read(&thread, &caller, move |service, store| {
+        let summary = store.conversation(&id)?;
+        let session = summary.as_ref().map_or(&id, |own| &own.totals.session);
+        let logged = logs.conversations(service, store, &id)?.remove(session).unwrap_or_default();
+        let only_logged = summary.is_none();
+        let unproxied =
+            summary.as_ref().filter(|own| own.role.as_deref() == Some("main")).map(|_| logged.unproxied.clone());
+        let (summary, requests) = match summary {
+            Some(summary) => (summary, store.requests_of(&id)?),
+            None => (logged.summary(&id), logged.requests),
+        };
         let mut conversation = json!({
             "conversation": id,
-            "summary": store.conversation(&id)?,
-            "requests": Value::from_iter(store.requests_of(&id)?.iter().map(request)),
+            "only_logged": only_logged,
+            "summary": summary,
+            "unproxied": unproxied,
+            "requests": Value::from_iter(requests.iter().map(exchange)),
             "rewrites": store.rewrites_of(&id)?,
         });
         let policy = service.settings().policy.clone();
@@ -244,7 +341,7 @@ async fn conversation(thread: web::Data<ServerThread>, caller: Who, id: web::Pat
         .ok_or_else(|| not_found("conversation"))
 }
 
-fn request(row: &RequestRow) -> Value {
+fn exchange(row: &RequestRow) -> Value {
     let miss = json!({"cause": row.miss_cause, "detail": row.miss_detail, "tokens": row.miss_tokens, "dollars": row.split.miss_cost});
     let mut request = json!(row);
     request["miss"] = (!row.miss_cause.is_empty()).then_some(miss).into();

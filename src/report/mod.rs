@@ -20,7 +20,7 @@ use trommel_io::store::Store;
 pub use self::account::AccountLogs;
 pub use self::csv::csv;
 pub use self::history::{History, kept_file};
-use self::projects::Projects;
+pub use self::projects::Projects;
 use self::remedies::Tried;
 pub use self::screen::{heading, screen, steps, table};
 pub use self::window::Window;
@@ -132,9 +132,11 @@ fn sum_up(report: &Report, window: &Window) -> String {
         let source = if report.source == Source::Logs { "The logs record" } else { "trommel has recorded" };
         return format!("{source} no requests{period}.");
     }
-    let (requests, conversations) = (count(whole.requests, "request"), count(report.conversations, "conversation"));
+    // Of deleted and expired conversations only the totals are left.
+    let within = (report.conversations > 0).then(|| format!(" in {}", count(report.conversations, "conversation")));
+    let requests = count(whole.requests, "request") + &within.unwrap_or_default();
     let about = if report.guessed_models.is_empty() { "" } else { "about " };
-    let mut sentence = format!("{requests} in {conversations} cost {about}{}{period}", whole.dollars);
+    let mut sentence = format!("{requests} cost {about}{}{period}", whole.dollars);
     if whole.spend.misses > Dollars::ZERO {
         sentence += &format!(", {} of it for cache misses", percent(whole.spend.misses, whole.dollars));
     }

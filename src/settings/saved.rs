@@ -18,7 +18,17 @@ use super::{DEFAULTS, Environment, Loaded, Settings, Sources};
 use crate::private;
 
 /// Addresses are left out: whoever could change one could have a stored key sent to it.
-const EDITABLE: [&str; 6] = ["modes.", "budget.", "admission.", "forgetting.", "judge.", "research."];
+const EDITABLE: [&str; 9] = [
+    "modes.",
+    "admission.",
+    "forgetting.",
+    "tools.",
+    "keep_warm.daily_dollars",
+    "budget.",
+    "experiment.",
+    "judge.",
+    "research.",
+];
 const FIXED: [&str; 4] = ["_url", ".model_dir", ".download", ".allow_hosts"];
 
 #[derive(Default, Serialize, Deserialize)]
@@ -175,7 +185,9 @@ impl Loaded {
             ensure!(is_removal || !source.outranks_saved(), "{key} is set by {source}; {}", self.how_to_unset(source));
             if let Some(text) = typed {
                 // People copy the quotation marks that a file needs.
-                *text = text.trim().trim_matches(QUOTES).to_owned();
+                let bare = text.trim().trim_matches(QUOTES).to_owned();
+                ensure!(!is_secret(key) || text.is_empty() || !bare.trim().is_empty(), "{key} cannot be blank");
+                *text = bare;
                 // It stands in no file yet, so an error names none.
                 trial.set_text(key, text, Source::Default)?;
             }

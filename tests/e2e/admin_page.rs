@@ -10,7 +10,7 @@ use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, even
 const MARKUP: &str = "</pre><img src=x onerror=\"window.ran=1\"><script>window.ran=1</script>";
 
 /// Sends a request, which the upstream bills with these counts.
-fn bill(proxy: &Proxy, chat: &Conversation, read: u64, written: u64) {
+pub fn bill(proxy: &Proxy, chat: &Conversation, read: u64, written: u64) {
     let usage = json!({"input_tokens": 5, "cache_read_input_tokens": read, "cache_creation_input_tokens": written, "output_tokens": 100});
     let body = json!({"type": "message", "content": [], "usage": usage}).to_string();
     proxy.upstream.reply(Message::response(200).with("content-type", "application/json").with_body(body));
@@ -23,7 +23,7 @@ pub fn assert_fits(browser: &Browser) {
 }
 
 /// Runs `test` at a desktop's width and at a phone's.
-fn at_both_widths(test: fn(&Browser)) {
+pub fn at_both_widths(test: fn(&Browser)) {
     let Some(browser) = Browser::start() else { return };
     test(&browser);
     browser.as_phone();
@@ -125,7 +125,7 @@ fn commands_can_be_copied_and_the_refresh_never_stops_without_a_sign() {
         browser.click(".command button");
         browser.sees("Copied");
         assert_eq!(browser.clipboard(), format!("trommel run --data-dir {} -- claude", proxy.data_dir.display()));
-        browser.sees("/via/anthropic ENABLE_TOOL_SEARCH=true claude");
+        browser.sees(&format!("=http://{} ENABLE_TOOL_SEARCH=true claude", proxy.address));
         assert_fits(browser);
 
         let select = |selector: &str| {
@@ -135,7 +135,7 @@ fn commands_can_be_copied_and_the_refresh_never_stops_without_a_sign() {
             proxy.upstream.reply(Message::response(401).with_body("{}"));
             proxy.call(&Conversation::new(Format::Messages).request());
         };
-        select(".command ~ .command code");
+        select("div + p + .command code");
         fail();
         browser.sees("1 of 1 request failed. The key was refused");
         assert!(browser.evaluate("`${getSelection()}`").as_str().unwrap().starts_with("ANTHROPIC_BASE_URL="));
@@ -185,7 +185,7 @@ fn a_rewrite_has_its_time_numbered_lines_and_only_secrets_masked() {
         browser.visit(&proxy, &format!("conversations/{}", only_conversation(&proxy)));
         browser.find("summary time[datetime]");
         browser.click("summary");
-        browser.sees("Secrets are masked here");
+        browser.sees("Secrets are masked here as [redacted]. The model got them as they were.");
         assert_eq!(browser.texts(".lines"), [&output, &sent].map(|text| text.replace("hunter2", "[redacted]")));
 
         let gone: Vec<_> = output
@@ -209,9 +209,9 @@ fn observing_shows_dollars_and_the_original() {
         bill(&proxy, Conversation::new(Format::Messages).shell("./ship", &outputs::bulk(1)), 0, 100_000);
         proxy.booked(1);
         let dollars = proxy.admin("status")["decisions"][0]["would_save"].as_f64().unwrap();
-        assert!(dollars > 0.1, "{dollars}");
+        assert!((0.01..0.1).contains(&dollars), "{dollars}");
         browser.visit(&proxy, "");
-        for text in ["A decision only observes", "Shorten tool output", &format!("would save ${dollars:.2}")] {
+        for text in ["A decision only observes", "Shorten tool output", &format!("would save ${dollars:.3}")] {
             browser.sees(text);
         }
         browser.sees(&format!("trommel mode --data-dir {} tool.admission active", proxy.data_dir.display()));

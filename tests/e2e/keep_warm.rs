@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::browser::Browser;
 use crate::support::clock::{self, advance};
 use crate::support::home::printed;
 use crate::support::outputs::bulk;
@@ -601,4 +602,22 @@ fn pings_count_against_a_budget_and_stop_with_it() {
     advance(&proxy, 2 * INTERVAL - LIFETIME);
     await_pings(&proxy, "over_budget", 1);
     assert!(proxy.upstream.take().is_empty());
+}
+
+#[test]
+fn the_page_blames_pings_for_their_loss_and_shows_a_reached_cap() {
+    let (Some(browser), Some(proxy)) = (Browser::start(), active()) else { return };
+    crate::admin::save(&proxy, json!({"keep_warm.daily_dollars": 0.015}));
+    call_tool(&proxy, &request("mine", chat().shell("pwd", "/a")));
+    proxy.booked(1);
+    keep_once(&proxy);
+    proxy.booked(2);
+    browser.visit(&proxy, "overview");
+    for text in ["\"Keep the cache warm\" lost $0.01", "· 1 time", "Pings have stopped for today"] {
+        browser.sees(text);
+    }
+    browser.click(".notice a[href*=daily_dollars]");
+    eventually("its field has the focus", || {
+        browser.evaluate("document.activeElement.id") == "keep_warm.daily_dollars"
+    });
 }

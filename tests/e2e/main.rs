@@ -4,6 +4,7 @@
 
 mod access;
 mod admin;
+mod admin_figures;
 mod admin_page;
 mod admission;
 mod answers;

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::support::browser::Browser;
 use crate::support::home::printed;
-use crate::support::{Message, Proxy, Setup, Upstream, eventually};
+use crate::support::{Conversation, Format, Message, Proxy, Setup, Upstream, eventually};
 
 const TOKEN: &str = "token-of-the-admin";
 
@@ -143,4 +143,34 @@ fn a_browser_is_signed_in_and_shows_its_cookie_to_no_other_port() {
         !received.is_empty()
     });
     assert_eq!([received[0].header("cookie"), received[0].header("referer")], [None, None]);
+}
+
+#[test]
+fn the_address_that_a_session_shows_leads_to_the_upstream() {
+    let Some(browser) = Browser::start() else { return };
+    // Only the upstream that the server was given will do.
+    let other = Upstream::start();
+    let proxy = Setup::new()
+        .env("TROMMEL_UPSTREAMS__ANTHROPIC", other.url())
+        .env("TROMMEL_UPSTREAMS__OPENAI", other.url())
+        .start();
+    browser.as_phone();
+    browser.open(link(&proxy).as_str());
+    browser.sees("Connect an agent");
+    let commands = browser.texts(".command code").join(" ");
+    for (variable, path, format) in [
+        ("ANTHROPIC_BASE_URL=", "/v1/messages", Format::Messages),
+        ("OPENAI_BASE_URL=", "/chat/completions", Format::Chat),
+    ] {
+        let base = commands.split_once(variable).unwrap().1.split(' ').next().unwrap();
+        let url: url::Url = format!("{base}{path}").parse().unwrap();
+        assert_eq!(url.authority(), proxy.address.to_string());
+        let response = proxy.call_as_is(&Message::post(url.path(), Conversation::new(format).body().to_string()));
+        assert_eq!((response.status(), proxy.upstream.take_one().path()), (200, format.path()));
+    }
+    browser.sees("2 requests in");
+    browser.click("nav a[href='#conversations']");
+    browser.click(".conversations a");
+    browser.sees("Modes in this conversation");
+    crate::admin_page::assert_fits(&browser);
 }

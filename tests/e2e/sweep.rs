@@ -3,6 +3,7 @@
 use regex::Regex;
 use serde_json::{Value, json};
 
+use crate::support::browser::Browser;
 use crate::support::home::printed;
 use crate::support::judge::{Judge, Protocol};
 use crate::support::store::{Store, on_both};
@@ -409,4 +410,17 @@ fn another_spelling_of_the_same_request_is_no_lost_cache_and_no_number_is_rounde
     pause(&proxy, LONG_BREAK);
     let sent = text(&agent.say("And the piers.").send(&proxy));
     assert!(!sent.contains("weigh(200, old0)") && sent.contains("weigh(200, exact)"));
+}
+
+#[test]
+fn a_conversations_page_shows_what_a_sweep_took() {
+    let (Some(browser), Some(proxy)) = (Browser::start(), start()) else { return };
+    let mut agent = Thinker::new(Format::Messages, "Mend the scales.");
+    agent.work(&proxy, "old").say("Now the docks.");
+    pause(&proxy, LONG_BREAK);
+    assert!(is_swept(&proxy, &agent, "old"));
+    browser.visit(&proxy, &format!("conversations/{}", crate::admin::only_conversation(&proxy)));
+    browser.sees("of earlier reasoning went, and cannot be recalled");
+    browser.sees(&format!("A sweep took {} old results", browser.texts(".sweep ~ details").len()));
+    assert!(!browser.texts("summary code").contains(&"the history".to_owned()));
 }

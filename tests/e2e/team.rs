@@ -384,7 +384,7 @@ fn the_page_shows_the_admin_everyone_and_a_person_their_own() {
     browser.visit_with(ADMIN, &proxy, "overview/24");
     ["Spend by person", markup, "winch", "Settings"].into_iter().for_each(|text| browser.sees(text));
     assert!(exported("user").as_str().unwrap().contains("\nada,1,"));
-    browser.click("a[href*='search=ada']");
+    browser.click("a[href*='user=ada']");
     eventually("her conversation is listed", || browser.texts(".conversations a") == ["Mend the crane."]);
     assert_eq!(browser.evaluate("window.ran"), Value::Null);
 

@@ -4,7 +4,7 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 
 use crate::history::{History, Passage, Text, encode};
-use crate::redact::redact;
+use crate::redact::mask_words;
 use crate::secret::Secret;
 use crate::text::start_of;
 
@@ -123,7 +123,7 @@ impl Harnesses {
     pub fn first_words(&self, history: &History, secrets: &[Secret]) -> Option<String> {
         let is_own = |words: &String| !self.not_the_persons.iter().any(|start| words.starts_with(start));
         let words = history.passages.iter().filter_map(Passage::words).find(is_own)?;
-        let redacted = redact(start_of(&words, REDACTED_BYTES), secrets);
+        let redacted = mask_words(start_of(&words, REDACTED_BYTES), secrets);
         Some(start_of(&redacted.split_whitespace().collect::<Vec<_>>().join(" "), FIRST_WORDS_BYTES).to_owned())
     }
 

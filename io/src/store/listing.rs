@@ -1,5 +1,8 @@
 //! The ledger by conversation: the list, one conversation's rows, and deleting them.
 
+use std::cell::LazyCell;
+use std::time::Duration;
+
 use serde::Deserialize;
 use trommel_core::time::Timestamp;
 
@@ -15,14 +18,18 @@ pub(super) const CONVERSATIONS: &str = "FROM conversation_totals LEFT JOIN (
         SELECT id, family, role, harness, project, user_name, experiment_group, first_words FROM conversations
     ) AS identities ON id = conversation
     WHERE requests > 0";
-const SEARCHED: [&str; 7] = ["conversation", "session", "model", "harness", "project", "user_name", "first_words"];
 
 /// Which conversations to list.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Listing {
-    /// Text to look for, whatever the case of its ASCII letters.
+    /// Words that must all occur, in any order and letter case.
     pub search: String,
+    /// These two must match whole. An empty one asks for the conversations that name none.
+    pub project: Option<String>,
+    pub user: Option<String>,
+    /// Leaves out those whose last request is older than this.
+    pub hours: Option<u32>,
     pub sort: Sort,
     pub offset: u32,
     /// At most 200, which is also the default.
@@ -56,22 +63,49 @@ columns! {
     }
 }
 
+impl Listing {
+    /// The page of `all` that is asked for. SQLite knows the letter case of ASCII alone, so this is not done in SQL.
+    pub fn page(&self, mut all: Vec<ListedConversation>) -> Vec<ListedConversation> {
+        let since = self.hours.map(|hours| Timestamp::now().minus(Duration::from_hours(hours.into())));
+        let search = self.search.to_lowercase();
+        let is = |wanted: &Option<String>, own: &Option<String>| {
+            wanted.as_deref().is_none_or(|wanted| wanted == own.as_deref().unwrap_or_default())
+        };
+        all.retain(|own| {
+            let text = LazyCell::new(|| own.searched_text());
+            is(&self.project, &own.project)
+                && is(&self.user, &own.user_name)
+                && since.is_none_or(|since| own.totals.last_at.0 >= since)
+                && search.split_whitespace().all(|word| text.contains(word))
+        });
+        let rank = |ListedConversation { totals, .. }: &ListedConversation| match self.sort {
+            Sort::Recent => totals.last_at.0.0 as f64,
+            Sort::Cost => totals.sums.cost.unwrap_or_default().0,
+            Sort::Saved => totals.sums.saved.unwrap_or_default().0,
+            Sort::Misses => totals.sums.split.miss_cost.unwrap_or_default().0,
+        };
+        all.sort_by(|a, b| rank(b).total_cmp(&rank(a)).then_with(|| a.conversation.cmp(&b.conversation)));
+        all.into_iter().skip(self.offset as usize).take(self.limit.unwrap_or(LISTED).min(LISTED) as usize).collect()
+    }
+}
+
+impl ListedConversation {
+    fn searched_text(&self) -> String {
+        let known = [&self.harness, &self.project, &self.user_name, &self.first_words].into_iter().flatten();
+        let all = known.chain([&self.conversation, &self.totals.session, &self.totals.model]);
+        Vec::from_iter(all.map(String::as_str)).join(" ").to_lowercase()
+    }
+}
+
 impl Store {
     pub fn conversations(&self, listing: &Listing) -> Result<Vec<ListedConversation>> {
-        let order = match listing.sort {
-            Sort::Recent => "last_at",
-            Sort::Cost => "COALESCE(cost, 0)",
-            Sort::Saved => "COALESCE(saved, 0)",
-            Sort::Misses => "COALESCE(miss_cost, 0)",
-        };
-        let literal = listing.search.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-        let text = SEARCHED.map(|column| format!("COALESCE({column}, '')")).join(" || ' ' || ");
-        let rest = format!(
-            "{CONVERSATIONS} AND LOWER({text}) LIKE LOWER($1) ESCAPE '!' AND ($4 = '' OR user_name = $4)
-             ORDER BY {order} DESC, conversation LIMIT $2 OFFSET $3"
-        );
-        let limit = listing.limit.unwrap_or(LISTED).min(LISTED);
-        self.select(&rest, params![&format!("%{literal}%"), i64::from(limit), i64::from(listing.offset), self.viewer()])
+        Ok(listing.page(self.all_conversations()?))
+    }
+
+    /// The latest first.
+    pub fn all_conversations(&self) -> Result<Vec<ListedConversation>> {
+        let rest = format!("{CONVERSATIONS} AND ($1 = '' OR user_name = $1) ORDER BY last_at DESC");
+        self.select(&rest, params![self.viewer()])
     }
 
     /// `None` if the ledger has no request of it.
@@ -87,11 +121,10 @@ impl Store {
 
     /// The ledger's id for a conversation that may be named by its agent's id.
     pub fn ledger_id(&self, id: &str) -> Result<String> {
-        let is_meant = |own: &ListedConversation| {
-            own.role.as_deref() == Some("main")
-                && self.person.as_deref().is_none_or(|it| own.user_name.as_deref() == Some(it))
-        };
-        let found = if id.is_empty() { None } else { self.conversations_of_session(id)?.into_iter().find(is_meant) };
+        let all = if id.is_empty() { Vec::new() } else { self.conversations_of_session(id)? };
+        let is_visible =
+            |own: &ListedConversation| self.person.is_none() || own.user_name.as_deref() == self.person.as_deref();
+        let found = all.into_iter().filter(is_visible).min_by_key(|own| own.role.as_deref() != Some("main"));
         Ok(found.map_or_else(|| id.to_owned(), |own| own.conversation))
     }
 

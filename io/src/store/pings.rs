@@ -7,6 +7,7 @@ use trommel_core::billing::Dollars;
 use trommel_core::keep_warm::{Gaps, Wait};
 use trommel_core::time::Timestamp;
 
+use super::columns::columns;
 use super::period::{DAY, floor};
 use super::{Result, Store, Value, params};
 
@@ -22,7 +23,24 @@ const GAPS: &str = "
     ) AS pairs
     WHERE next_at - at >= $1 OR (next_at IS NULL AND role = 'main' AND at < $2)";
 
+columns! {
+    pub struct Amount {
+        pub dollars: Dollars,
+    }
+}
+
 impl Store {
+    /// What pings have taken of the cap on the day of `at`, in UTC, and what the latest of them cost.
+    pub fn pings_of_day(&self, at: Timestamp) -> Result<[Dollars; 2]> {
+        let amount = |rest| -> Result<Dollars> {
+            Ok(self.select::<Amount>(rest, params![floor(at.0, DAY)])?.pop().unwrap_or_default().dollars)
+        };
+        let latest = "FROM (
+            SELECT cost AS dollars FROM requests WHERE at >= $1 AND kind = 'ping' ORDER BY at DESC LIMIT 1
+        ) AS latest";
+        Ok([amount("FROM ping_days WHERE at = $1")?, amount(latest)?])
+    }
+
     /// Counts a ping's `worst` price towards the day of `at`, in UTC, if its `usual` price fits under `cap`. So a day
     /// can pass the cap by one ping at most, however many are under way. Returns whether it fits.
     pub fn reserve_ping(

@@ -1,4 +1,4 @@
-// Shows the page that the address names, and keeps the live ones fresh.
+// Shows the page that the address names. Each is drawn whole from one answer, and again after every change.
 
 import { conversation } from "./conversation.js";
 import { conversations } from "./conversations.js";
@@ -9,15 +9,16 @@ import { settings } from "./settings.js";
 import { learnViewer } from "./viewer.js";
 
 const REFRESH_MS = 5000;
-const STILL_PAGES = ["research", "settings"];
+/** A long history is slow to sum, so the pause is also at least this many times as long as the last load. */
+const PAUSE_FACTOR = 5;
 const [main, problem, state] = ["main", "#problem", "#state"].map((own) => /** @type {HTMLElement} */ (document.querySelector(own)));
 let [latest, loading, shownPath] = [0, 0, ""];
 
-/** @param {string} name @param {string} argument @param {URLSearchParams} query @param {boolean} isRefresh */
-function render(name, argument, query, isRefresh) {
+/** @param {string} name @param {string} argument @param {URLSearchParams} query */
+function render(name, argument, query) {
   if (name === "conversations") return argument ? conversation(decodeURIComponent(argument)) : conversations(query);
   if (name === "research") return research();
-  return name === "settings" ? settings() : overview(argument, isRefresh);
+  return name === "settings" ? settings() : overview(argument);
 }
 
 /** @param {Node} node */
@@ -35,7 +36,7 @@ function isInUse(node) {
 function update(old, fresh, mustStay) {
   const [key, freshKey] = [old, fresh].map((node) => (node instanceof HTMLElement ? node.dataset.key : undefined));
   if (key === undefined ? old.isEqualNode(fresh) : key === freshKey) return true;
-  if (["DIV", "SECTION"].includes(old.nodeName) && old.cloneNode().isEqualNode(fresh.cloneNode())) {
+  if (["DIV", "SECTION", "UL"].includes(old.nodeName) && old.cloneNode().isEqualNode(fresh.cloneNode())) {
     const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
     for (const child of freshes.slice(olds.length)) old.appendChild(child);
     return olds.map((child, at) => update(child, freshes[at] ?? new Text(), mustStay)).every(Boolean);
@@ -55,7 +56,7 @@ function announce(kind) {
 async function show(isRefresh = false) {
   const [path, query] = (location.hash.slice(1) || "overview").split("?");
   const [name, argument = ""] = path.split("/");
-  const isStill = STILL_PAGES.includes(name);
+  const isStill = name === "research";
   // Such a page has nothing to update, but must not outlast its viewer's token.
   if (isRefresh && isStill && main.hasChildNodes()) return api("caller").catch(() => {});
   // A refresh spares what has the focus, so it must not take the place of a change that the person asked for.
@@ -65,7 +66,7 @@ async function show(isRefresh = false) {
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === `#${name}` ? "page" : null;
   try {
     await learnViewer();
-    const page = await render(name, argument, new URLSearchParams(query), isRefresh);
+    const page = await render(name, argument, new URLSearchParams(query));
     if (own !== latest) return;
     problem.hidden = true;
     document.title = `${page.querySelector("h1")?.textContent} · trommel`;
@@ -75,7 +76,8 @@ async function show(isRefresh = false) {
     } else {
       main.replaceChildren(page);
       if (shownPath) main.focus({ preventScroll: true });
-      scrollTo(0, 0);
+      scrollTo(0, history.state?.top ?? 0);
+      if (name === "settings") document.getElementById(argument)?.focus();
     }
     shownPath = path;
     announce(isStill ? "still" : isFresh ? "live" : "paused");
@@ -90,9 +92,14 @@ async function show(isRefresh = false) {
   }
 }
 
-addEventListener("hashchange", () => show());
-await show();
-for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-  if (!document.hidden) await show(true);
+// The browser would restore the place before the page is there.
+history.scrollRestoration = "manual";
+for (const event of ["scrollend", "click"]) addEventListener(event, () => loading || history.replaceState({ top: scrollY }, ""), true);
+for (const event of ["hashchange", "redraw"]) addEventListener(event, () => show());
+document.addEventListener("visibilitychange", () => document.hidden || show(true));
+for (let isRefresh = false; ; isRefresh = true) {
+  const start = Date.now();
+  if (!isRefresh || !document.hidden) await show(isRefresh);
+  // The first load also reads the logs, which later ones find in memory.
+  await new Promise((resolve) => setTimeout(resolve, Math.max(REFRESH_MS, isRefresh ? PAUSE_FACTOR * (Date.now() - start) : 0)));
 }

@@ -1,7 +1,7 @@
 // The cards that explain a bill.
 
 import { bar, columns, ranking, stretch, total } from "./chart.js";
-import { apiUrl, card, command, compact, count, dollars, el, link, muted, percent, plural, time } from "./dom.js";
+import { apiUrl, card, command, compact, count, dollars, el, link, muted, percent, plural, prose, saving, table, tiles, time } from "./dom.js";
 
 /** @typedef {import("./chart.js").Part} Part */
 /**
@@ -11,18 +11,23 @@ import { apiUrl, card, command, compact, count, dollars, el, link, muted, percen
  */
 /** @typedef {{cause: string, detail: string, tokens: number, dollars: number | null}} Miss */
 /** @typedef {{name: string, control: number | null, treated: number | null, change: number | null, low: number | null, high: number | null, verdict: string}} Measure */
-/** @typedef {{conversations: number, messages: number}} Group */
+/** @typedef {{conversations: number, messages: number}} Arm */
+/**
+ * @typedef {Record<"requests" | "side_calls" | "pings" | "failures" | "dollars" | "saved", number>
+ *   & {name: string, guessed: boolean, spend: Record<string, number>, tokens: Record<"input" | "cache_write" | "cache_read", number>}} Group
+ */
 /**
  * @typedef {object} Report
  * @property {string} sentence
- * @property {number} requests
+ * @property {string} source
  * @property {string[]} notes
- * @property {{name: string, requests: number, dollars: number, spend: Record<string, number>}[]} groups
+ * @property {{dollars: number, share: number, by_trommel: number, steps: {title: string, dollars: number, gives_up: string}[]}} plan
+ * @property {import("./limits.js").Quota[]} quota
  * @property {{kind: string, name: string, tokens: number, dollars: number, calls: number | null}[]} prefix
  * @property {{cause: string, count: number, tokens: number, dollars: number}[]} misses
  * @property {(Miss & {at: number, conversation: string})[]} dearest_misses
- * @property {{title: string, dollars: number, share: number, command: string | null, note: string | null}[]} remedies
- * @property {{sentence: string, control: Group, treated: Group, measures: Measure[]} | null} experiment
+ * @property {{name: string, title: string, dollars: number, share: number, command: string | null, note: string | null}[]} remedies
+ * @property {{sentence: string, control: Arm, treated: Arm, measures: Measure[]} | null} experiment
  */
 
 const LISTED = 7;
@@ -39,7 +44,7 @@ const SPEND = [
 const CAUSES = {
   idle: "The cache expired in a pause", model: "The model changed", tools: "The tools changed", system: "The system text changed",
   history: "The agent edited its history", compaction: "The history was compacted", settings: "A request setting changed",
-  trommel: "trommel forgot old results", provider: "The provider lost the cache",
+  trommel: "trommel forgot old results", provider: "The provider lost the cache", unknown: "The log shows no reason",
 };
 /** @type {Record<string, string>} */
 const KINDS = { server: "MCP server", system: "System text", rules: "Project rules", skills: "Skill catalog", estimate: "Tools and instructions" };
@@ -48,6 +53,30 @@ const MEASURES = {
   cost: ["Cost", dollars], steps: ["Steps", (value) => value.toFixed(1)],
   tool_errors: ["Tool errors", (value) => value.toFixed(2)], seconds: ["Time", (value) => `${count(value)} s`],
 };
+
+/** A report's sums, in the form that the ledger gives its own. @param {Group} group @returns {Sums} */
+export function sumsOf({ requests, side_calls, pings, failures, dollars: cost, saved, spend, tokens }) {
+  return {
+    ...Object.fromEntries(SPEND.map(([kind, field]) => [field, spend[kind]])), cost, saved, side_calls, pings, failures,
+    requests: requests + side_calls + pings + failures, cached_tokens: tokens.cache_read, input_tokens: tokens.input + tokens.cache_write + tokens.cache_read,
+  };
+}
+
+/** @param {Sums} sums */
+export function headline(sums) {
+  const { cost, guessed_cost: guessed, estimated_output: estimated, saved, miss_cost: missed, cached_tokens: cached, input_tokens: input } = sums;
+  const doubts = [guessed && `${dollars(guessed)} of it at guessed prices`, estimated && `${count(estimated)} tokens of output are estimated`];
+  const besides = [
+    `${count(sums.failures)} failed`, sums.side_calls && plural(sums.side_calls, "side call"), sums.pings && plural(sums.pings, "ping"),
+    plural(sums.recalls, "recall"), sums.repeats && plural(sums.repeats, "repeated call"),
+  ];
+  return tiles([
+    ["Bill", dollars(cost), doubts.filter(Boolean).join(" · ") || "input and output"],
+    ["Net saving (estimate)", saving(saved), `${percent(saved, (cost ?? 0) + (saved ?? 0))} of the bill without trommel`],
+    ["Cache misses", dollars(missed), input ? `${percent(cached, input)} of input was cached` : "no cache use was reported"],
+    ["Requests", count(work(sums)), besides.filter(Boolean).join(" · ")],
+  ]);
+}
 
 /** Where the money of all of `rows` went. @param {Sums[]} rows @returns {Part[]} */
 export function spend(rows) {
@@ -98,39 +127,64 @@ export function misses({ misses, dearest_misses: dearest }) {
     el("ul", { class: "entries" }, ...dearest.slice(0, 3).map((miss) => missRow(miss, link(miss.conversation, time(miss.at))))));
 }
 
-/** @param {string} name A project's or a person's. @param {string} unnamed */
-const searchLink = (name, unnamed) => el("a", { href: `#conversations?${new URLSearchParams({ search: name, sort: "cost" })}` }, name || unnamed);
+/** @param {"project" | "user"} kind @param {string} name @param {string} hours @param {string} unnamed */
+const filterLink = (kind, name, hours, unnamed) =>
+  el("a", { href: `#conversations?${new URLSearchParams({ [kind]: name, sort: "cost", hours })}` }, name || unnamed);
 
-/** @param {string} by @param {string} since */
-const exportLink = (by, since) => el("p", {},
-  el("a", { href: apiUrl(`report.csv?${new URLSearchParams({ by, since })}`), download: `trommel-by-${by}.csv` }, "Export all as CSV"));
+/** @param {string} by @param {string} hours */
+const exportLink = (by, hours) => el("p", {},
+  el("a", { href: apiUrl(`report.csv?${new URLSearchParams({ by, since: hours && `${hours}h` })}`), download: `trommel-by-${by}.csv` }, "Export all as CSV"));
 
-/** @param {Report} report @param {string} since */
-export function projects({ groups }, since) {
-  const rows = [...groups].sort((a, b) => b.dollars - a.dollars).slice(0, LISTED).map(({ name, requests, spend }) => ({
-    name: searchLink(name, "No project named"),
-    note: plural(requests, "request"),
-    parts: SPEND.map(([kind, , name]) => ({ kind, name, value: spend[kind] ?? 0 })),
+/** @param {Group[]} groups */
+export const dearestFirst = (groups) => [...groups].sort((a, b) => b.dollars - a.dollars);
+
+/** @param {Group[]} groups @param {string} hours */
+export function projects(groups, hours) {
+  const rows = dearestFirst(groups).slice(0, LISTED).map((group) => ({
+    name: filterLink("project", group.name, hours, "No project named"), note: plural(group.requests, "request"), parts: spend([sumsOf(group)]),
   }));
-  return card("Dearest projects", ranking(rows, dollars), exportLink("project", since));
+  return card("Dearest projects", ranking(rows, dollars), exportLink("project", hours));
 }
 
-/** @param {(Sums & {user: string})[]} users @param {string} since */
-export function people(users, since) {
+/** @param {(Sums & {user: string})[]} users @param {string} hours */
+export function people(users, hours) {
   const rows = [...users].sort((a, b) => (b.cost ?? 0) - (a.cost ?? 0)).map((row) => ({
-    name: row.user ? searchLink(row.user, "") : "Without a name",
+    name: filterLink("user", row.user, hours, "Without a name"),
     note: `${plural(work(row), "request")} · saved ${dollars(row.saved)}`,
     parts: spend([row]),
   }));
-  return card("Spend by person", ranking(rows, dollars), exportLink("user", since));
+  return card("Spend by person", ranking(rows, dollars), exportLink("user", hours));
+}
+
+/** Groups of one name make one row. @param {string} by @param {Group[]} groups @param {string} hours */
+export function breakdown(by, groups, hours) {
+  const rows = [...new Set(groups.map(({ name }) => name))].map((name) => {
+    const own = groups.filter((group) => group.name === name);
+    const sum = (/** @type {keyof Sums} */ field) => own.reduce((all, group) => all + (sumsOf(group)[field] ?? 0), 0);
+    return [
+      `${name || "unknown"}${own.some(({ guessed }) => guessed) ? " *" : ""}`, dollars(sum("cost")), saving(sum("saved")),
+      count(own.reduce((all, { requests }) => all + requests, 0)), percent(sum("cached_tokens"), sum("input_tokens")),
+    ];
+  });
+  return card(`By ${by}`, table(["", "Bill", "Saved", "Requests", "Cached"], rows, 1), exportLink(by, hours));
+}
+
+/** @param {Report} report @param {(text: string) => string} onOwnData */
+export function plan({ plan: { steps, dollars: whole, share, by_trommel: own } }, onOwnData) {
+  const rows = steps.map((step) => el("li", {},
+    el("span", {}, step.title), el("b", { class: "good" }, dollars(step.dollars)), el("span", { class: "muted" }, ...prose(step.gives_up))));
+  return rows.length > 0 && card("The plan",
+    el("p", {}, `Together these would have saved ${dollars(whole)} (${percent(share, 1)}), ${dollars(own)} of that by trommel's own work.`),
+    el("ul", { class: "entries" }, ...rows), muted("This shows each change before it makes it:"), command(onOwnData("trommel tune")));
 }
 
 /** @param {Report} report @param {(text: string) => string} onOwnData */
 export function remedies({ remedies }, onOwnData) {
   const rows = remedies.map((remedy) => el("li", {},
     el("span", {}, remedy.title), el("b", { class: "good" }, `${dollars(remedy.dollars)} · ${percent(remedy.share, 1)}`),
-    remedy.note && el("span", { class: "muted" }, remedy.note), remedy.command && command(onOwnData(remedy.command))));
-  return card("What would have saved more", rows.length ? el("ul", { class: "entries" }, ...rows) : muted("No remedy would have lowered this bill."),
+    remedy.note && el("span", { class: "muted" }, ...prose(remedy.note), ...prose(remedy.name === "tools.shorten" ? " You can also set tools.shorten here, with no restart." : "")),
+    remedy.command && command(onOwnData(remedy.command))));
+  return card("What each remedy would have saved", rows.length ? el("ul", { class: "entries" }, ...rows) : muted("No remedy would have lowered this bill."),
     rows.length > 1 && muted("Each is priced alone, so their savings overlap."));
 }
 
@@ -154,7 +208,7 @@ export function experiment({ experiment }) {
       el("div", { class: "bar interval", "aria-hidden": "true" },
         hasRange && stretch(tone, place(low), place(high) - place(low)), hasRange && stretch(`point ${tone}`, place(change), 0)));
   });
-  /** @param {Group} group */
+  /** @param {Arm} group */
   const size = (group) => `${plural(group.conversations, "conversation")}, ${plural(group.messages, "message")}`;
   return card(title, el("p", {}, sentence), el("ul", { class: "ranking measures" }, ...rows),
     muted(`For each message from you: untouched (${size(control)}) → with trommel (${size(treated)}). The middle line is no change.`));

@@ -60,7 +60,7 @@ const NEVER = new Promise(() => {});
 export async function api(path, method = "GET", body) {
   if (viewer === null) return NEVER;
   // A read that hangs would stop the refresh without a sign.
-  const signal = method === "GET" ? AbortSignal.timeout(30_000) : null;
+  const signal = method === "GET" ? AbortSignal.timeout(120_000) : null;
   // With the second, a password that no longer works is refused at once, without the browser's prompt.
   const headers = { "content-type": "application/json", "x-requested-with": "trommel" };
   /** @type {Response} */ let response;
@@ -77,6 +77,9 @@ export async function api(path, method = "GET", body) {
   const message = type.includes("json") ? JSON.parse(text).error?.message : !type.includes("html") && text;
   throw new Error(message || `Something in front of trommel answered in its place (${response.status}). Reload the page.`);
 }
+
+/** Has the page drawn again from what trommel now says. Every change ends with this. */
+export const redraw = () => dispatchEvent(new Event("redraw"));
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
@@ -96,8 +99,31 @@ export async function report(output, meanwhile, job) {
 /** @param {string} title @param {Child[]} children */
 export const card = (title, ...children) => el("section", { class: "card" }, el("h2", {}, title), ...children);
 
+/**
+ * The server's time zone, in which the report counts its days, and the settings that the viewer can change.
+ * @type {{timeZone?: string, settings: Set<string>}}
+ */
+export const local = { settings: new Set() };
+
+/** trommel's own sentences, with `code` as code and a link for each setting that they name. @param {string} text */
+export const prose = (text) => text.split("`").flatMap(/** @returns {Child[]} */ (part, at) => {
+  const words = part.split(/\b([a-z_]+\.[a-z_]+)\b/).map((word) => (local.settings.has(word) ? el("a", { href: `#settings/${word}` }, word) : word));
+  return at % 2 ? [el("code", {}, ...words)] : words;
+});
+
 /** @param {string} text */
-export const muted = (text) => el("p", { class: "muted" }, text);
+export const muted = (text) => el("p", { class: "muted" }, ...prose(text));
+
+/** @param {string} lead @param {string} text */
+export const notice = (lead, text, isBad = false) =>
+  el("p", { class: isBad ? "notice bad" : "notice" }, lead && el("b", {}, `${lead} `), ...prose(text));
+
+/** Its content is built when it is first opened. @param {string} summary @param {() => Child[]} content */
+export function folded(summary, content) {
+  const details = el("details", {}, el("summary", {}, summary));
+  details.addEventListener("toggle", () => fill(details, {}, content()), { once: true });
+  return details;
+}
 
 /** @param {string} id A conversation's. @param {string} text */
 export const link = (id, text) => el("a", { href: `#conversations/${encodeURIComponent(id)}` }, text);
@@ -165,11 +191,18 @@ export function percent(part, whole) {
   return `${Number(share.toFixed(Math.abs(share) < 10 ? 1 : 0))}%`.replace("-", "−");
 }
 
-/** @param {number} at Milliseconds since 1970. */
-export const time = (at) => new Date(at).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+/** @param {number} at Milliseconds since 1970. @param {"2-digit"} [second] */
+export function time(at, second) {
+  const year = new Date(at).getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return new Date(at).toLocaleString([], { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit", second, timeZone: local.timeZone });
+}
 
-/** @param {number} at */
-export const moment = (at) => new Date(at).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit", second: "2-digit" });
+/** @param {number} at A date of the report, as `Date.parse` reads it. */
+export const day = (at) => new Date(at).toLocaleDateString([], { dateStyle: "medium", timeZone: "UTC" });
 
-/** The ledger's days are those of UTC. @param {number} at */
-export const day = (at) => new Date(at).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" });
+/** @type {[hours: string, name: string][]} */
+const PERIODS = [["1", "Hour"], ["24", "Day"], ["168", "Week"], ["720", "Month"], ["", "All"]];
+
+/** @param {string} hours @param {(hours: string) => string} address */
+export const periods = (hours, address) => el("div", { class: "tabs", role: "group", "aria-label": "Period" },
+  ...PERIODS.map(([own, name]) => el("a", { href: address(own), "aria-current": own === hours && "true" }, name)));

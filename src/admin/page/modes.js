@@ -1,6 +1,6 @@
 // The decisions, each with a control for its mode.
 
-import { el, muted, report } from "./dom.js";
+import { el, muted, redraw, report } from "./dom.js";
 
 /** @typedef {{decision: string, title: string, help: string, mode: string | null, setting: string | null}} Decision */
 
@@ -14,10 +14,10 @@ export const modesHelp = () => muted("Active changes requests. Observe changes n
  * @param {Decision} decision @param {string[][]} choices Each is a value and its label. @param {string} mode @param {(mode: string) => Promise<unknown>} save
  */
 export function modeControl({ decision, title }, choices, mode, save) {
-  const output = el("output");
+  const [output, keyOf] = [el("output"), (/** @type {string} */ mode) => `${decision} ${mode} ${choices}`];
   const input = el("select", { name: decision, "aria-label": `Mode of: ${title}` },
     ...choices.map(([value, label]) => el("option", { value, selected: value === mode }, label)));
-  const control = el("span", { class: "mode", "data-key": `${decision} ${mode}` }, input, output);
+  const control = el("span", { class: "mode", "data-key": keyOf(mode) }, input, output);
   input.onchange = () => report(output, "Saving…", async () => {
     const wanted = input.value;
     try {
@@ -27,12 +27,13 @@ export function modeControl({ decision, title }, choices, mode, save) {
       throw new Error(`Not saved: ${/** @type {Error} */ (error).message}`);
     }
     mode = wanted;
-    control.dataset.key = `${decision} ${mode}`;
-    return `Saved: ${decision} is ${mode}.`;
+    control.dataset.key = keyOf(mode);
+    redraw();
+    return `Saved: ${decision} ${mode === "default" ? "follows the default" : `is ${mode}`}.`;
   });
   return control;
 }
 
-/** @param {Decision} decision @param {import("./dom.js").Child[]} cells */
-export const decisionRow = ({ decision, title, help }, ...cells) => el("div", { class: "decision" },
-  el("div", {}, el("b", {}, title), " ", el("code", { class: "muted" }, decision), el("div", { class: "muted" }, help)), ...cells);
+/** @param {Decision} decision @param {import("./dom.js").Child} more @param {import("./dom.js").Child[]} cells */
+export const decisionRow = ({ decision, title, help }, more, ...cells) => el("div", { class: "decision" },
+  el("div", {}, el("b", {}, title), " ", el("code", { class: "muted" }, decision), el("div", { class: "muted" }, help), more), ...cells);

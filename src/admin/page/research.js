@@ -1,12 +1,14 @@
-import { api, card, count, el, muted, report, table } from "./dom.js";
+import { api, card, count, el, folded, muted, notice, plural, report, table } from "./dom.js";
 
 /** @typedef {{title?: string, url: string, domain: string, evidence: {text: string, type: string, parent_heading?: string, score: number}[]}} Source */
 /**
  * @typedef {Record<"search_results" | "selected_results" | "documents_fetched" | "blocks_seen" | "blocks_selected" | "tokens_before" | "tokens_after", number>
- *   & {mode: string, timings: Record<"total_ms" | "search_ms" | "fetch_ms" | "judge_ms", number>, judge?: {name: string}, diagnostics?: {url?: string, message: string}[]}} Metadata
+ *   & {mode: string, timings: Record<"total_ms" | "search_ms" | "fetch_ms" | "judge_ms", number>, judge?: {name: string}, diagnostics?: {url?: string, code: string, message: string}[]}} Metadata
  */
 
 /** @typedef {{sources: Source[], explanation?: string, metadata: Metadata, error?: {message: string}}} Findings */
+
+const BEST = 5;
 
 /** It is built once, so a question, and a search that is under way, outlast a visit to another page. @type {HTMLElement | undefined} */
 let page;
@@ -32,7 +34,7 @@ function build() {
       const all = await api("research", "POST", asked);
       results.append(...all.map(findings));
       sessionStorage.setItem("research", JSON.stringify({ ...asked, all }));
-      return asked.compare ? "Both sides share one search, and each fetched its own pages afresh." : "";
+      return asked.compare && all.every(({ metadata }) => metadata.documents_fetched > 0) ? "Both sides share one search, and each fetched its own pages afresh." : "";
     });
     button.disabled = false;
   };
@@ -41,7 +43,7 @@ function build() {
 
 /** @param {Findings} result */
 function findings({ sources, explanation, metadata, error }) {
-  if (error) return el("div", {}, el("p", { class: "notice bad" }, error.message));
+  if (error) return el("div", {}, notice("", error.message, true));
   const { total_ms: total, search_ms: search, fetch_ms: fetching, judge_ms: judging } = metadata.timings;
   /** @type {[string, number, number][]} */
   const stages = [
@@ -52,20 +54,22 @@ function findings({ sources, explanation, metadata, error }) {
   ];
   const rows = stages.map(([name, seen, kept]) =>
     [name, el("progress", { max: seen || 1, value: kept, "aria-label": `${name} kept` }), count(kept), count(seen - kept)]);
+  const notes = metadata.diagnostics ?? [];
+  const [failure, others] = [notes.find(({ code }) => code === "judge_failed"), notes.filter(({ code }) => code !== "judge_failed")];
+  const all = sources.flatMap((source) => source.evidence.map((block) => ({ source, block }))).sort((a, b) => b.block.score - a.block.score);
   return el("div", {},
-    explanation && el("p", { class: "notice" }, explanation),
+    failure && notice("These are not the judge's ratings:", `${failure.message}. Check judge.api_key and research.judge_deadline_ms.`, true),
+    explanation && notice("", explanation),
     card(metadata.mode === "baseline" ? "Keyword baseline" : `Judged by ${metadata.judge?.name ?? "the judge"}`,
+      ...all.slice(0, BEST).map(passage),
+      all.length > BEST && folded(plural(all.length - BEST, "more passage"), () => all.slice(BEST).map(passage)),
       table(["Stage", "Share kept", "Kept", "Cut"], rows, 2),
       muted(`${count(total)} ms in all: ${count(search)} to search, ${count(fetching)} to fetch and ${count(judging)} to judge.`),
-      ...(metadata.diagnostics ?? []).map(({ url, message }) => muted(url ? `${url}: ${message}` : message))),
-    ...sources.map(source));
+      others.length > 0 && folded(plural(others.length, "note"), () => others.map(({ url, message }) => muted(url ? `${url}: ${message}` : message)))));
 }
 
-/** @param {Source} found */
-function source({ title, url, domain, evidence }) {
-  const blocks = evidence.flatMap((block) => [
-    muted([block.parent_heading, `score ${block.score.toFixed(2)}`].filter(Boolean).join(" · ")),
-    el(block.type === "code" || block.type === "table" ? "pre" : "blockquote", {}, block.text),
-  ]);
-  return card(title ?? domain, el("a", { href: /^https?:\/\//.test(url) && url, target: "_blank", rel: "noreferrer" }, url), ...blocks);
-}
+/** @param {{source: Source, block: Source["evidence"][number]}} found */
+const passage = ({ source: { title, url, domain }, block }) => el("div", { class: "passage" },
+  el("a", { href: /^https?:\/\//.test(url) && url, target: "_blank", rel: "noreferrer" }, title ?? url),
+  el("p", { class: "muted" }, [domain, block.parent_heading, `score ${block.score.toFixed(2)}`].filter(Boolean).join(" · ")),
+  el(block.type === "code" || block.type === "table" ? "pre" : "blockquote", {}, block.text));

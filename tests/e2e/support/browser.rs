@@ -95,6 +95,12 @@ impl Browser {
         self.post(if is_accepted { "/alert/accept" } else { "/alert/dismiss" }, json!({}));
     }
 
+    /// The text of the page's question.
+    pub fn question(&self) -> String {
+        let response = self.call(Message::get(&format!("/session{}/alert/text", self.session))).unwrap();
+        response.json()["value"].as_str().unwrap().to_owned()
+    }
+
     pub fn clipboard(&self) -> Value {
         self.post("/permissions", json!({"descriptor": {"name": "clipboard-read"}, "state": "granted"}));
         self.evaluate("navigator.clipboard.readText()")
