@@ -1,9 +1,10 @@
 //! The admin page, and the JSON API under it. `docs/admin.md` describes the API.
 
+mod list;
 mod logged;
 mod overview;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix_web::body::MessageBody;
@@ -20,7 +21,7 @@ use trommel_core::billing::{Grouping, Report};
 use trommel_core::decision::{Decision, Mode};
 use trommel_core::reason::Reason;
 use trommel_core::redact::mask;
-use trommel_io::store::{ListedConversation, Listing, RequestRow, Store};
+use trommel_io::store::{Listing, RequestRow, Store};
 
 use self::logged::Logged;
 use crate::access::{self, Caller, sign_in};
@@ -270,27 +271,7 @@ async fn conversations(
     let logs = OwnLogs::of(&request, &caller);
     read(&thread, &caller, move |service, store| {
         let logged = if sources.logs { logs.conversations(service, store, "")? } else { BTreeMap::new() };
-        let mut all = store.all_conversations()?;
-        // An agent's id leads to the latest main conversation that has it.
-        let (mut sessions, mut named) = (HashSet::new(), HashSet::new());
-        for own in all.iter().filter(|own| own.role.as_deref() == Some("main") && !own.totals.session.is_empty()) {
-            named.extend(sessions.insert(own.totals.session.clone()).then(|| own.conversation.clone()));
-        }
-        let unproxied = logged.iter().filter(|(id, own)| !own.is_proxied && !sessions.contains(*id));
-        all.extend(unproxied.map(|(id, own)| own.summary(id)));
-        // Each gets the project under which the report has it.
-        let mut projects = Projects::new(logs.0.is_some());
-        for own in &mut all {
-            let folder = logged.get(&own.totals.session).map(|logged| &logged.project).or(own.project.as_ref());
-            own.project = folder.map(|folder| projects.of(folder));
-        }
-        let row = |own: ListedConversation| {
-            let mut row = json!(own);
-            row["id"] = json!(if named.contains(&own.conversation) { &own.totals.session } else { &own.conversation });
-            row["only_logged"] = logged.contains_key(&own.conversation).into();
-            row
-        };
-        Ok(listing.page(all).into_iter().map(row).collect())
+        Ok(list::page(store.all_conversations()?, &logged, Projects::new(logs.0.is_some()), &listing))
     })
     .await
 }
