@@ -9,6 +9,8 @@ use url::{Host, Url};
 pub const RUN_HEADER: &str = "x-trommel-run";
 /// Carries a token for trommel itself.
 pub const TOKEN_HEADER: &str = "x-trommel-token";
+/// In place of a pin, it marks an upstream that the user did not choose.
+pub const GUESS: &str = "guess";
 /// A port of this machine answers at once, unless its program is stuck.
 const PATIENCE: Duration = Duration::from_secs(2);
 

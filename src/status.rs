@@ -15,8 +15,9 @@ use trommel_core::text::printable;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{DecisionSums, HeldBack, JudgmentSums, Overview, Size, Sums};
 
-use crate::limits::{quota, spending};
+use crate::report::quota;
 use crate::service::Service;
+use crate::service::spending;
 
 #[derive(Serialize)]
 pub struct Status {

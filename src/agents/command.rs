@@ -34,7 +34,9 @@ fn launch(launch: &mut Launch) -> anyhow::Result<()> {
             if upstream.host_str() == Some("api.anthropic.com") && variable(TOOL_SEARCH).is_none() {
                 launch.set(TOOL_SEARCH, "true");
             }
-            let url = launch.via(&upstream);
+            // DeepSeek's keys look like a gateway's, so only the variable that holds one says whose it is.
+            let is_chosen = own.is_some() || (name.starts_with("DEEPSEEK") && variable("DEEPSEEK_API_KEY").is_some());
+            let url = if is_chosen { launch.via(&upstream) } else { launch.via_guess(&upstream) };
             launch.set(name, url);
         }
         // Some libraries add /v1 to this address, and others expect it there. The proxy drops a repeated one.

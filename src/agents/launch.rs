@@ -40,6 +40,12 @@ impl Launch {
         self.address(index) + path(url)
     }
 
+    /// Like `via`, for an upstream that the user did not name. It gets no key that could be another's.
+    pub fn via_guess(&mut self, url: &Url) -> String {
+        let index = self.index(url);
+        format!("{}~{}{}", self.address(index), crate::address::GUESS, path(url))
+    }
+
     /// Like `via`, for an address that any account can read. It holds the run's name and not its secret, and the proxy
     /// keeps a path that is not `plain`, since a gateway's may hold a key.
     pub fn via_in_public(&mut self, url: &Url, plain: &[&str]) -> String {

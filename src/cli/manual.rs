@@ -64,7 +64,7 @@ fn every_command_line_of_the_manual_is_accepted() {
 
 #[test]
 fn a_wrong_command_line_is_noticed() {
-    for wrong in ["trommel reprot", "A=1 trommel report --by week # why", "true && trommel mode cache.warm active"] {
+    for wrong in ["trommel reprot", "A=1 trommel report --per week # why", "true && trommel mode cache.warm active"] {
         assert!(problem(calls(wrong).remove(0), true).is_some(), "{wrong}");
     }
     assert!(problem(calls("trommel attach").remove(0), false).is_some());

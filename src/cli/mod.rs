@@ -36,11 +36,7 @@ use crate::settings::{self, Sources};
 /// trommel shows where a coding agent's bill goes, and lowers it.
 ///
 /// It is a proxy: a program on your machine that passes the agent's requests on to the model's provider. On the way it
-/// takes noise out of tool output.
-///
-/// In a generated workload of Claude Code, it saves 1.6% of the whole bill by default, 9.8% with its optional remedies,
-/// and 16.4% if the agent also summarises its history earlier. These figures are simulated, and trommel has met no real
-/// provider. `trommel report` and `trommel replay` estimate yours.
+/// takes noise out of tool output, and drops old output when that pays.
 #[derive(Parser)]
 #[command(version, max_term_width = 110, after_help = FIRST_STEPS)]
 struct Arguments {
@@ -63,8 +59,8 @@ const FIRST_STEPS: &str = "First steps:
 enum Command {
     /// Show where your bill goes, and what would lower it
     ///
-    /// It needs no set-up, and sends nothing anywhere. At first it reads the logs that Claude Code, Codex and pi keep on
-    /// this machine. Once requests have gone through trommel, it reads trommel's own record of them instead.
+    /// It needs no set-up, and sends nothing anywhere. It reads the logs that your agents keep on this machine, together
+    /// with trommel's own record of the requests that passed through it, and counts each request once.
     #[command(
         after_help = "Examples:\n  trommel report\n  trommel report --since 7d --by day\n  trommel report ~/.codex/sessions --by project --csv"
     )]
@@ -178,7 +174,7 @@ enum Command {
         #[arg(long, value_name = "URL")]
         upstream: Option<String>,
     },
-    /// Give your agents three optional tools: research, evaluate and recall
+    /// Give your agents optional tools: research, evaluate and recall
     ///
     /// `research` searches the web, `evaluate` has a small model answer questions about a text, and `recall` fetches
     /// output that trommel shortened. They come from an MCP server, which is how agents get extra tools. The proxy works

@@ -19,7 +19,7 @@ use crate::{agents, logs};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Log files or folders [default: where Claude Code, Codex and pi keep their logs]
+    /// Log files or folders [default: where your agents keep their logs]
     paths: Vec<PathBuf>,
     /// Estimate as if every conversation had used this model
     #[arg(long, value_name = "NAME")]

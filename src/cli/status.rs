@@ -3,7 +3,7 @@
 use trommel_core::billing::Dollars;
 use trommel_core::models::HOW_TO_SET_A_PRICE;
 
-use crate::limits::words;
+use crate::report::limits;
 use crate::report::words::{count, number, paragraph, percent};
 use crate::report::{heading, table};
 use crate::status::{DecisionRow, Status};
@@ -43,8 +43,8 @@ pub fn screen(status @ Status { totals, judge, .. }: &Status) -> String {
         format!("Archive     {} of shortened text", count(originals, "original")),
         format!("Judge       {}, {}", judge.name, judge.health.replace('_', " ")),
     ];
-    lines.extend(words::budget(&status.budget));
-    lines.extend((!status.quota.is_empty()).then(|| format!("\n{}", words::quota(&status.quota))));
+    lines.extend(limits::budget(&status.budget));
+    lines.extend((!status.quota.is_empty()).then(|| format!("\n{}", limits::quota(&status.quota))));
     lines.extend([format!("\n{}\n", decisions(&status.decisions)), paragraph("", LEGEND)]);
     lines.extend(totals.repeats.filter(|repeats| *repeats > 0).map(|repeats| {
         format!(

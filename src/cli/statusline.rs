@@ -14,8 +14,9 @@ use trommel_core::models::Models;
 use trommel_core::time::Timestamp;
 use trommel_io::store::{ListedConversation, Store};
 
-use crate::limits::{readings, spending, words};
-use crate::report::ledger;
+use crate::quota_readings;
+use crate::report::{ledger, limits};
+use crate::service::spending;
 use crate::settings::Sources;
 use crate::{agents, logs};
 
@@ -31,10 +32,10 @@ const NO_SESSION: &str = "trommel: this command expects Claude Code's status lin
 pub fn line(sources: Sources) -> String {
     let Some(session) = session() else { return NO_SESSION.to_owned() };
     let (sender, receiver) = mpsc::channel();
-    let quota = readings::of_status_line(&session.rate_limits, Timestamp::now());
-    let windows = String::from_iter(quota.iter().map(|reading| format!(" · {}", words::brief(reading))));
+    let quota = quota_readings::of_status_line(&session.rate_limits, Timestamp::now());
+    let windows = String::from_iter(quota.iter().map(|reading| format!(" · {}", limits::brief(reading))));
     std::thread::spawn(move || {
-        sources.data_dir().and_then(|data_dir| readings::remember(&data_dir, &quota)).ok();
+        sources.data_dir().and_then(|data_dir| quota_readings::remember(&data_dir, &quota)).ok();
         sender.send(figures(&sources, &session).ok())
     });
     receiver.recv_timeout(PATIENCE).ok().flatten().unwrap_or(NO_FIGURES.to_owned()) + &windows

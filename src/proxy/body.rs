@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
 use super::refusal::Refusal;
-use crate::service::budget::Reservation;
+use crate::service::memory::Reservation;
 
 /// A client that takes longer than this over `PROGRESS_BYTES` has stalled, and must not keep its reservation.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -110,7 +110,7 @@ mod tests {
     use futures_util::stream;
 
     use super::*;
-    use crate::service::budget::Budget;
+    use crate::service::memory::Memory;
 
     #[tokio::test]
     async fn a_trickle_times_out_though_it_never_pauses_for_long() {
@@ -118,7 +118,7 @@ mod tests {
             tokio::time::sleep(Duration::from_millis(1)).await;
             Ok(Bytes::from_static(b" "))
         });
-        let body = Buffer { bytes: Vec::new(), limit: 1 << 20, reservation: &mut Budget::new(1 << 20).reserve() };
+        let body = Buffer { bytes: Vec::new(), limit: 1 << 20, reservation: &mut Memory::new(1 << 20).reserve() };
         let refusal = receive(Box::pin(trickle), body, Duration::from_millis(50)).await.unwrap_err();
         assert_eq!(refusal.status, StatusCode::REQUEST_TIMEOUT);
     }

@@ -18,7 +18,7 @@ use trommel_core::time::Timestamp;
 
 use super::refusal::Refusal;
 use super::tap::Tap;
-use crate::limits::readings;
+use crate::quota_readings;
 use crate::service::Service;
 use crate::wire::{Endpoint, unread};
 
@@ -112,7 +112,7 @@ impl Exchange {
             self.facts.reason =
                 Some(if matches!(self.status, 401 | 403) { Reason::Unauthorized } else { Reason::Failed });
         }
-        self.facts.quota = readings::of_reply(headers, Timestamp::now());
+        self.facts.quota = quota_readings::of_reply(headers, Timestamp::now());
         self.tap = self.endpoint.and_then(|endpoint| Tap::new(endpoint.format, headers, self.facts.is_first));
     }
 

@@ -60,7 +60,7 @@ async fn forward(
     let mut target = route::route(request, &thread.service, loaded, exchange).await?;
 
     let (limit, mut reservation) =
-        (loaded.settings.limits.body_mib as usize * (1 << 20), thread.service.budget.reserve());
+        (loaded.settings.limits.body_mib as usize * (1 << 20), thread.service.memory.reserve());
     let received = body::read(headers, payload, limit, &mut reservation).await?;
     if let Some(Endpoint { format, .. }) = endpoint.filter(|endpoint| endpoint.is_billed())
         && let Some(limit) = thread.service.spending.stop(&thread.service, &exchange.facts.user).await
@@ -102,7 +102,7 @@ async fn rewrite(
     decoded: Bytes,
     exchange: &mut Exchange,
 ) -> Result<(Outgoing, Option<(Editable, Pending)>), Refusal> {
-    let _turn = call.thread.service.budget.turn_to_plan(decoded.len()).await;
+    let _turn = call.thread.service.memory.turn_to_plan(decoded.len()).await;
     let Some(parsed) = identify::parse(call, endpoint, &decoded, exchange).await else { return Ok((received, None)) };
     let (format, kind, can_ping) = (endpoint.format, parsed.shape.kind, parsed.can_ping);
     let request = identify::identify(call, endpoint, parsed, exchange).await;

@@ -22,9 +22,9 @@ use super::exchange::booked_status;
 use super::relay::{self, Call};
 use super::tap::Tap;
 use super::upstreams::{Target, client_keys};
-use crate::limits::spending;
 use crate::service::Service;
-use crate::service::budget::Reservation;
+use crate::service::memory::Reservation;
+use crate::service::spending;
 use crate::wire::Format;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -46,7 +46,7 @@ pub fn permit(
             let pieces = edited.unwrap_or(std::slice::from_ref(body));
             // The pieces keep the whole of the client's body alive.
             let added = pieces.iter().filter(|piece| !body.as_ptr_range().contains(&piece.as_ptr()));
-            let Some(room) = service.ping_budget.reserve_exactly(body.len() + added.map(Bytes::len).sum::<usize>())
+            let Some(room) = service.ping_memory.reserve_exactly(body.len() + added.map(Bytes::len).sum::<usize>())
             else {
                 service.shared.metrics.ping("no_memory");
                 return None;

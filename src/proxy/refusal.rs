@@ -6,8 +6,8 @@ use actix_web::HttpResponse;
 use actix_web::http::{StatusCode, header};
 use trommel_core::budget::Limit;
 
-use crate::limits::words;
-use crate::service::budget::Exhausted;
+use crate::report::limits;
+use crate::service::memory::Exhausted;
 use crate::wire::Format;
 
 /// Marks the refusal of a spent budget, so that another trommel on the way does not blame its edits.
@@ -47,7 +47,7 @@ impl Refusal {
         } else {
             StatusCode::BAD_REQUEST
         };
-        Self { is_over_budget: true, ..Self::new(status, words::stopped(limit)) }
+        Self { is_over_budget: true, ..Self::new(status, limits::stopped(limit)) }
     }
 
     pub fn respond(&self, format: Format) -> HttpResponse {

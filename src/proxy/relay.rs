@@ -23,7 +23,7 @@ use super::tap::Tap;
 use super::upstreams::Target;
 use super::workspace::ROUTING_HEADER;
 use crate::service::ServerThread;
-use crate::service::budget::Reservation;
+use crate::service::memory::Reservation;
 use crate::settings::Loaded;
 use crate::wire::Format;
 

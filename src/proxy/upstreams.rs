@@ -11,6 +11,8 @@ use crate::address::{split_pin, split_via};
 use crate::service::runs::RunAddress;
 use crate::settings::Settings;
 
+const EXPORT_HINT: &str = ". Under `trommel run`, export your provider's address instead, as in OPENAI_BASE_URL";
+
 /// What the settings say about upstreams.
 pub struct Known<'a> {
     pub settings: &'a Settings,
@@ -40,8 +42,8 @@ impl Target {
 pub fn route(known: &Known, run: Option<&RunAddress>, uri: &Uri, headers: &HeaderMap) -> Result<Target, Refusal> {
     let (settings, mut is_chosen, mut via, mut pin) = (known.settings, known.is_chosen, None, None);
     let (mut upstream, mut path) = (&settings.upstream, run.map_or(uri.path(), |run| run.path));
-    if let Some(own) = run.and_then(|run| run.upstream.as_ref()) {
-        (upstream, is_chosen) = (own, true);
+    if let Some(RunAddress { upstream: Some(own), is_guess, .. }) = run {
+        (upstream, is_chosen) = (own, !is_guess);
     } else if let Some((segment, rest)) = split_via(path) {
         let name;
         (name, pin) = split_pin(segment);
@@ -63,7 +65,10 @@ pub fn route(known: &Known, run: Option<&RunAddress>, uri: &Uri, headers: &Heade
         ));
     }
     let to = Destination { host: upstream.0.host_str().unwrap_or_default(), name: via.as_deref(), is_chosen, pin };
-    check_keys(known.keys, &to, uri, headers).map_err(|why| Refusal::new(StatusCode::BAD_REQUEST, why))?;
+    check_keys(known.keys, &to, uri, headers).map_err(|why| {
+        let hint = if run.is_some_and(|run| run.is_guess) { EXPORT_HINT } else { "" };
+        Refusal::new(StatusCode::BAD_REQUEST, why + hint)
+    })?;
     let origin = cloud_host(&upstream.0, path).unwrap_or_else(|| upstream.0.clone());
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
     Ok(Target { origin, path: join(&upstream.0, path) + &query, routing: None })
@@ -132,6 +137,7 @@ mod tests {
     use std::sync::LazyLock;
 
     use super::*;
+    use crate::service::runs;
 
     const UNCHOSEN: &str = "";
     static KEYS: LazyLock<Keys> = LazyLock::new(|| toml::from_str(include_str!("../../config/keys.toml")).unwrap());
@@ -260,6 +266,23 @@ mod tests {
         let shapeless = [("authorization", "Bearer 0123456789abcdef")];
         assert!(check(UNCHOSEN, "/via/deepseek/v1/call", &shapeless).is_err());
         assert!(check("https://api.mistral.ai", "/v1/call", &shapeless).is_ok());
+    }
+
+    #[test]
+    fn a_runs_guess_at_the_vendor_gets_no_key_that_could_be_a_gateways() {
+        let (data_dir, secret) = (tempfile::tempdir().unwrap(), crate::private::secret());
+        let folder = data_dir.path().join(runs::FOLDER).join(runs::name_of(&secret));
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join(runs::UPSTREAMS), r#"["https://api.openai.com"]"#).unwrap();
+        let send = |mark: &str, key: &str| {
+            let (path, mut headers) = (format!("/via/run-{secret}-0{mark}/v1/responses"), HeaderMap::new());
+            headers.insert(header::AUTHORIZATION, key.parse().unwrap());
+            let run = RunAddress::at(data_dir.path(), &path, &headers).unwrap();
+            let known = Known { settings: &Settings::built_in(), keys: &KEYS, is_chosen: true };
+            route(&known, Some(&run), &path.parse().unwrap(), &headers).map(|_| ()).map_err(|refusal| refusal.message)
+        };
+        assert!(send("~guess", "Bearer sk-1234").unwrap_err().contains("export your provider's address"));
+        assert_eq!([send("~guess", "Bearer sk-proj-1234"), send("", "Bearer sk-1234")], [Ok(()), Ok(())]);
     }
 
     #[test]

@@ -5,8 +5,10 @@ mod advice;
 mod csv;
 mod history;
 pub mod ledger;
+pub mod limits;
 mod plan;
 mod projects;
+pub mod quota;
 mod remedies;
 mod screen;
 mod window;
@@ -64,8 +66,7 @@ pub fn report(mut history: History, policy: &Policy, scope: &Scope) -> anyhow::R
     aggregator.trials = remedies::trials().into_iter().chain(plan::trials(policy)).collect();
     aggregator.has_pinged = policy.modes.of(Decision::KeepWarm) == Mode::Active;
     let data_dir = history.kept.as_deref().and_then(std::path::Path::parent);
-    let quota =
-        crate::limits::quota::gather(history.store.as_ref(), data_dir, &history.logged, [window.since, window.until])?;
+    let quota = quota::gather(history.store.as_ref(), data_dir, &history.logged, [window.since, window.until])?;
     let mut projects = Projects::new(history.home.is_some());
     history.each_conversation(window, *by, |mut conversation| {
         conversation.project = projects.of(&conversation.project);

@@ -27,7 +27,7 @@ pub fn screen(report: &Report, window: &Window, is_grouped: bool) -> String {
         sections.extend([spend(report), groups(report, if is_grouped { ASKED_ROWS } else { ROWS })]);
         if !is_grouped {
             sections.extend([
-                crate::limits::words::quota(&report.quota),
+                super::limits::quota(&report.quota),
                 prefix(report),
                 misses(report, window),
                 plan(report),

@@ -19,9 +19,13 @@ use tokio::net::TcpStream;
 use self::peers::Peer;
 use self::socket::Socket;
 use crate::access::{self, Audience, sign_in};
-use crate::report::AccountLogs;
+use crate::quota_readings;
+use crate::report::{AccountLogs, quota};
+use crate::service::spending::PATIENCE;
 use crate::service::{ServerThread, Service};
 use crate::{admin, proxy};
+use trommel_actors::ledger::render_limits;
+use trommel_core::time::Timestamp;
 
 /// A model may take an hour over one answer, and a shutdown waits for it.
 const SHUTDOWN_SECONDS: u64 = 3600;
@@ -144,7 +148,19 @@ pub fn start(service: Arc<Service>, listener: TcpListener, signals: Signals) -> 
 
 async fn metrics(thread: web::Data<ServerThread>) -> HttpResponse {
     thread.service.shared.ledger.flush().await;
-    let limits = crate::limits::metrics(&thread.service).await;
+    let limits = limit_metrics(&thread.service).await;
     let text = thread.service.shared.metrics.render() + &limits;
     HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text)
+}
+
+/// The quota and the budgets. What cannot be read is left out.
+async fn limit_metrics(service: &Service) -> String {
+    let (loaded, now) = (service.settings(), Timestamp::now());
+    let budget = service.spending.budget(service, None, Duration::ZERO).await;
+    let read = service.shared.store.ask(move |store| {
+        let own = quota_readings::remembered(&loaded.data_dir);
+        quota::windows(Some(store), own, [Some(now), None], now)
+    });
+    let quota = tokio::time::timeout(PATIENCE, read).await.ok().and_then(Result::ok);
+    render_limits(&quota.unwrap_or_default(), &budget)
 }

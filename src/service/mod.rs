@@ -1,8 +1,9 @@
 //! The state of a running process, whichever command started it.
 
-pub mod budget;
+pub mod memory;
 pub mod people;
 pub mod runs;
+pub mod spending;
 
 use std::io::Write;
 use std::sync::Arc;
@@ -19,10 +20,10 @@ use trommel_core::decision::{Decision, Mode};
 use trommel_io::net::{Client, Network};
 use trommel_io::store::Store;
 
-use self::budget::Budget;
+use self::memory::Memory;
 use self::people::People;
 use self::runs::Runs;
-use crate::limits::spending::Spending;
+use self::spending::Spending;
 use crate::settings::{Loaded, Setter, Stamp};
 
 /// Saved settings that were refused are tried again after this long, since the file may only have been unreadable.
@@ -45,9 +46,9 @@ pub struct Service {
     pub people: Arc<People>,
     pub runs: Runs,
     pub spending: Spending,
-    pub budget: Budget,
+    pub memory: Memory,
     /// For the requests that are held to keep their caches warm.
-    pub ping_budget: Budget,
+    pub ping_memory: Memory,
     pub network: Arc<Network>,
     /// These two serve the MCP tools, on the main thread and so apart from proxied requests.
     pub judge: Judge,
@@ -92,8 +93,8 @@ impl Service {
             judge,
             runs: Runs::new(),
             spending: Spending::default(),
-            budget: Budget::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
-            ping_budget: Budget::new(loaded.settings.keep_warm.memory_mib as usize * (1 << 20)),
+            memory: Memory::new(loaded.settings.limits.in_flight_mib as usize * (1 << 20)),
+            ping_memory: Memory::new(loaded.settings.keep_warm.memory_mib as usize * (1 << 20)),
             network,
             settings: RwLock::new(Arc::new(loaded)),
             refused: Mutex::default(),

@@ -42,19 +42,29 @@ pub struct RunAddress<'a> {
     pub has_secret: bool,
     /// `None` if `path` is to be routed like any other.
     pub upstream: Option<BaseUrl>,
+    /// Whether the run only guessed that upstream, since its command's own is not known.
+    pub is_guess: bool,
     pub path: &'a str,
 }
 
 impl<'a> RunAddress<'a> {
     pub fn at(data_dir: &Path, path: &'a str, headers: &HeaderMap) -> Option<Self> {
         let (segment, path) = address::split_via(path)?;
+        let (segment, pin) = address::split_pin(segment);
+        let is_guess = pin == Some(address::GUESS);
         let (word, index) =
             segment.strip_prefix("run-")?.split_once('-').filter(|(word, _)| private::is_secret(word))?;
         let open = |name: String, has_secret: bool| {
             let file = file(data_dir, &name);
             let list: Vec<Option<BaseUrl>> = serde_json::from_slice(&std::fs::read(&file).ok()?).ok()?;
             let upstream = list.into_iter().nth(index.parse().ok()?)?;
-            (has_secret || !file.with_file_name(GUARDED).exists()).then_some(Self { name, has_secret, upstream, path })
+            (has_secret || !file.with_file_name(GUARDED).exists()).then_some(Self {
+                name,
+                has_secret,
+                upstream,
+                is_guess,
+                path,
+            })
         };
         let offered = headers.get(address::RUN_HEADER).and_then(|secret| secret.to_str().ok());
         open(name_of(word), true).or_else(|| open(word.to_owned(), offered.is_some_and(|it| name_of(it) == word)))
@@ -63,7 +73,7 @@ impl<'a> RunAddress<'a> {
     /// A run that was started within another goes where that one goes.
     pub fn followed(mut self, data_dir: &Path, headers: &HeaderMap) -> Self {
         while let Some(outer) = self.upstream.is_none().then(|| Self::at(data_dir, self.path, headers)).flatten() {
-            (self.upstream, self.path) = (outer.upstream, outer.path);
+            (self.upstream, self.is_guess, self.path) = (outer.upstream, outer.is_guess, outer.path);
         }
         self
     }

@@ -254,5 +254,6 @@ fn a_gateway_in_a_commands_env_file_is_not_replaced_by_the_vendor() {
     let texts =
         String::from_iter(fs::read_dir(folder).unwrap().map(|it| fs::read_to_string(it.unwrap().path()).unwrap()));
     assert!(texts.contains("https://api.anthropic.com/v1") && !texts.contains("openai"), "{texts}");
+    assert!(session.values("ANTHROPIC_BASE_URL")[0].ends_with("~guess"), "nobody chose the vendor");
     assert!(session.end(0).1.contains(".env sets OPENAI_BASE_URL"));
 }

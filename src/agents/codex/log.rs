@@ -6,8 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use trommel_core::billing::{Counts, Purpose, ReplyId, Tier, Tokens, Usage};
 
-use crate::limits::readings;
 use crate::logs::{Log, LogFormat, Origin, Reader, hash};
+use crate::quota_readings;
 use crate::wire::Format;
 
 pub const FORMAT: LogFormat = LogFormat {
@@ -138,7 +138,7 @@ impl Reader for CodexLog {
                     self.tier = settings.service_tier.and_then(Tier::named).unwrap_or_default();
                 }
                 if let Some(limits) = &payload.rate_limits {
-                    readings::add_logged(limits, log.at, &mut log.conversation().quota);
+                    quota_readings::add_logged(limits, log.at, &mut log.conversation().quota);
                 }
                 // Codex logs its counts again whenever it hears of its rate limits.
                 if let Some(TokenCount { total_token_usage: total, last_token_usage: Some(last) }) = payload.info

@@ -11,7 +11,7 @@ const PLANNED_MIB_AT_ONCE: usize = 64;
 const LARGE_BODY_MIB: usize = 4;
 
 #[derive(Clone)]
-pub struct Budget {
+pub struct Memory {
     capacity: usize,
     /// One permit is one byte.
     free: Arc<Semaphore>,
@@ -24,11 +24,11 @@ pub struct Exhausted;
 
 /// The bytes that one request holds. Dropping it gives them back.
 pub struct Reservation {
-    budget: Budget,
+    memory: Memory,
     held: Option<OwnedSemaphorePermit>,
 }
 
-impl Budget {
+impl Memory {
     pub fn new(bytes: usize) -> Self {
         let capacity = bytes.clamp(1, Semaphore::MAX_PERMITS);
         let [free, decompressions, planning] =
@@ -44,23 +44,23 @@ impl Budget {
 
     /// An empty reservation.
     pub fn reserve(&self) -> Reservation {
-        Reservation { budget: self.clone(), held: None }
+        Reservation { memory: self.clone(), held: None }
     }
 
-    /// A reservation that never passes the budget.
+    /// A reservation that never passes the memory.
     pub fn reserve_exactly(&self, bytes: usize) -> Option<Reservation> {
         let held = self.free.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()?;
-        Some(Reservation { budget: self.clone(), held: Some(held) })
+        Some(Reservation { memory: self.clone(), held: Some(held) })
     }
 }
 
 impl Reservation {
     /// Never waits, because half-read bodies that waited for each other's bytes would wait for ever.
     pub fn grow(&mut self, bytes: usize) -> Result<(), Exhausted> {
-        // A request that holds the whole budget is alone. It may go past it, or no retry could ever succeed.
+        // A request that holds the whole memory is alone. It may go past it, or no retry could ever succeed.
         let own = self.held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        let wanted = u32::try_from(bytes.min(self.budget.capacity - own)).unwrap_or(u32::MAX);
-        let more = self.budget.free.clone().try_acquire_many_owned(wanted).map_err(|_| Exhausted)?;
+        let wanted = u32::try_from(bytes.min(self.memory.capacity - own)).unwrap_or(u32::MAX);
+        let more = self.memory.free.clone().try_acquire_many_owned(wanted).map_err(|_| Exhausted)?;
         match &mut self.held {
             Some(held) => held.merge(more),
             None => self.held = Some(more),
@@ -74,8 +74,8 @@ impl Reservation {
         &mut self,
         job: impl FnOnce(&mut Self) -> T + Send + 'static,
     ) -> Option<T> {
-        let turn = self.budget.decompressions.clone().acquire_owned().await.ok()?;
-        let mut moved = Self { budget: self.budget.clone(), held: self.held.take() };
+        let turn = self.memory.decompressions.clone().acquire_owned().await.ok()?;
+        let mut moved = Self { memory: self.memory.clone(), held: self.held.take() };
         let work = tokio::task::spawn_blocking(move || (job(&mut moved), moved, turn));
         let (outcome, moved, _) = work.await.ok()?;
         *self = moved;
@@ -91,8 +91,8 @@ mod tests {
 
     #[test]
     fn bytes_are_shared_and_come_back() {
-        let budget = Budget::new(100);
-        let (mut first, mut second) = (budget.reserve(), budget.reserve());
+        let memory = Memory::new(100);
+        let (mut first, mut second) = (memory.reserve(), memory.reserve());
         assert!(first.grow(30).is_ok() && first.grow(30).is_ok() && second.grow(40).is_ok());
         assert!(second.grow(1).is_err());
         drop(first);
@@ -101,9 +101,9 @@ mod tests {
 
     #[test]
     fn large_bodies_take_turns_at_planning_and_others_pass_them() {
-        let budget = Budget::new(100);
-        let is_let_in = |bytes| budget.turn_to_plan(bytes).now_or_never().is_some();
-        let turn = budget.turn_to_plan(500 << 20).now_or_never().unwrap();
+        let memory = Memory::new(100);
+        let is_let_in = |bytes| memory.turn_to_plan(bytes).now_or_never().is_some();
+        let turn = memory.turn_to_plan(500 << 20).now_or_never().unwrap();
         assert!(is_let_in(1 << 20) && !is_let_in(8 << 20));
         drop(turn);
         assert!(is_let_in(8 << 20));
@@ -111,11 +111,11 @@ mod tests {
 
     #[test]
     fn only_a_request_that_is_alone_may_pass_the_budget() {
-        let budget = Budget::new(100);
-        let (mut large, mut small) = (budget.reserve(), budget.reserve());
+        let memory = Memory::new(100);
+        let (mut large, mut small) = (memory.reserve(), memory.reserve());
         assert!(small.grow(1).is_ok() && large.grow(500).is_err());
         drop(small);
         assert!(large.grow(500).is_ok() && large.grow(500).is_ok());
-        assert!(budget.reserve().grow(1).is_err());
+        assert!(memory.reserve().grow(1).is_err());
     }
 }

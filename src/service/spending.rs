@@ -9,9 +9,10 @@ use trommel_core::budget::{Action, Budget, Limit, Period, Settings, Spent};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Store};
 
-use super::PATIENCE;
-use crate::service::Service;
+use super::Service;
 
+/// Whoever only wants to know of limits goes on without them after this long.
+pub const PATIENCE: Duration = Duration::from_secs(1);
 /// Requests share one reading for this long. The ledger itself is half a second behind.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// After a failure, the store is left alone for this long, so that few requests wait for it.
@@ -54,7 +55,7 @@ impl Spending {
     }
 
     /// It has no limits while the store cannot be read: that must not stop anyone's work.
-    pub(super) async fn budget(&self, service: &Service, person: Option<&str>, fresh_for: Duration) -> Budget {
+    pub async fn budget(&self, service: &Service, person: Option<&str>, fresh_for: Duration) -> Budget {
         let settings = service.settings().settings.budget;
         if !settings.is_set() {
             return settings.budget(&[], person);

@@ -6,8 +6,8 @@ use trommel_core::quota::{Quota, Reading};
 use trommel_core::text::{printable, start_of};
 use trommel_core::time::Timestamp;
 
-use crate::report::words::{count, paragraph};
-use crate::report::{heading, table};
+use super::words::{count, paragraph};
+use super::{heading, table};
 
 const CONVERSATIONS: usize = 3;
 const TITLE_BYTES: usize = 32;

@@ -8,8 +8,8 @@ use trommel_core::quota::{Quota, Reading, Subscription};
 use trommel_core::time::Timestamp;
 use trommel_io::store::{self, Store};
 
-use super::readings::remembered;
 use crate::agents::claude;
+use crate::quota_readings::remembered;
 
 /// A period's start and end.
 type Ends = [Option<Timestamp>; 2];
