@@ -1,4 +1,4 @@
-# A shared trommel with PostgreSQL and Prometheus. docs/team.md and docs/deploy.md explain the variables.
+# A shared trommel with PostgreSQL and Prometheus. docs/team.md explains the variables.
 name: trommel
 
 services:

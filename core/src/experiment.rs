@@ -1,4 +1,4 @@
-//! Compares the conversations that trommel left untouched with the others. `docs/experiment.md` gives the method.
+//! Compares the conversations that trommel left untouched with the others. `docs/savings.md` gives the method.
 
 use serde::Serialize;
 

@@ -147,7 +147,7 @@ fn laya_serve_is_asked_without_a_key_and_within_its_caps() {
     }
 }
 
-/// None of these runs unless it is asked for by name. `docs/live-tests.md` says how.
+/// None of these runs unless it is asked for by name, as `docs/figures.md` shows. `LIVE_MODEL` chooses another model.
 mod live {
     use super::*;
     use crate::support::thinker::source;

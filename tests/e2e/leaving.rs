@@ -1,4 +1,4 @@
-//! The steps of `docs/leaving.md`, run as they are written there.
+//! The steps of `docs/install.md`, run as they are written there.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -9,8 +9,9 @@ use crate::support::{Conversation, Format, Setup, eventually};
 
 #[test]
 fn the_pages_steps_leave_nothing_of_trommel_behind() {
-    let page = include_str!("../../docs/leaving.md");
-    let steps = page.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
+    let page = include_str!("../../docs/install.md");
+    let steps =
+        page.split_once("## Removing it").unwrap().1.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     let mut setup = Setup::new().env("TROMMEL_LISTEN", "127.0.0.1:0").env("ANTHROPIC_API_KEY", "key");
     setup.data_dir.set_file_name("trommel");
     let (home, programs) = (path(&setup, ""), path(&setup, "bin"));

@@ -90,12 +90,12 @@ fn every_example_of_settings_loads() {
 }
 
 #[test]
-fn the_helps_figures_are_the_readmes_and_those_have_a_method() {
+fn the_help_has_no_figures_and_the_readmes_have_a_method() {
     let shares = |text: &str| -> Vec<String> {
         Regex::new(r"\d+\.\d+%").unwrap().find_iter(text).map(|share| share.as_str().to_owned()).collect()
     };
     let (help, readme) = (shares(&trommel(&Setup::new(), "--help", 0)), shares(&prose(&read_page("README.md"))));
     let figures = shares(&read_page("docs/figures.md"));
-    assert!(!help.is_empty() && help.iter().all(|share| readme.contains(share)), "{help:?} {readme:?}");
+    assert!(help.is_empty() && !readme.is_empty(), "{help:?} {readme:?}");
     assert!(readme.iter().all(|share| figures.contains(share)), "{readme:?}");
 }

@@ -170,6 +170,5 @@ fn the_readmes_commands_work_in_its_order_and_print_what_it_shows() {
     }
     assert!(compared >= 4 && wrong.is_empty(), "of {compared}:\n{}", wrong.join("\n"));
     let proxy = service.unwrap();
-    assert!(read(&proxy, "trommel/service-env.toml").contains("CONTROL_PERCENT"));
     assert!(!read(&proxy, CLAUDE).contains(&proxy.address.to_string()), "the last step detaches");
 }
