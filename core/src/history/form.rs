@@ -33,6 +33,9 @@ pub struct Form {
     /// Set in the form of a person's message that has a sweep: whether all reasoning before it is left out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drops_reasoning: Option<bool>,
+    /// Set in the same form if that reasoning had lost its validity already, so that leaving it out saves nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reasoning_void: bool,
     /// Worked out on first use, since a form is resent with every request. It must not be edited after that.
     #[serde(skip)]
     pub(crate) encoded: OnceLock<Vec<Option<Bytes>>>,
@@ -42,8 +45,22 @@ pub struct Form {
 
 impl Form {
     pub fn new(decision: Decision, parts: Vec<Option<String>>, recall: Option<RecallId>) -> Self {
-        let (targets, hides, call, for_images, images, drops_reasoning, encoded, lines) = Default::default();
-        Self { decision, parts, recall, targets, hides, call, for_images, images, drops_reasoning, encoded, lines }
+        let (targets, hides, call, for_images, images, drops_reasoning, is_reasoning_void, encoded, lines) =
+            Default::default();
+        Self {
+            decision,
+            parts,
+            recall,
+            targets,
+            hides,
+            call,
+            for_images,
+            images,
+            drops_reasoning,
+            is_reasoning_void,
+            encoded,
+            lines,
+        }
     }
 
     /// The archived texts that it hides or gives back.

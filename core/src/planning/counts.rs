@@ -3,7 +3,7 @@
 use super::{Cut, Plan, Removed, Timeline, skills};
 use crate::decision::Decision;
 use crate::forgetting::sweep::IMAGE_BYTES;
-use crate::history::History;
+use crate::history::{Hidden, History};
 use crate::pricing::RecallCount;
 
 /// Counts the forms that the previous request had.
@@ -56,9 +56,13 @@ pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
     }
     let is_retry = plan.steps.is_empty();
     let recalls = timeline.recalls().chain(rereads.iter().map(|(index, hidden)| (&timeline.results[*index], *hidden)));
+    let mut is_trip_counted = false;
     for (result, hidden) in recalls.filter(|(result, _)| history.is_new(result.original.turn) && !is_retry) {
         let recalled_bytes = (result.original.size() as i64 - result.removed()) as u64;
-        *plan.recall_counts.entry(hidden).or_default() += RecallCount { cuts: 0, recalls: 1, recalled_bytes };
+        // What a sweep costs is counted in steps, and one step may fetch several results.
+        let is_same_trip = hidden == Hidden::Swept && std::mem::replace(&mut is_trip_counted, true);
+        let recalls = (!is_same_trip).into();
+        *plan.recall_counts.entry(hidden).or_default() += RecallCount { cuts: 0, recalls, recalled_bytes };
     }
 }
 
@@ -68,7 +72,9 @@ fn count_forms(timeline: &Timeline<'_>, plan: &mut Plan, field: fn(&mut Removed)
     let reasoning = timeline.dropped_reasoning();
     let images: i64 = timeline.results.iter().map(|result| result.removed_images() * IMAGE_BYTES as i64).sum();
     let sealed: usize = reasoning.iter().map(|it| it.sealed_bytes.saturating_sub(it.text_bytes)).sum();
-    *field(&mut plan.removed_unseen) = images + sealed as i64;
+    let void = reasoning.iter().filter(|it| it.turn <= timeline.reasoning_void);
+    let void: usize = void.map(|it| it.sealed_bytes.max(it.text_bytes)).sum();
+    *field(&mut plan.removed_unseen) = images + sealed as i64 - void as i64;
     let results = results.chain(reasoning.iter().map(|it| (Decision::Forgetting, it.text_bytes as i64)));
     for (decision, bytes) in results.chain(skills::removed(timeline).map(|bytes| (Decision::Disclosure, bytes))) {
         *field(plan.removed.entry(decision).or_default()) += bytes;

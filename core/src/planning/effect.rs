@@ -58,7 +58,8 @@ pub struct Effect {
     pub cache_key: Option<CacheKey>,
     /// What a sweep would take off it, if that is enough for one.
     pub sweepable: Option<Tokens>,
-    /// What forgetting takes off it that is no text, as the bytes of text that would cost the same.
+    /// What forgetting takes off it that is no text, as the bytes of text that would cost the same, less the
+    /// reasoning that would have gone anyway.
     pub removed_unseen: Removed,
 }
 

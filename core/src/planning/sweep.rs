@@ -18,6 +18,8 @@ pub struct Sweep {
     results: Vec<Forgotten>,
     /// `None` if the reasoning stays.
     reasoning_bytes: Option<usize>,
+    /// Whether the agent itself changed what that reasoning is bound to.
+    is_reasoning_void: bool,
 }
 
 /// What the request has in the provider's cache, under the forms that it has so far.
@@ -70,13 +72,20 @@ pub async fn decide(inputs: &Inputs<'_>, timeline: &Timeline<'_>, deciders: &imp
     let (Place::Message { .. }, Some(_)) = (last.place, size(inputs, timeline)) else { return None };
     let previous = timeline.positions.iter().rfind(|position| position.is_on_chain() && !position.is_new)?;
     let (key, previous) = (cache_key(inputs, timeline)?, previous.step.as_ref()?.decided_at);
-    if !is_lost(&deciders.cache_uses(key).await, key.head, previous, inputs.now) {
+    let uses = deciders.cache_uses(key).await;
+    if !is_lost(&uses, key.head, previous, inputs.now) {
         return None;
     }
+    let is_reasoning_void =
+        inputs.model.binds_history(inputs.history.signed_reasoning) && uses.iter().all(|(head, _)| *head != key.head);
     let (reasoning_bytes, mut old) =
         (reasoning_bytes(inputs, timeline), batch::old_results(inputs, timeline, Hidden::Swept));
     old.costs = CostModel { cache: Cache::Lapsed, ..old.costs };
-    Some(Sweep { results: deciders.sweep(old, reasoning_bytes.unwrap_or(0)).await?, reasoning_bytes })
+    Some(Sweep {
+        results: deciders.sweep(old, reasoning_bytes.unwrap_or(0)).await?,
+        reasoning_bytes,
+        is_reasoning_void,
+    })
 }
 
 impl Sweep {
@@ -86,6 +95,7 @@ impl Sweep {
         let own = Form {
             hides: Some(Hidden::Swept),
             drops_reasoning: Some(self.reasoning_bytes.is_some()),
+            is_reasoning_void: self.is_reasoning_void,
             ..Form::new(Decision::Forgetting, Vec::new(), None)
         };
         let tokens = Tokens::of_bytes(self.reasoning_bytes.unwrap_or(0));

@@ -29,6 +29,8 @@ pub struct Timeline<'a> {
     pub(super) after_last_batch: usize,
     /// The model's turns up to this one go without their reasoning.
     pub(super) reasoning_gone: usize,
+    /// Up to this turn it would have gone without trommel too.
+    pub(super) reasoning_void: usize,
     /// Stands for the results and turns before the latest sweep.
     pub(super) last_sweep: Option<Key>,
     pub(super) history: &'a History,
@@ -146,6 +148,7 @@ impl<'a> Timeline<'a> {
             batches,
             after_last_batch: 0,
             reasoning_gone: 0,
+            reasoning_void: 0,
             last_sweep: None,
             history,
             by_subject,
@@ -221,6 +224,9 @@ impl<'a> Timeline<'a> {
             {
                 self.last_sweep = Some(before);
                 self.reasoning_gone = if drops_reasoning { turn } else { self.reasoning_gone };
+                if form.as_ref().is_some_and(|form| form.is_reasoning_void) {
+                    self.reasoning_void = turn;
+                }
             } else if let Place::Skills(_) = position.place {
                 self.skill_forms.extend(form.clone().map(|form| (*subject, form)));
             }
