@@ -228,8 +228,8 @@ fn shorten_unused(parts: &[PrefixPart], tools: &Tools) -> Remedy {
     let candidates = unused(parts, "tool").filter(is_apart).chain(unused(parts, "server"));
     let (names, cost) = dearest(candidates.filter(|part| part.tokens >= LEAST_TOKENS));
     let note = format!(
-        "First put shorten = {names:?} under [tools] in trommel.toml, in the data directory that `trommel doctor` names, \
-         and restart trommel. The agent can still call them. The saving is a guess, at half of their cost."
+        "First set tools.shorten = {names:?}, on the admin page or in trommel.toml. \
+         The agent can still call them. The saving is a guess, at half of their cost."
     );
     let (title, command) =
         ("Shorten the definitions of tools that were never called", "trommel mode tools.disclosure active");

@@ -144,6 +144,27 @@ fn a_changed_prefix_is_a_lost_cache_unless_it_has_changed_back() {
 }
 
 #[test]
+fn reasoning_that_a_changed_prefix_has_voided_is_no_saving() {
+    let tokens_cut = |is_changed: bool| {
+        let proxy = start()?;
+        let mut agent = Thinker::new(Format::Messages, "Mend the scales.");
+        agent.work(&proxy, "old").say("Now the docks.");
+        if is_changed {
+            agent.system += " It is Tuesday.";
+        } else {
+            pause(&proxy, LONG_BREAK);
+        }
+        assert!(is_swept(&proxy, &agent, "old"));
+        let status = proxy.booked(12);
+        status["decisions"].as_array()?.iter().find(|row| row["decision"] == "context.forget")?["tokens"].as_i64()
+    };
+    if start().is_some() {
+        let [lapsed, changed] = [false, true].map(|is_changed| tokens_cut(is_changed).unwrap());
+        assert!(changed > 10_000 && changed < lapsed - 100, "{changed} after a change, and {lapsed} after a lapse");
+    }
+}
+
+#[test]
 fn only_a_persons_message_to_the_main_agent_after_an_ended_turn_sweeps() {
     type Follow = fn(&mut Thinker, &Proxy);
     let cases: [Follow; 7] = [
