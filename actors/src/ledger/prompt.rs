@@ -188,7 +188,7 @@ mod tests {
     #[test]
     fn an_image_within_an_edit_is_not_counted_as_text_and_no_text_is_copied_twice() {
         let body = Bytes::from(format!(r#"["one two three",{{"data":"{}"}}]"#, "QUJD".repeat(50_000)));
-        let history = History { opaque: Vec::from([17..body.len() - 1]), ..History::default() };
+        let history = History { opaque: std::iter::once(17..body.len() - 1).collect(), ..History::default() };
         let edits = [Edit { span: 0..body.len(), replacement: "[]".into(), decision: Decision::Forgetting }];
         let (counted, result) = (Counted::default(), Measurement::default());
         Prompt::of(&body, &history, &edits, &counted, result.clone()).measure(&counted);

@@ -62,8 +62,8 @@ impl Arguments {
 fn is_exact(value: &Value) -> bool {
     match value {
         Value::Number(number) => !number.is_f64() || number.to_string().len() <= EXACT_DIGITS,
-        Value::Array(items) => items.iter().all(|item| is_exact(item)),
-        Value::Object(members) => members.values().all(|member| is_exact(member)),
+        Value::Array(items) => items.iter().all(is_exact),
+        Value::Object(members) => members.values().all(is_exact),
         _ => true,
     }
 }
