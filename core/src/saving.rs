@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use crate::billing::{CACHEABLE_TOKENS, Counts, Dollars, Price, Purpose, Rates, Record, Tokens, recall_trip};
 use crate::conversation::CacheOutcome;
 use crate::decision::Decision;
+use crate::forgetting::sweep::{USUAL_COMPACTION, USUAL_WINDOW};
 use crate::models::Cache;
 use crate::planning::{Effect, Removed};
 use crate::repair::{Breakpoint, Change};
@@ -91,6 +92,13 @@ impl Saving {
         for (&decision, &removed) in &effect.removed {
             let [before, now] = request.counted(decision, removed, edits);
             self.shares.insert(decision, Share { tokens: now, saved: request.price_of(decision, [before, now]) });
+        }
+        // Without trommel the agent would have compacted by now, and so be rid of the swept text too.
+        if effect.may_put_off_compaction
+            && counts.input() <= USUAL_WINDOW
+            && counts.input() + self.tokens() > USUAL_COMPACTION
+        {
+            self.shares.entry(Decision::Forgetting).or_default().saved = Dollars::ZERO;
         }
         for (&decision, &Removed { before, now }) in &effect.would_remove {
             let whole = match decision {

@@ -165,6 +165,21 @@ fn reasoning_that_a_changed_prefix_has_voided_is_no_saving() {
 }
 
 #[test]
+fn a_sweep_saves_nothing_where_the_agent_would_have_compacted_without_it() {
+    for (input, saves) in [(10_000, true), (160_000, false), (250_000, true)] {
+        let Some(proxy) = start() else { return };
+        let mut agent = Thinker::new(Format::Messages, "Mend the scales.");
+        agent.work(&proxy, "old").say("Now the docks.");
+        pause(&proxy, LONG_BREAK);
+        agent.reply = json!({"type": "message", "content": [], "usage": {"input_tokens": input, "output_tokens": 9}});
+        assert!(is_swept(&proxy, &agent, "old"));
+        let status = proxy.booked(12);
+        let row = status["decisions"].as_array().unwrap().iter().find(|row| row["decision"] == "context.forget");
+        assert_eq!(row.unwrap()["saved"].as_f64() > Some(0.0), saves, "at {input} tokens");
+    }
+}
+
+#[test]
 fn only_a_persons_message_to_the_main_agent_after_an_ended_turn_sweeps() {
     type Follow = fn(&mut Thinker, &Proxy);
     let cases: [Follow; 7] = [

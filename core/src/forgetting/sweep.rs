@@ -13,6 +13,10 @@ use crate::output::{Kind, Output};
 pub const LEAST_SWEPT: Tokens = Tokens(20_000);
 /// The end of the history, which the new message is most likely about, stays.
 pub const KEPT_BY_SWEEP: Tokens = Tokens(8_000);
+/// No request says how large the agent takes its window to be. This is the smallest usual one, with the size at which
+/// agents compact in it.
+pub const USUAL_WINDOW: Tokens = Tokens(200_000);
+pub const USUAL_COMPACTION: Tokens = Tokens(167_000);
 /// A usual screenshot is billed like this much text.
 pub const IMAGE_BYTES: usize = 5_000;
 /// A sweep has to gain this many times what the re-reading is expected to cost.

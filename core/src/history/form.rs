@@ -36,6 +36,9 @@ pub struct Form {
     /// Set in the same form if that reasoning had lost its validity already, so that leaving it out saves nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reasoning_void: bool,
+    /// Set in the same form if the prompt was larger than a usual window, so that the agent's window is too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_window_large: bool,
     /// Worked out on first use, since a form is resent with every request. It must not be edited after that.
     #[serde(skip)]
     pub(crate) encoded: OnceLock<Vec<Option<Bytes>>>,
@@ -45,8 +48,8 @@ pub struct Form {
 
 impl Form {
     pub fn new(decision: Decision, parts: Vec<Option<String>>, recall: Option<RecallId>) -> Self {
-        let (targets, hides, call, for_images, images, drops_reasoning, is_reasoning_void, encoded, lines) =
-            Default::default();
+        let (targets, hides, call, for_images, images, encoded, lines) = Default::default();
+        let (drops_reasoning, is_reasoning_void, is_window_large) = Default::default();
         Self {
             decision,
             parts,
@@ -58,6 +61,7 @@ impl Form {
             images,
             drops_reasoning,
             is_reasoning_void,
+            is_window_large,
             encoded,
             lines,
         }

@@ -14,6 +14,7 @@ pub fn before(timeline: &Timeline<'_>, plan: &mut Plan) {
 /// Counts the request as it will be sent.
 pub fn after(history: &History, timeline: &Timeline<'_>, plan: &mut Plan) {
     count_forms(timeline, plan, |removed| &mut removed.now);
+    plan.may_put_off_compaction = timeline.last_sweep.is_some() && !timeline.is_window_large;
 
     // Without trommel the prompt would not have these, so they count as added to it.
     let (mut added, mut added_before) = (0, 0);

@@ -61,6 +61,8 @@ pub struct Effect {
     /// What forgetting takes off it that is no text, as the bytes of text that would cost the same, less the
     /// reasoning that would have gone anyway.
     pub removed_unseen: Removed,
+    /// Whether it has had a sweep, and nothing shows that its window is larger than usual.
+    pub may_put_off_compaction: bool,
 }
 
 /// How often the model got hidden text back in a request.
@@ -147,6 +149,7 @@ impl Effect {
             is_recall_trip: false,
             fetched: Fetched::default(),
             removed_unseen: Removed::default(),
+            may_put_off_compaction: false,
             ..self.clone()
         }
     }

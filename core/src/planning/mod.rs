@@ -136,6 +136,7 @@ pub struct Plan {
     pub fetched: Fetched,
     /// What forgetting takes off the prompt that is no text, as the bytes of text that would cost the same.
     pub removed_unseen: Removed,
+    pub may_put_off_compaction: bool,
     pub cache_key: Option<CacheKey>,
     /// What a sweep would take off it, if that is enough for one.
     pub sweepable: Option<Tokens>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Batch, Deciders, Forms, Inputs, Observed, Place, Plan, Timeline, batch};
 use crate::billing::Tokens;
 use crate::decision::{Decision, Mode};
-use crate::forgetting::sweep::{self, Forgotten, IMAGE_BYTES, LEAST_SWEPT};
+use crate::forgetting::sweep::{self, Forgotten, IMAGE_BYTES, LEAST_SWEPT, USUAL_WINDOW};
 use crate::forgetting::{CacheKey, is_lost};
 use crate::history::{Form, Hidden, Key, Reasoning, Rewrite};
 use crate::models::Cache;
@@ -20,6 +20,7 @@ pub struct Sweep {
     reasoning_bytes: Option<usize>,
     /// Whether the agent itself changed what that reasoning is bound to.
     is_reasoning_void: bool,
+    is_window_large: bool,
 }
 
 /// What the request has in the provider's cache, under the forms that it has so far.
@@ -81,10 +82,12 @@ pub async fn decide(inputs: &Inputs<'_>, timeline: &Timeline<'_>, deciders: &imp
     let (reasoning_bytes, mut old) =
         (reasoning_bytes(inputs, timeline), batch::old_results(inputs, timeline, Hidden::Swept));
     old.costs = CostModel { cache: Cache::Lapsed, ..old.costs };
+    let is_window_large = Tokens::of_bytes(old.costs.size + reasoning_bytes.unwrap_or(0)) > USUAL_WINDOW;
     Some(Sweep {
         results: deciders.sweep(old, reasoning_bytes.unwrap_or(0)).await?,
         reasoning_bytes,
         is_reasoning_void,
+        is_window_large,
     })
 }
 
@@ -96,6 +99,7 @@ impl Sweep {
             hides: Some(Hidden::Swept),
             drops_reasoning: Some(self.reasoning_bytes.is_some()),
             is_reasoning_void: self.is_reasoning_void,
+            is_window_large: self.is_window_large,
             ..Form::new(Decision::Forgetting, Vec::new(), None)
         };
         let tokens = Tokens::of_bytes(self.reasoning_bytes.unwrap_or(0));

@@ -31,6 +31,7 @@ pub struct Timeline<'a> {
     pub(super) reasoning_gone: usize,
     /// Up to this turn it would have gone without trommel too.
     pub(super) reasoning_void: usize,
+    pub(super) is_window_large: bool,
     /// Stands for the results and turns before the latest sweep.
     pub(super) last_sweep: Option<Key>,
     pub(super) history: &'a History,
@@ -149,6 +150,7 @@ impl<'a> Timeline<'a> {
             after_last_batch: 0,
             reasoning_gone: 0,
             reasoning_void: 0,
+            is_window_large: false,
             last_sweep: None,
             history,
             by_subject,
@@ -224,6 +226,7 @@ impl<'a> Timeline<'a> {
             {
                 self.last_sweep = Some(before);
                 self.reasoning_gone = if drops_reasoning { turn } else { self.reasoning_gone };
+                self.is_window_large |= form.as_ref().is_some_and(|form| form.is_window_large);
                 if form.as_ref().is_some_and(|form| form.is_reasoning_void) {
                     self.reasoning_void = turn;
                 }
