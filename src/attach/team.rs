@@ -44,18 +44,28 @@ impl Team {
 
     async fn check(&self, loaded: &Loaded) -> anyhow::Result<()> {
         let base = self.url.as_str().trim_end_matches('/');
-        let mut request =
-            Client::new(&loaded.network).own_request(Method::GET, &format!("{base}/admin/api/status").parse()?);
-        if let Some(token) = &self.token {
-            request = request.insert_header((TOKEN_HEADER, token.as_str()));
-        }
-        let sent = request.timeout(std::time::Duration::from_secs(15)).send().await;
-        match sent.map_err(|error| anyhow!("cannot reach {base}: {error}"))?.status() {
+        let status_of = async |path: &str, key: Option<&str>| {
+            let mut request = Client::new(&loaded.network).own_request(Method::GET, &format!("{base}{path}").parse()?);
+            for (name, value) in [(TOKEN_HEADER, self.token.as_deref()), ("x-api-key", key)] {
+                if let Some(value) = value {
+                    request = request.insert_header((name, value));
+                }
+            }
+            let sent = request.timeout(std::time::Duration::from_secs(15)).send().await;
+            anyhow::Ok(sent.map_err(|error| anyhow!("cannot reach {base}: {error}"))?.status())
+        };
+        match status_of("/admin/api/status", None).await? {
             StatusCode::UNAUTHORIZED if self.token.is_some() => bail!("{base} does not know the token in {TOKEN}"),
             StatusCode::UNAUTHORIZED => bail!("{base} asks for a token; put the one from its admin in {TOKEN}"),
-            StatusCode::OK | StatusCode::FORBIDDEN => Ok(()),
+            StatusCode::OK | StatusCode::FORBIDDEN => {}
             status => bail!("{base} does not answer as a trommel does: status {status}"),
         }
+        if let Some(name) = &self.gateway {
+            // An empty pin takes no key, so the server looks the name up and sends nothing on.
+            let is_known = status_of(&format!("/via/{name}~/"), Some("none")).await? != StatusCode::NOT_FOUND;
+            ensure!(is_known, "{base} has no upstream named {name}; ask its admin for the name under [upstreams]");
+        }
+        Ok(())
     }
 
     /// The upstream's name on the server, and the part of its path that the server does not add itself.

@@ -63,7 +63,9 @@ pub fn run(sources: &Sources, arguments: Arguments) -> anyhow::Result<()> {
 fn describe(report: &Report, window: &Window, changes: &Changes) -> String {
     let (plan, bill, period) = (&report.plan, report.whole.dollars, window.in_words());
     if report.whole.requests == 0 {
-        return format!("There is no work{period} to judge by. `--since 6mo` looks further back.");
+        return format!(
+            "There is no work{period} to judge by. An earlier `--since`, such as a month of the report, looks further back."
+        );
     } else if plan.steps.is_empty() {
         return format!("No setting would have saved much of the {bill} that you spent{period}.");
     }

@@ -513,6 +513,7 @@ fn a_teams_server_gets_the_token_from_files_that_only_its_owner_reads() {
     assert!(attach("", &[], 1).contains("asks for a token"));
     assert!(attach("wrong", &[], 1).contains("does not know the token"));
     assert!(attach(&token, &[], 1).contains("give the name with --via"));
+    assert!(attach(&token, &["--via", "wrok"], 1).contains("has no upstream named wrok"));
     assert_eq!(snapshot(&setup), before);
 
     assert!(!attach(&token, &["--via", "work"], 0).contains(&token));
