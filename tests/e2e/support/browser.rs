@@ -42,7 +42,13 @@ impl Browser {
         let mut browser = Self { driver, port: 0, session: String::new(), home };
         let port =
             || fs::read_to_string(&log).ok()?.split_once("successfully on port ")?.1.split_once('.')?.0.parse().ok();
-        eventually("chromedriver listens", || port().is_some());
+        eventually("chromedriver listens", || {
+            // It picks a port that is free for IPv6, and ends if another test has that one for IPv4.
+            if browser.driver.try_wait().unwrap().is_some() {
+                browser.driver = command.spawn().unwrap();
+            }
+            port().is_some()
+        });
         browser.port = port().unwrap();
 
         let is_root = browser.home.path().metadata().unwrap().uid() == 0;
